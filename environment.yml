@@ -1,0 +1,11 @@
+# Native libraries. scripts/env installs them under build/native; any conda tool can too.
+name: dlop
+channels:
+  - conda-forge
+dependencies:
+  - dlpack >=1.2,<2
+  - fmt >=10
+  - onednn >=3.11,<4 omp*
+  - gtest >=1.14
+  - benchmark >=1.8
+  - ccache

@@ -1,0 +1,20 @@
+"""Install the packages of environment.yml into a prefix, with no conda tool at hand."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import rattler
+import yaml
+
+
+async def install(environment: Path, prefix: Path) -> None:
+    wanted = yaml.safe_load(environment.read_text(encoding="utf-8"))
+    records = await rattler.solve(
+        wanted["channels"], wanted["dependencies"], virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2])))
