@@ -4,7 +4,7 @@ channels:
   - conda-forge
 dependencies:
   - dlpack >=1.2,<2
-  - fmt >=10
+  - fmt >=11
   - onednn >=3.11,<4 omp*
   - gtest >=1.14
   - benchmark >=1.8

@@ -1,0 +1,15 @@
+add_library(dlop_base STATIC base/dtype.cpp base/error.cpp base/layout.cpp base/shared_library.cpp)
+target_include_directories(dlop_base PUBLIC .)
+target_link_libraries(dlop_base PUBLIC dlop::headers fmt::fmt-header-only ${CMAKE_DL_LIBS} Threads::Threads)
+
+add_library(dlop SHARED)
+add_library(dlop::dlop ALIAS dlop)
+target_link_libraries(dlop PUBLIC dlop::headers PRIVATE dlop_base)
+target_compile_definitions(dlop PRIVATE DLOP_VERSION="${PROJECT_VERSION}")
+target_link_options(dlop PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map)
+set_target_properties(dlop PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${DLOP_PACKAGE_DIR}/lib)
+add_dependencies(runtime dlop)
+
+target_sources(dlop PRIVATE
+  capi/version.cpp
+)

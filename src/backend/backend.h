@@ -1,0 +1,125 @@
+// What the host needs of a type of device. The CPU's back end is part of libdlop. Any other is a module,
+// `dlop/backend_<device type's name>.so` beside libdlop, opened at the first tensor on such a device.
+// Modules are built with libdlop, so this interface is C++ and no part of the ABI.
+#pragma once
+
+#include <lib_api.h>
+
+#include <memory>
+#include <optional>
+
+#include "base/error.h"
+#include "base/layout.h"
+
+namespace dlop::impl {
+
+struct Settings {
+  int threads = 0;  // 0 follows OpenMP's setting
+  bool allow_tf32 = false;
+  bool deterministic = false;
+  bool trace = false;
+
+  bool operator==(const Settings&) const = default;
+};
+
+// One run, as a back end sees it. The run's device is the current one.
+class Launch {
+ public:
+  virtual DLDevice device() const = 0;
+  virtual void* stream() const = 0;
+  virtual Settings settings() const = 0;
+
+  // Memory on the device that lasts until the run's work is done, aligned to 64 bytes.
+  virtual void* workspace(size_t bytes) = 0;
+  // As in DlopOpResource, through the context's service if it has one.
+  virtual DlopStatus parallel_ranges(int64_t count, int64_t grain, DlopRangeBody body, void* context) = 0;
+
+  // A dense tensor in workspace.
+  View scratch(DLDataType dtype, std::span<const int64_t> shape) {
+    View view(nullptr, device(), dtype, shape);
+    check_layout(view, "workspace");
+    view.data = workspace(static_cast<size_t>(byte_count(view)));
+    return view;
+  }
+
+  // Runs `body(begin, end)`, which must not throw.
+  template <typename Body>
+  void parallel_for(int64_t count, int64_t grain, Body body) {
+    const DlopRangeBody adapter = [](void* context, int64_t begin, int64_t end) -> DlopStatus {
+      (*static_cast<Body*>(context))(begin, end);
+      return DLOP_OK;
+    };
+    if (const DlopStatus status = parallel_ranges(count, grain, adapter, &body); status != DLOP_OK) {
+      fail(status, "the context's parallel_for failed");
+    }
+  }
+
+ protected:
+  ~Launch() = default;
+};
+
+// A helper made ready for one set of shapes, strides, dtypes, options and settings. It belongs to one
+// bound call, so it runs on one thread at a time, but on any stream of its device.
+template <typename Request>
+class Plan {
+ public:
+  virtual ~Plan() = default;
+  // `request` differs from the planned one only in its data pointers, and in alpha and beta. Each of
+  // those two stays 0, stays 1, or stays some other value.
+  virtual void run(Launch& launch, const Request& request) = 0;
+};
+
+// An entry of a sparse tensor's index array that breaks the rules.
+struct IndexFault {
+  int64_t position;
+  int64_t value;
+};
+
+// One object serves all threads and all devices of its type, and is never destroyed. It fails by throwing
+// Error. Tensors have been checked, are not empty, and have `strides` set and `byte_offset` 0. Work is
+// queued on the launch's stream, and only `read_back` and `find_index_fault` wait for it.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Makes a device current on this thread, and returns the one that was.
+  virtual int32_t exchange_device(int32_t device_id) = 0;
+  // Whether work on the stream is being recorded into a graph.
+  virtual bool capturing(void* stream) = 0;
+  // Opens and closes a range for the device's profiler.
+  virtual void begin_trace(const char* name) = 0;
+  virtual void end_trace() noexcept = 0;
+
+  // In stream order on the current device, aligned to 64 bytes. Under capture, the graph's own.
+  virtual void* allocate(size_t bytes, void* stream) = 0;
+  virtual void release(void* memory, void* stream) noexcept = 0;
+
+  virtual void read_back(Launch& launch, const void* from, void* to, size_t bytes) = 0;
+  virtual void zero(Launch& launch, void* memory, size_t bytes) = 0;
+  // One shape and dtype, and no overlap. Any strides, and any alignment.
+  virtual void copy(Launch& launch, const DLTensor& from, const DLTensor& to) = 0;
+  // Sums over each dimension where `to` has size 1. One rank and float dtype, aligned; `to` is dense.
+  // The result does not depend on the number of threads.
+  virtual void sum(Launch& launch, const DLTensor& from, const DLTensor& to) = 0;
+
+  // The first entry of a dense i32 or i64 vector that is not in [0, limit). With `is_indptr`, the first
+  // that breaks a run that starts at 0, never falls, and ends at `limit`.
+  virtual std::optional<IndexFault> find_index_fault(Launch& launch, const DLTensor& indices, int64_t limit,
+                                                     bool is_indptr) = 0;
+
+  // Requests are in the form that DlopServices describes.
+  virtual std::unique_ptr<Plan<DlopGemm>> plan(Launch& launch, const DlopGemm& gemm) = 0;
+  virtual std::unique_ptr<Plan<DlopConv>> plan(Launch& launch, const DlopConv& conv) = 0;
+  virtual std::unique_ptr<Plan<DlopActivate>> plan(Launch& launch, const DlopActivate& activate) = 0;
+};
+
+Backend& cpu_backend();
+
+// The CPU's own threads, for DlopOpResource's parallel_for: OpenMP, and one thread in a forked child.
+// `count` is at least twice `grain`, and `threads` is as in Settings.
+DlopStatus cpu_parallel_for(int threads, int64_t count, int64_t grain, DlopRangeBody body, void* context);
+
+}  // namespace dlop::impl
+
+// The export of a back end's module. It may throw Error, such as when there is no driver.
+extern "C" __attribute__((visibility("default"))) dlop::impl::Backend* dlop_backend_entry();

@@ -1,0 +1,3 @@
+#include <dlop/host.h>
+
+const char* dlop_version() { return DLOP_VERSION; }
