@@ -33,9 +33,11 @@ find_package(Threads REQUIRED)
 set(DLOP_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/dlop)
 include(cmake/Headers.cmake)
 include(cmake/Modules.cmake)
+include(cmake/DlopAddPlugin.cmake)
 
 add_subdirectory(src)
 
 if(DLOP_DEVELOPER)
   enable_testing()
+  add_subdirectory(examples)
 endif()

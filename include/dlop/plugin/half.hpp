@@ -1,0 +1,70 @@
+// The 16-bit floats, for host and CUDA device code. Arithmetic on them is done in float.
+#ifndef DLOP_PLUGIN_HALF_HPP_
+#define DLOP_PLUGIN_HALF_HPP_
+
+#include <stdint.h>
+
+#include <cstring>
+#include <type_traits>
+
+#ifdef __CUDACC__
+#define DLOP_HOST_DEVICE __host__ __device__
+#else
+#define DLOP_HOST_DEVICE
+#endif
+
+namespace dlop {
+namespace detail {
+
+template <class To, class From>
+DLOP_HOST_DEVICE inline To bit_cast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+}  // namespace detail
+
+// IEEE binary16. Conversion from float rounds to nearest, ties to even.
+struct f16 {
+  uint16_t bits;
+
+  f16() = default;
+  DLOP_HOST_DEVICE explicit f16(float value) {
+    const auto whole = detail::bit_cast<uint32_t>(value);
+    const uint32_t size = whole & 0x7fffffff;
+    // Adding 0.5 leaves a subnormal's bits, rounded, at the bottom of the float.
+    const uint32_t subnormal = detail::bit_cast<uint32_t>(detail::bit_cast<float>(size) + 0.5f) - 0x3f000000;
+    const uint32_t normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+    const uint32_t beyond = size > 0x7f800000 ? 0x7e00 : 0x7c00;
+    const uint32_t finite = size < 0x38800000 ? subnormal : normal;
+    bits = static_cast<uint16_t>((whole >> 16 & 0x8000) | (size < 0x47800000 ? finite : beyond));
+  }
+  DLOP_HOST_DEVICE operator float() const {
+    const uint32_t size = bits & 0x7fffu;
+    const auto subnormal = detail::bit_cast<uint32_t>(static_cast<float>(static_cast<int>(size)) * 0x1p-24f);
+    const uint32_t normal = (size << 13) + (size < 0x7c00 ? 0x38000000 : 0x70000000);
+    return detail::bit_cast<float>((bits & 0x8000u) << 16 | (size < 0x400 ? subnormal : normal));
+  }
+};
+
+// The top half of a float. Conversion from float rounds to nearest, ties to even.
+struct bf16 {
+  uint16_t bits;
+
+  bf16() = default;
+  DLOP_HOST_DEVICE explicit bf16(float value) {
+    const auto whole = detail::bit_cast<uint32_t>(value);
+    const bool nan = (whole & 0x7fffffff) > 0x7f800000;
+    bits = static_cast<uint16_t>((nan ? whole | 0x400000 : whole + 0x7fff + (whole >> 16 & 1)) >> 16);
+  }
+  DLOP_HOST_DEVICE operator float() const { return detail::bit_cast<float>(uint32_t{bits} << 16); }
+};
+
+// The type to compute in: float for f16 and bf16, and otherwise T.
+template <class T>
+using Wide = std::conditional_t<std::is_same_v<T, f16> || std::is_same_v<T, bf16>, float, T>;
+
+}  // namespace dlop
+
+#endif  // DLOP_PLUGIN_HALF_HPP_

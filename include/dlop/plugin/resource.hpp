@@ -1,0 +1,170 @@
+// The host's services. lib_api.h has their contracts; here a failure is an exception.
+#ifndef DLOP_PLUGIN_RESOURCE_HPP_
+#define DLOP_PLUGIN_RESOURCE_HPP_
+
+#include <dlop/plugin/options.hpp>
+
+namespace dlop {
+
+// Use it only on the kernel's thread, and not in the body of a parallel_for.
+class OpResource {
+ public:
+  explicit OpResource(DlopOpResource* resource) : self_(resource) {}
+
+  DlopOpResource* raw() const { return self_; }
+  DLDevice device() const { return self_->device; }
+  void* stream() const { return self_->stream; }
+
+  const DlopRandomKey& random() const {
+    if (!self_->random) fail(DLOP_FAILED, "the kernel asked for random numbers, but the op has no draws()");
+    return *self_->random;
+  }
+
+  // Uninitialised memory on the call's device, which lasts until the call's work is done.
+  template <class T>
+  T* workspace(int64_t count) const {
+    return static_cast<T*>(reserve(count, sizeof(T)));
+  }
+
+  // A dense, uninitialised tensor in workspace.
+  View<Output> tensor(DType dtype, Ints shape) const {
+    View<Output> view(DLTensor{nullptr, device(), 0, dtype, nullptr, nullptr, 0});
+    view.layout_.tensor.dl.data = reserve(view.layout_.set_dense(shape.data(), shape.size()), dtype.bytes());
+    return view;
+  }
+  View<Output> tensor_like(const Tensor& model) const { return tensor(model.dtype(), model.shape()); }
+
+  // `x` itself if it is dense, and otherwise a dense copy in workspace.
+  View<Input> dense(const Input& x) const {
+    if (x.is_dense()) return View<Input>(x.dl());
+    const auto packed = tensor_like(x);
+    copy(x, packed);
+    return View<Input>(packed.dl());
+  }
+
+  // Runs `body(begin, end)` over [0, count) on the CPU's threads, about `grain` items or more at a time.
+  // An exception in the body fails the call.
+  template <class Body>
+  void parallel_for(int64_t count, int64_t grain, const Body& body) const {
+    struct Job {
+      const Body& body;
+      DlopOpResource* resource;
+
+      static DlopStatus run(void* context, int64_t begin, int64_t end) {
+        const Job& job = *static_cast<const Job*>(context);
+        try {
+          job.body(begin, end);
+          return DLOP_OK;
+        } catch (...) {
+          return detail::report(job.resource);
+        }
+      }
+    } job{body, self_};
+    check(self_->parallel_for(self_, count, grain, Job::run, &job));
+  }
+
+  // Waits for the device, and returns one value from its memory.
+  template <class T>
+  T read_back(const T* on_device) const {
+    T value;
+    check(self_->read_back(self_, on_device, &value, sizeof value));
+    return value;
+  }
+
+  void copy(const Input& from, const Output& to) const { check(self_->copy(self_, &from.dl(), &to.dl())); }
+  void sum(const Input& from, const Output& to) const { check(self_->sum(self_, &from.dl(), &to.dl())); }
+
+  // c = a @ b, and then the epilogue.
+  void gemm(const Input& a, const Input& b, const Output& c, const Epilogue& then = {}) const {
+    const DlopGemm request{sizeof request, &a.dl(),     &b.dl(),    &c.dl(),
+                           then.bias_,     then.alpha_, then.beta_, then.activation_};
+    check(self_->gemm(self_, &request));
+  }
+
+  // The epilogue may have a bias and an activation.
+  void conv(const Input& x, const Input& w, const Output& y, const Window& window = {},
+            const Epilogue& then = {}) const {
+    if (then.alpha_ != 1 || then.beta_ != 0) fail(DLOP_UNSUPPORTED, "conv takes no alpha or beta");
+    DlopConv request = window.describe(DLOP_CONV_FORWARD, x, w, y);
+    request.bias = then.bias_;
+    request.activation = then.activation_;
+    check(self_->conv(self_, &request));
+  }
+
+  void conv_grad_input(const Input& grad_y, const Input& w, const Output& grad_x,
+                       const Window& window = {}) const {
+    const DlopConv request = window.describe(DLOP_CONV_GRAD_INPUT, grad_x, w, grad_y);
+    check(self_->conv(self_, &request));
+  }
+
+  void conv_grad_weight(const Input& grad_y, const Input& x, const Output& grad_w, const Window& window = {},
+                        const OptionalOutput& grad_bias = {}) const {
+    DlopConv request = window.describe(DLOP_CONV_GRAD_WEIGHT, x, grad_w, grad_y);
+    if (grad_bias) request.bias = &grad_bias->dl();
+    check(self_->conv(self_, &request));
+  }
+
+  void activate(Activation kind, const Input& x, const Output& y) const {
+    const DlopActivate request{sizeof request, &x.dl(), nullptr, &y.dl(), DlopActivation(kind)};
+    check(self_->activate(self_, &request));
+  }
+
+  // grad_x = grad_y * activation'(x)
+  void activate_grad(Activation kind, const Input& x, const Input& grad_y, const Output& grad_x) const {
+    const DlopActivate request{sizeof request, &x.dl(), &grad_y.dl(), &grad_x.dl(), DlopActivation(kind)};
+    check(self_->activate(self_, &request));
+  }
+
+  // Runs "library.op", or "op" of the kernel's own library, into the given outputs.
+  void call(const char* op, List<Argument<false>> inputs, List<Argument<true>> outputs, List<Attr> attrs = {},
+            const DlopRandomKey* key = nullptr) const {
+    static_assert(sizeof(Argument<true>) == sizeof(DlopTensor*) && sizeof(Attr) == sizeof(DlopAttr));
+    DlopArguments arguments{};
+    arguments.struct_size = sizeof arguments;
+    arguments.inputs = reinterpret_cast<const DlopTensor* const*>(inputs.data());
+    arguments.outputs = reinterpret_cast<const DlopTensor* const*>(outputs.data());
+    arguments.num_inputs = static_cast<int32_t>(inputs.size());
+    arguments.num_outputs = static_cast<int32_t>(outputs.size());
+    for (int i = 0; i < outputs.size() && i < 64; ++i) {
+      if (!outputs[i].tensor) arguments.unwanted |= uint64_t{1} << i;
+    }
+    arguments.random = key;
+    check(self_->call(self_, op, &arguments, attrs.data(), static_cast<int32_t>(attrs.size())));
+  }
+
+  // An optional service's table, or null if the host lacks it.
+  template <class Table>
+  const Table* extension(const char* name, uint32_t version) const {
+    return static_cast<const Table*>(self_->extension(self_, name, version));
+  }
+
+ private:
+  void* reserve(int64_t count, size_t each) const {
+    if (static_cast<uint64_t>(count) > INT64_MAX / each) {
+      fail(DLOP_OUT_OF_MEMORY, "the kernel asked for a workspace of %lld items",
+           static_cast<long long>(count));
+    }
+    void* memory = nullptr;
+    check(self_->workspace(self_, static_cast<size_t>(count) * each, &memory));
+    return memory;
+  }
+
+  DlopOpResource* self_;
+};
+
+// A kernel's cache: a T made on first use, from an OpResource& if it takes one. The host may drop it
+// between any two calls, so no result may depend on it.
+template <class T>
+class State {
+ public:
+  explicit State(T* value) : value_(value) {}
+  T& operator*() const { return *value_; }
+  T* operator->() const { return value_; }
+
+ private:
+  T* value_;
+};
+
+}  // namespace dlop
+
+#endif  // DLOP_PLUGIN_RESOURCE_HPP_
