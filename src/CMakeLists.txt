@@ -13,3 +13,5 @@ add_dependencies(runtime dlop)
 target_sources(dlop PRIVATE
   capi/version.cpp
 )
+add_subdirectory(backend/cpu)
+add_subdirectory(host/helpers)

@@ -1,0 +1,13 @@
+# Lets loops with a choice between floats become vector code. Results are the same.
+set(vector_options -O3 -fopenmp-simd -fno-trapping-math -fno-math-errno -Wno-psabi)
+
+add_library(dlop_cpu OBJECT backend.cpp copy.cpp indices.cpp sum.cpp threads.cpp)
+target_link_libraries(dlop_cpu PRIVATE dlop_base)
+target_compile_options(dlop_cpu PRIVATE ${vector_options})
+target_link_libraries(dlop PRIVATE dlop_cpu)
+
+# By name and not by path, so that the compiler's own libgomp is used and no folder is recorded.
+dlop_add_module(openmp openmp.cpp)
+target_compile_options(dlop_openmp PRIVATE -fopenmp)
+target_link_options(dlop_openmp PRIVATE -fopenmp)
+add_dependencies(dlop dlop_openmp)

@@ -1,0 +1,16 @@
+// The CPU's versions of the functions of Backend that need no module.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace dlop::impl::cpu {
+
+// The least memory that is worth a thread's start.
+inline constexpr int64_t kGrainBytes = int64_t{128} << 10;
+
+void copy(Launch& launch, const DLTensor& from, const DLTensor& to);
+void sum(Launch& launch, const DLTensor& from, const DLTensor& to);
+std::optional<IndexFault> find_index_fault(Launch& launch, const DLTensor& indices, int64_t limit,
+                                           bool is_indptr);
+
+}  // namespace dlop::impl::cpu

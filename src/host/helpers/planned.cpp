@@ -1,0 +1,23 @@
+#include "host/helpers/dispatcher.h"
+#include "host/helpers/operands.h"
+
+namespace dlop::impl {
+
+struct PlannedHelpers::Plans : Dispatchers {};
+
+PlannedHelpers::PlannedHelpers() : plans_(std::make_unique<Plans>()) {}
+PlannedHelpers::~PlannedHelpers() = default;
+
+void PlannedHelpers::gemm(const HelperSite& site, const DlopGemm* request) {
+  run_helper("gemm", [&] { run_gemm(site, *plans_, read_request(request)); });
+}
+
+void PlannedHelpers::conv(const HelperSite& site, const DlopConv* request) {
+  run_helper("conv", [&] { run_conv(site, *plans_, read_request(request)); });
+}
+
+void PlannedHelpers::activate(const HelperSite& site, const DlopActivate* request) {
+  run_helper("activate", [&] { run_activate(site, *plans_, read_request(request)); });
+}
+
+}  // namespace dlop::impl
