@@ -2,5 +2,9 @@ add_custom_target(examples)
 
 dlop_add_plugin(basics basics/basics.c)
 dlop_add_plugin(gemm_relu gemm_relu/gemm_relu.cpp)
+dlop_add_plugin(conv_relu conv_relu/conv_relu.cpp)
+dlop_add_plugin(dropout dropout/dropout.cpp)
+dlop_add_plugin(intgemm intgemm/intgemm.cpp)
+dlop_add_plugin(sparse sparse/sparse.cpp)
 
-add_dependencies(examples basics gemm_relu)
+add_dependencies(examples basics gemm_relu conv_relu dropout intgemm sparse)

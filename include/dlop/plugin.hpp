@@ -2,6 +2,8 @@
 #ifndef DLOP_PLUGIN_HPP_
 #define DLOP_PLUGIN_HPP_
 
+#include <dlop/plugin/cpu.h>
+
 #include <dlop/plugin/library.hpp>
 
 #endif  // DLOP_PLUGIN_HPP_

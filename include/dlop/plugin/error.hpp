@@ -28,8 +28,8 @@ class Error : public std::exception {
 };
 
 // Fails the call with a message in printf's style. The host adds the op's name.
-[[noreturn]] __attribute__((cold, format(printf, 2, 3))) inline void fail(DlopStatus status,
-                                                                          const char* format, ...) {
+[[noreturn]] __attribute__((cold, noinline, format(printf, 2, 3))) inline void fail(DlopStatus status,
+                                                                                    const char* format, ...) {
   char message[Error::kCapacity];
   va_list values;
   va_start(values, format);

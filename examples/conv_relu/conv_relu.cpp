@@ -1,0 +1,46 @@
+// A fused convolution layer and its backward. The host's helpers do the arithmetic, with oneDNN or cuDNN by
+// the tensors' device, so there is no CUDA code here and no need for nvcc.
+#include <dlop/plugin.hpp>
+
+using dlop::Input, dlop::OptionalInput, dlop::OptionalOutput, dlop::OpResource, dlop::Output;
+
+void conv_relu(OpResource& res, Input x, Input w, OptionalInput bias, int64_t stride, int64_t padding,
+               int64_t groups, Output y) {
+  const auto window = dlop::Window{}.stride(stride).padding(padding).groups(groups);
+  res.conv(x, w, y, window, dlop::Epilogue{}.bias(bias).relu());
+}
+
+void conv_relu_backward(OpResource& res, Input grad_y, Input x, Input w, Input y, int64_t stride,
+                        int64_t padding, int64_t groups, OptionalOutput grad_x, OptionalOutput grad_w,
+                        OptionalOutput grad_bias) {
+  const auto window = dlop::Window{}.stride(stride).padding(padding).groups(groups);
+  // ReLU's result is positive just where its argument was, so y gives the slope.
+  const auto grad = res.tensor_like(y);
+  res.activate_grad(dlop::Activation::relu, y, grad_y, grad);
+  if (grad_x) res.conv_grad_input(grad, w, *grad_x, window);
+  if (grad_w) {
+    res.conv_grad_weight(grad, x, *grad_w, window, grad_bias);
+  } else if (grad_bias) {
+    res.sum(grad, grad_bias->reshaped({-1, 1, 1}));
+  }
+}
+
+DLOP_LIBRARY(conv_relu, lib) {
+  lib.def(
+         "conv_relu(x: T[N, C, H, W], w: T[O, C / groups, KH, KW], bias: T[O]?,"
+         " stride: int = 1, padding: int = 0, groups: int = 1)"
+         " -> (y: T[N, O, (H + 2 * padding - KH) / stride + 1, (W + 2 * padding - KW) / stride + 1])"
+         " where T: f32 | bf16 | f16 | f64, stride >= 1, padding >= 0, groups >= 1, C % groups == 0,"
+         " O % groups == 0, 1 <= KH <= H + 2 * padding, 1 <= KW <= W + 2 * padding")
+      .doc("relu(conv2d(x, w) + bias), with x as NCHW and w as OIHW.")
+      .compute<conv_relu>(dlop::any_device)
+      .backward("conv_relu_backward");
+
+  lib.def(
+         "conv_relu_backward(grad_y: T[N, O, P, Q], x: T[N, C, H, W], w: T[O, G, KH, KW], y: T[N, O, P, Q],"
+         " stride: int, padding: int, groups: int)"
+         " -> (grad_x: T[N, C, H, W]?, grad_w: T[O, G, KH, KW]?, grad_bias: T[O]?)"
+         " where T: f32 | bf16 | f16 | f64")
+      .doc("The gradients of conv_relu.")
+      .compute<conv_relu_backward>(dlop::any_device);
+}
