@@ -11,3 +11,5 @@ dlop_add_module(openmp openmp.cpp)
 target_compile_options(dlop_openmp PRIVATE -fopenmp)
 target_link_options(dlop_openmp PRIVATE -fopenmp)
 add_dependencies(dlop dlop_openmp)
+
+add_subdirectory(onednn)

@@ -1,0 +1,119 @@
+// Activations and their slopes, with PyTorch's results for NaN, which oneDNN's do not all give.
+#include <numbers>
+
+#include "backend/cpu/onednn/elements.h"
+#include "backend/cpu/onednn/plans.h"
+
+// The C library's functions, declared so that loops call their vector forms in libmvec.
+namespace vector_math {
+#define DLOP_VECTOR_FUNCTION(name)                                                                  \
+  _Pragma("omp declare simd notinbranch") [[gnu::const]] float name(float) noexcept asm(#name "f"); \
+  _Pragma("omp declare simd notinbranch") [[gnu::const]] double name(double) noexcept asm(#name)
+DLOP_VECTOR_FUNCTION(exp);
+DLOP_VECTOR_FUNCTION(erf);
+DLOP_VECTOR_FUNCTION(tanh);
+#undef DLOP_VECTOR_FUNCTION
+}  // namespace vector_math
+
+namespace dlop::impl::cpu {
+namespace {
+
+template <typename T>
+struct Formulas {
+  static constexpr T kHalf = 0.5;
+  static constexpr T kRootHalf = std::numbers::sqrt2_v<T> / 2;
+  static constexpr T kRootTwoOverPi = std::numbers::sqrt2_v<T> * std::numbers::inv_sqrtpi_v<T>;
+  static constexpr T kCubic = 0.044715;
+
+  static T sigmoid(T x) { return 1 / (1 + vector_math::exp(-x)); }
+  static T normal_cdf(T x) { return kHalf * (1 + vector_math::erf(x * kRootHalf)); }
+  static T gelu_tanh_of(T x) { return vector_math::tanh(kRootTwoOverPi * (x + kCubic * x * x * x)); }
+
+  template <DlopActivation kWhich>
+  static T value(T x) {
+    if (kWhich == DLOP_ACTIVATION_RELU) return x < 0 ? 0 : x;
+    if (kWhich == DLOP_ACTIVATION_GELU) return x * normal_cdf(x);
+    if (kWhich == DLOP_ACTIVATION_GELU_TANH) return kHalf * x * (1 + gelu_tanh_of(x));
+    if (kWhich == DLOP_ACTIVATION_SILU) return x * sigmoid(x);
+    return kWhich == DLOP_ACTIVATION_SIGMOID ? sigmoid(x) : vector_math::tanh(x);
+  }
+
+  template <DlopActivation kWhich>
+  static T gradient(T x, T grad) {
+    if (kWhich == DLOP_ACTIVATION_RELU) return x <= 0 ? 0 : grad;
+    if (kWhich == DLOP_ACTIVATION_GELU) {
+      return grad * (normal_cdf(x) + x * kHalf * kRootTwoOverPi * vector_math::exp(-kHalf * x * x));
+    }
+    if (kWhich == DLOP_ACTIVATION_GELU_TANH) {
+      const T t = gelu_tanh_of(x);
+      return grad * kHalf * (1 + t + x * (1 - t * t) * kRootTwoOverPi * (1 + 3 * kCubic * x * x));
+    }
+    const T s = kWhich == DLOP_ACTIVATION_TANH ? vector_math::tanh(x) : sigmoid(x);
+    if (kWhich == DLOP_ACTIVATION_SILU) return grad * s * (1 + x * (1 - s));
+    return grad * (kWhich == DLOP_ACTIVATION_SIGMOID ? s * (1 - s) : 1 - s * s);
+  }
+};
+
+// Calls `code(which, i)` for each element of a tile, in vector code, with the activation as a constant.
+template <DlopActivation kWhich = DLOP_ACTIVATION_RELU, typename Code>
+void for_each_lane(DlopActivation activation, int64_t count, const Code code) {
+  if (activation == kWhich) {
+    with_isa(allowed_isa(), [=](auto /*bytes*/) {
+      for (int64_t first = 0; first < count; first += kTileStep) {
+#pragma omp simd
+        for (int i = 0; i < kTileStep; ++i) code(std::integral_constant<DlopActivation, kWhich>{}, first + i);
+      }
+    });
+  } else if constexpr (kWhich < DLOP_ACTIVATION_TANH) {
+    for_each_lane<kWhich + 1>(activation, count, code);
+  }
+}
+
+template <typename T>
+void gradient_tiles(const DlopActivate& request, int64_t begin, int64_t end) {
+  const DLDataType dtype = request.x->dtype;
+  Tile<T> x;
+  Tile<T> grad;
+  for (int64_t first = begin; first < end; first += kTile) {
+    const int64_t count = std::min(kTile, end - first);
+    load_tile(dtype, request.x->data, first, count, x);
+    load_tile(dtype, request.grad->data, first, count, grad);
+    for_each_lane(request.activation, count, [xs = x.data(), grads = grad.data()](auto which, int64_t i) {
+      grads[i] = Formulas<T>::template gradient<which()>(xs[i], grads[i]);
+    });
+    store_tile(grad, dtype, request.y->data, first, count);
+  }
+}
+
+class ActivatePlan final : public Plan<DlopActivate> {
+ public:
+  void run(Launch& launch, const DlopActivate& request) override {
+    const DLDataType dtype = request.x->dtype;
+    const int64_t count = element_count(*request.x);
+    if (request.grad == nullptr) {
+      return transform(launch, Rows::flat(request.x->data, dtype, count),
+                       Rows::flat(request.y->data, dtype, count), {.activation = request.activation});
+    }
+    const auto tiles = dtype == kF64 ? gradient_tiles<double> : gradient_tiles<float>;
+    launch.parallel_for(count, grain_of(request.activation),
+                        [&](int64_t begin, int64_t end) { tiles(request, begin, end); });
+  }
+};
+
+}  // namespace
+
+template <typename T>
+void activate_tile(DlopActivation activation, Tile<T>& tile, int64_t count) {
+  for_each_lane(activation, count, [values = tile.data()](auto which, int64_t i) {
+    values[i] = Formulas<T>::template value<which()>(values[i]);
+  });
+}
+
+template void activate_tile(DlopActivation, Tile<float>&, int64_t);
+template void activate_tile(DlopActivation, Tile<double>&, int64_t);
+
+std::unique_ptr<Plan<DlopActivate>> plan_activate(const DlopActivate& /*activate*/) {
+  return std::make_unique<ActivatePlan>();
+}
+
+}  // namespace dlop::impl::cpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "backend/cpu/onednn/elements.h"
+
+namespace dlop::impl::cpu {
+
+// A batch of matrices that is read. Strides are in elements.
+struct Factor {
+  const void* data;
+  DLDataType dtype;
+  int64_t batch_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+// Products that oneDNN lacks or gets wrong: f64, and 8-bit integers to i32 with no saturation on the way.
+// The result does not depend on the number of threads. It lasts no longer than `launch`.
+class BlockedGemm {
+ public:
+  // For products up to this size, which share the workspace that is taken here.
+  BlockedGemm(Launch& launch, int threads, int64_t rows, int64_t columns, int64_t depth);
+
+  // c = a @ b, or c += a @ b. The rows or the columns of each factor are dense.
+  void multiply(const Factor& a, const Factor& b, const Rows& c, int64_t depth, bool accumulate) const;
+
+ private:
+  Launch& launch_;
+  int threads_;
+  int64_t a_bytes_;  // of one thread's packed block
+  int64_t b_bytes_;
+  char* packed_;
+};
+
+}  // namespace dlop::impl::cpu
