@@ -1,4 +1,4 @@
-add_library(dlop_base STATIC base/dtype.cpp base/error.cpp base/layout.cpp base/shared_library.cpp)
+add_library(dlop_base STATIC base/dtype.cpp base/error.cpp base/failure.cpp base/layout.cpp base/shared_library.cpp)
 target_include_directories(dlop_base PUBLIC .)
 target_link_libraries(dlop_base PUBLIC dlop::headers fmt::fmt-header-only ${CMAKE_DL_LIBS} Threads::Threads)
 
@@ -11,7 +11,37 @@ set_target_properties(dlop PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${DLO
 add_dependencies(runtime dlop)
 
 target_sources(dlop PRIVATE
-  capi/version.cpp
+  capi/calls.cpp
+  capi/contexts.cpp
+  capi/errors.cpp
+  capi/libraries.cpp
+  host/arguments.cpp
+  host/attributes.cpp
+  host/backward.cpp
+  host/bound_call.cpp
+  host/call_layout.cpp
+  host/context.cpp
+  host/device.cpp
+  host/execution.cpp
+  host/nested_calls.cpp
+  host/outputs.cpp
+  host/resource.cpp
+  host/sparse.cpp
+  host/workspace.cpp
+  registry/attr_value.cpp
+  registry/bindings.cpp
+  registry/dim_table.cpp
+  registry/expression_parser.cpp
+  registry/inference.cpp
+  registry/input_matcher.cpp
+  registry/library.cpp
+  registry/op.cpp
+  registry/plugin_file.cpp
+  registry/registry.cpp
+  registry/signature.cpp
+  registry/signature_lexer.cpp
+  registry/signature_parser.cpp
+  registry/signature_resolver.cpp
 )
 add_subdirectory(backend/cpu)
 add_subdirectory(host/helpers)

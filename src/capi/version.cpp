@@ -1,3 +1,0 @@
-#include <dlop/host.h>
-
-const char* dlop_version() { return DLOP_VERSION; }

@@ -1,0 +1,76 @@
+#include "host/arguments.h"
+
+#include <fmt/ranges.h>
+
+#include "base/error.h"
+#include "base/layout.h"
+#include "registry/inference.h"
+
+namespace dlop::impl {
+namespace {
+
+// The position of the first input whose format is not the one that `form` takes, or -1.
+int first_misfit(const Op& form, const DlopArguments& arguments) {
+  for (int i = 0; i < arguments.num_inputs; ++i) {
+    const DlopTensor* input = arguments.inputs[i];
+    if (input != nullptr && input->format != spec_at(form.parsed->inputs, i).format) return i;
+  }
+  return -1;
+}
+
+}  // namespace
+
+void check_arguments(const DlopArguments& arguments) {
+  if (arguments.struct_size < sizeof arguments) {
+    refuse("the arguments' struct_size must be sizeof(DlopArguments); got {}", arguments.struct_size);
+  }
+  if (arguments.num_inputs < 0 || (arguments.num_inputs > 0 && arguments.inputs == nullptr)) {
+    refuse("its list of {} inputs is null or negative", arguments.num_inputs);
+  }
+  if (arguments.num_outputs < 0 || (arguments.num_outputs > 0 && arguments.outputs == nullptr)) {
+    refuse("its list of {} outputs is null or negative", arguments.num_outputs);
+  }
+}
+
+void check_tensor(const DlopTensor& tensor, std::string_view name) {
+  if (tensor.struct_size < sizeof tensor) {
+    refuse("the struct_size of '{}' must be sizeof(DlopTensor); got {}", name, tensor.struct_size);
+  }
+  if (format_name(tensor.format) == nullptr) refuse("'{}' has the unknown format {}", name, tensor.format);
+  check_layout(tensor.dl, name);
+}
+
+void read_input_shapes(const Signature& signature, const DlopArguments& arguments,
+                       std::vector<DlopShape>& shapes) {
+  check_arguments(arguments);
+  shapes.assign(input_count(signature, arguments.num_inputs), {nullptr, -1});
+  for (int i = 0; i < arguments.num_inputs; ++i) {
+    const DlopTensor* input = arguments.inputs[i];
+    if (input == nullptr) continue;
+    check_tensor(*input, spec_at(signature.inputs, i).name);
+    shapes[i] = {input->dl.shape, input->dl.ndim, input->dl.dtype};
+  }
+}
+
+const Op& form_for(const Op& op, const DlopArguments& arguments) {
+  for (const Op* form = &op; form != nullptr; form = form->next()) {
+    if (first_misfit(*form, arguments) < 0) return *form;
+  }
+  if (op.next_form == nullptr) {
+    const int i = first_misfit(op, arguments);
+    refuse("'{}' must be {}; got {} {}", name_at(op.parsed->inputs, i),
+           format_name(spec_at(op.parsed->inputs, i).format), format_name(arguments.inputs[i]->format),
+           describe(arguments.inputs[i]->dl));
+  }
+  std::vector<std::string> given;
+  for (int i = 0; i < arguments.num_inputs; ++i) {
+    if (arguments.inputs[i] == nullptr) continue;
+    given.push_back(
+        fmt::format("{} '{}'", format_name(arguments.inputs[i]->format), name_at(op.parsed->inputs, i)));
+  }
+  std::vector<const char*> forms;
+  for (const Op* form = &op; form != nullptr; form = form->next()) forms.push_back(form->signature);
+  refuse("no form takes {}; the forms are:\n  {}", fmt::join(given, ", "), fmt::join(forms, "\n  "));
+}
+
+}  // namespace dlop::impl

@@ -1,0 +1,166 @@
+#include "host/resource.h"
+
+#include <fmt/format.h>
+
+#include "host/arguments.h"
+
+namespace dlop::impl {
+
+// The C functions of the table. None lets an exception into the plugin.
+struct Resource::Functions {
+  static Resource& of(DlopOpResource* self) { return *static_cast<Table*>(self)->resource; }
+
+  template <typename Body>
+  static DlopStatus serve(DlopOpResource* self, Body body) noexcept {
+    Resource& resource = of(self);
+    return resource.failure_.guard([&] {
+      try {
+        body(resource);
+      } catch (const ServiceFailure& failed) {
+        resource.failure_.raise(failed.status, fmt::format("the context's {}", failed.service));
+      }
+    });
+  }
+
+  // A helper's workspace goes back when it returns, so a kernel may call one in a loop.
+  template <typename Body>
+  static DlopStatus serve_helper(DlopOpResource* self, Body body) noexcept {
+    const Workspace::Mark mark = of(self).workspace_.mark();
+    const DlopStatus status = serve(self, body);
+    of(self).workspace_.rewind(mark);
+    return status;
+  }
+
+  static DlopStatus fail(DlopOpResource* self, DlopStatus status, const char* message) {
+    return of(self).failure_.record(status, message);
+  }
+
+  static DlopStatus workspace(DlopOpResource* self, size_t bytes, void** memory) {
+    return serve(self, [&](Resource& resource) { *memory = resource.workspace(bytes); });
+  }
+
+  static DlopStatus parallel_for(DlopOpResource* self, int64_t count, int64_t grain, DlopRangeBody body,
+                                 void* context) {
+    DlopStatus result = DLOP_OK;
+    const DlopStatus status = serve(self, [&](Resource& resource) {
+      if (count < 0) refuse("parallel_for: the count must not be negative; got {}", count);
+      result = resource.parallel_ranges(count, grain, body, context);
+    });
+    return status != DLOP_OK ? status : result;
+  }
+
+  static DlopStatus allocate_output(DlopOpResource* self, int32_t output, int64_t count, int32_t index_bits) {
+    return serve(self,
+                 [&](Resource& resource) { resource.owner_->allocate_output(output, count, index_bits); });
+  }
+
+  static DlopStatus read_back(DlopOpResource* self, const void* from, void* to, size_t bytes) {
+    return serve(self, [&](Resource& resource) {
+      if (bytes > 0) resource.backend_->read_back(resource, from, to, bytes);
+    });
+  }
+
+  static DlopStatus copy(DlopOpResource* self, const DLTensor* from, const DLTensor* to) {
+    return serve_helper(self, [&](Resource& resource) { copy_helper(resource.site(), from, to); });
+  }
+
+  static DlopStatus sum(DlopOpResource* self, const DLTensor* from, const DLTensor* to) {
+    return serve_helper(self, [&](Resource& resource) { sum_helper(resource.site(), from, to); });
+  }
+
+  static DlopStatus gemm(DlopOpResource* self, const DlopGemm* request) {
+    return serve_helper(self, [&](Resource& resource) { resource.helpers().gemm(resource.site(), request); });
+  }
+
+  static DlopStatus conv(DlopOpResource* self, const DlopConv* request) {
+    return serve_helper(self, [&](Resource& resource) { resource.helpers().conv(resource.site(), request); });
+  }
+
+  static DlopStatus activate(DlopOpResource* self, const DlopActivate* request) {
+    return serve_helper(self,
+                        [&](Resource& resource) { resource.helpers().activate(resource.site(), request); });
+  }
+
+  static DlopStatus call(DlopOpResource* self, const char* op, const DlopArguments* arguments,
+                         const DlopAttr* attrs, int32_t num_attrs) {
+    return serve(self, [&](Resource& resource) {
+      if (op == nullptr || arguments == nullptr)
+        refuse("call: the op's name and its arguments must not be null");
+      check_arguments(*arguments);
+      DlopArguments on_stream = *arguments;
+      on_stream.struct_size = sizeof on_stream;
+      on_stream.stream = resource.stream();
+      if (const DlopServices& services = resource.context_.services(); services.call != nullptr) {
+        const DlopStatus status = services.call(services.user, self, op, &on_stream, attrs, num_attrs);
+        if (status == DLOP_OK) return;
+        if (status != DLOP_UNSUPPORTED) throw ServiceFailure{status, "call"};
+      }
+      resource.owner_->call_op(op, on_stream, attrs, num_attrs);
+    });
+  }
+
+  static const void* extension(DlopOpResource* self, const char* name, uint32_t version) {
+    const DlopServices& services = of(self).context_.services();
+    return services.extension != nullptr && name != nullptr ? services.extension(services.user, name, version)
+                                                            : nullptr;
+  }
+};
+
+Resource::Resource(Context& context, ResourceOwner* owner)
+    : table_{{
+                 .struct_size = sizeof(DlopOpResource),
+                 .device = kCpu,
+                 .fail = Functions::fail,
+                 .workspace = Functions::workspace,
+                 .parallel_for = Functions::parallel_for,
+                 .allocate_output = Functions::allocate_output,
+                 .read_back = Functions::read_back,
+                 .copy = Functions::copy,
+                 .sum = Functions::sum,
+                 .gemm = Functions::gemm,
+                 .conv = Functions::conv,
+                 .activate = Functions::activate,
+                 .call = Functions::call,
+                 .extension = Functions::extension,
+             },
+             this},
+      context_(context),
+      owner_(owner),
+      backend_(&cpu_backend()),
+      workspace_(context.services()) {}
+
+void Resource::set_device(DLDevice device) {
+  if (device == table_.device) return;
+  backend_ = &backend_for(device);
+  table_.device = device;
+  drop_plans();
+}
+
+PlannedHelpers& Resource::helpers() {
+  if (!helpers_) helpers_ = std::make_unique<PlannedHelpers>();
+  return *helpers_;
+}
+
+void* Resource::workspace(size_t bytes) {
+  used_workspace_ = true;
+  return workspace_.take(*backend_, table_.device, table_.stream, bytes);
+}
+
+DlopStatus Resource::parallel_ranges(int64_t count, int64_t grain, DlopRangeBody body, void* context) {
+  grain = std::max<int64_t>(grain, 1);
+  if (count / 2 < grain) return count > 0 ? body(context, 0, count) : DLOP_OK;
+  if (const DlopServices& services = context_.services(); services.parallel_for != nullptr) {
+    const DlopStatus status = services.parallel_for(services.user, count, grain, body, context);
+    // With a recorded failure, the status is a range's own, and the work must not run again.
+    if (status != DLOP_UNSUPPORTED || failure_.status() == DLOP_UNSUPPORTED) return status;
+  }
+  return cpu_parallel_for(context_.settings().threads, count, grain, body, context);
+}
+
+void Resource::clean_up() noexcept {
+  workspace_.reset();
+  used_workspace_ = false;
+  failure_.clear();
+}
+
+}  // namespace dlop::impl

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <dlop/host.h>
+
+#include <deque>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "registry/signature.h"
+
+namespace dlop::impl {
+
+inline constexpr int32_t kMaxDraws = 65536;
+
+// A copy of a plugin's list of extensions.
+class Extensions {
+ public:
+  Extensions(const DlopExtension* given, int32_t count);
+  const DlopExtension* data() const { return list_.data(); }
+
+ private:
+  std::deque<std::string> names_;
+  std::vector<DlopExtension> list_;
+};
+
+// One form of an op: a validated copy of a plugin's definition, and the description that embedders see.
+// It does not change once its library is loaded.
+class Op : public DlopOp {
+ public:
+  Op(const DlopLibrary& owner, const DlopOpDef& definition);
+  Op(const Op&) = delete;
+  Op& operator=(const Op&) = delete;
+
+  // Appends `form` to this op's chain of forms, or refuses it.
+  void add_form(Op& form);
+  // Ties this op to its backward, or refuses one whose names do not fit.
+  void wire_backward(const Op& op);
+
+  // Null if there is none for the device.
+  const DlopKernel* kernel_for(int32_t device_type) const;
+  const Op* next() const { return static_cast<const Op*>(next_form); }
+
+  const std::unique_ptr<const Signature> parsed;
+  const std::string backward_name;
+  const decltype(DlopOpDef::infer) infer;
+  void* const infer_context;
+
+ private:
+  void copy_kernels(const DlopOpDef& definition);
+  void describe_params();
+
+  std::string doc_;
+  Extensions extensions_;
+  std::vector<DlopKernel> kernels_;
+  std::vector<int32_t> device_types_;
+  std::deque<std::string> type_texts_;
+  std::vector<DlopParam> params_;  // inputs, then outputs
+  std::vector<const DlopParam*> param_list_;
+  std::vector<DlopAttrParam> attr_params_;
+  std::vector<const DlopAttrParam*> attr_list_;
+  std::vector<DlopWire> backward_inputs_;
+  std::vector<int32_t> backward_outputs_;
+  std::vector<Op*> later_forms_;
+};
+
+}  // namespace dlop::impl

@@ -1,0 +1,145 @@
+// A parsed signature. docs/signatures.md defines the language.
+#pragma once
+
+#include <dlop/host.h>
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "registry/attr_value.h"
+
+namespace dlop::impl {
+
+inline constexpr size_t kMaxSignatureBytes = 16384;
+inline constexpr int kMaxExpressionDepth = 64;
+inline constexpr size_t kMaxParams = 64;  // of each kind, so that a mask of 64 bits covers them
+inline constexpr int kMaxVariadic = 4096;
+
+// What a name in a shape or a constraint stands for.
+struct Reference {
+  std::string_view name;
+  bool is_attr = false;
+  int index = -1;  // into `attrs` or `variables`
+};
+
+struct Expr {
+  enum class Kind { Number, Name, Item, Length, Product, Sum, Binary };
+  Kind kind = Kind::Number;
+  std::string_view text;
+  int64_t number = 0;          // a Number's value, or an Item's position
+  std::optional<double> real;  // for a literal that is no integer, which can only bound a float attribute
+  Reference reference;
+  DlopDimOp op = 0;
+  int left = -1;  // indices into `exprs`
+  int right = -1;
+  int depth = 1;
+};
+
+// A name that inputs bind to sizes.
+struct Variable {
+  enum class Kind { Size, Group, Each, DataDependent };
+  std::string_view name;
+  Kind kind;
+  bool always_bound = false;  // by a required input
+};
+
+struct DimSpec {
+  enum class Kind { Any, Size, Computed, Batch, Group, Each, DataDependent };
+  Kind kind = Kind::Any;
+  std::string_view text;
+  Reference reference;  // of a Size, Group, Each or DataDependent
+  int expr = -1;        // a Computed size, or the bound of a DataDependent one
+  int axis = -1;        // the expression after `@`
+};
+
+struct TensorSpec {
+  std::string name;
+  std::string_view type_text;
+  DlopFormat format = DLOP_FORMAT_DENSE;
+  uint32_t flags = 0;  // DLOP_PARAM_*
+  std::string_view dtype_text;
+  DLDataType dtype{};      // if it is fixed
+  int type_variable = -1;  // if it is not
+  bool dtype_by_callback = false;
+  bool shape_by_callback = false;
+  std::vector<DimSpec> dims;
+  std::string_view alias_name;
+  int alias = -1;
+
+  bool has(uint32_t flag) const { return (flags & flag) != 0; }
+};
+
+struct TypeVariable {
+  std::string_view name;
+  std::vector<DLDataType> allowed;
+  int attr = -1;  // the dtype attribute that sets it, if any
+};
+
+struct AttrSpec {
+  std::string name;
+  DlopAttrType type = 0;
+  std::optional<AttrValue> default_value;
+  std::vector<std::string> choices;  // of a str; empty if any will do
+};
+
+struct Constraint {
+  std::string_view text;
+  DlopDimOp op;
+  int left;
+  int right;
+  bool on_float = false;  // one side is a float attribute, and the other a literal
+};
+
+// The string views in it point into `text`, so it stays where it was made.
+struct Signature {
+  std::string text;
+  std::string name;
+  std::vector<TensorSpec> inputs;
+  std::deque<AttrSpec> attrs;  // a deque, since default values point at their names
+  std::vector<TensorSpec> outputs;
+  std::vector<Expr> exprs;
+  std::vector<Variable> variables;
+  std::vector<TypeVariable> type_variables;
+  std::vector<Constraint> constraints;
+  // An order of the inputs in which the length of every group can be told.
+  std::vector<int> match_order;
+
+  bool variadic() const { return !inputs.empty() && inputs.back().has(DLOP_PARAM_VARIADIC); }
+  bool needs_callback() const {
+    return std::ranges::any_of(
+        outputs, [](auto& output) { return output.dtype_by_callback || output.shape_by_callback; });
+  }
+};
+
+// The index of the item with this name, or -1.
+template <typename Items>
+int index_of(const Items& items, std::string_view name) {
+  const auto found = std::ranges::find_if(items, [&](const auto& item) { return item.name == name; });
+  return found == items.end() ? -1 : static_cast<int>(found - items.begin());
+}
+
+// The param of a call's tensor number `position`, where variadic tensors are spread out.
+inline const TensorSpec& spec_at(const std::vector<TensorSpec>& specs, int position) {
+  return specs[std::min<size_t>(position, specs.size() - 1)];
+}
+// Its name in messages: "x", or "xs[2]".
+std::string name_at(const std::vector<TensorSpec>& specs, int position);
+
+const char* format_name(DlopFormat format);  // null if unknown
+bool is_identifier(std::string_view text);
+
+// Refuses a malformed signature, with a message that shows the place.
+std::unique_ptr<const Signature> parse_signature(const char* text);
+
+// The second half of parsing: ties names to what they stand for, and checks the rules between parts.
+void resolve_signature(Signature& signature);
+
+// Refuses the signature because of `where`, which is a part of its text.
+[[noreturn]] void reject_signature(const Signature& signature, std::string_view where, std::string_view why);
+
+}  // namespace dlop::impl
