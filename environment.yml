@@ -9,3 +9,4 @@ dependencies:
   - gtest >=1.14
   - benchmark >=1.8
   - ccache
+  - libcxx-devel 17.*  # a test builds a plugin on libc++, in a release that GCC 12 can compile

@@ -8,26 +8,25 @@ static int64_t count(const DlopTensor* tensor) {
   return elements;
 }
 
-/* Sets each element of the output to EXPRESSION, in which a and b are the first and the last input. */
-#define MAP_AS(T, EXPRESSION)                                                                      \
-  {                                                                                                \
-    typedef T Element;                                                                             \
-    const Element *a = call->inputs[0]->dl.data, *b = call->inputs[call->num_inputs - 1]->dl.data; \
-    Element* y = call->outputs[0]->dl.data;                                                        \
-    for (int64_t i = 0, n = count(call->outputs[0]); i < n; ++i) y[i] = (EXPRESSION);              \
+/* C has no templates, so a macro writes an elementwise loop for each dtype. IN(k) is input k's element. */
+#define IN(k) (((const Element*)call->inputs[k]->dl.data)[i])
+#define LOOP(T, FORMULA)                                              \
+  if (y->dl.dtype.bits == 8 * sizeof(T)) {                            \
+    typedef T Element;                                                \
+    Element* out = y->dl.data;                                        \
+    for (int64_t i = 0, n = count(y); i < n; ++i) out[i] = (FORMULA); \
   }
-#define KERNEL(name, EXPRESSION)                 \
+#define KERNEL(name, FORMULA)                    \
   static DlopStatus name(const DlopCall* call) { \
-    if (call->outputs[0]->dl.dtype.bits == 32)   \
-      MAP_AS(float, EXPRESSION)                  \
-    else                                         \
-      MAP_AS(double, EXPRESSION)                 \
+    const DlopTensor* y = call->outputs[0];      \
+    LOOP(float, FORMULA)                         \
+    LOOP(double, FORMULA)                        \
     return DLOP_OK;                              \
   }
 
-KERNEL(square, a[i] * b[i])
-KERNEL(square_backward, 2 * a[i] * b[i])
-KERNEL(add, a[i] + b[i])
+KERNEL(square, IN(0) * IN(0))
+KERNEL(square_backward, 2 * IN(0) * IN(1))
+KERNEL(add, IN(0) + IN(1))
 
 static int is_set(const DLTensor* x, int64_t i) {
   return x->dtype.bits == 32 ? ((const float*)x->data)[i] != 0 : ((const double*)x->data)[i] != 0;

@@ -1,7 +1,8 @@
-// A stateful op. Its kernel needs the weights packed, so it keeps those that the caller vouches for, by
+// A stateful op. Its kernel needs the weight packed, so it keeps the last one that the caller vouched for, by
 // identity and version. An address proves nothing: without the caller's word, it packs on every call.
 #include <dlop/plugin.hpp>
-#include <unordered_map>
+#include <optional>
+#include <tuple>
 #include <vector>
 
 #include "kernel.hpp"
@@ -23,48 +24,30 @@ const int8_t* pack(OpResource& res, Input w, int8_t* to) {
   return to;
 }
 
-class PackedWeights {
+class PackedWeight {
  public:
   const int8_t* get(OpResource& res, Input w) {
-    const int64_t k = w.size(0), n = w.size(1), size = intgemm::packed_size(k, n);
-    const DlopTensor& tensor = w.raw();
-    if (!(tensor.flags & DLOP_TENSOR_VOUCHED)) return pack(res, w, res.workspace<int8_t>(size));
-
-    if (const auto found = kept_.find(tensor.identity); found != kept_.end()) {
-      const Entry& entry = found->second;
-      if (entry.version == tensor.version && entry.k == k && entry.n == n) return entry.packed.data();
-      drop(found);
+    const int64_t size = intgemm::packed_size(w.size(0), w.size(1));
+    if (!(w.raw().flags & DLOP_TENSOR_VOUCHED)) return pack(res, w, res.workspace<int8_t>(size));
+    const Name name{w.raw().identity, w.raw().version, w.size(0), w.size(1)};
+    if (name != name_) {
+      name_.reset();  // in case packing fails half way
+      packed_.resize(size);
+      pack(res, w, packed_.data());
+      name_ = name;
     }
-    while (!kept_.empty() && (bytes_ + size > kMostBytes || kept_.size() >= kMostWeights))
-      drop(kept_.begin());
-    Entry entry{tensor.version, k, n, std::vector<int8_t>(size)};
-    const int8_t* packed = pack(res, w, entry.packed.data());
-    kept_.emplace(tensor.identity, std::move(entry));
-    bytes_ += size;
-    return packed;
+    return packed_.data();
   }
 
  private:
-  struct Entry {
-    uint64_t version;
-    int64_t k, n;
-    std::vector<int8_t> packed;
-  };
-  using Table = std::unordered_map<uint64_t, Entry>;
-  static constexpr size_t kMostBytes = size_t{1} << 29, kMostWeights = 4096;
-
-  void drop(Table::iterator entry) {
-    bytes_ -= entry->second.packed.size();
-    kept_.erase(entry);
-  }
-
-  Table kept_;
-  size_t bytes_ = 0;
+  using Name = std::tuple<uint64_t, uint64_t, int64_t, int64_t>;
+  std::optional<Name> name_;
+  std::vector<int8_t> packed_;
 };
 
-void product(OpResource& res, dlop::State<PackedWeights> weights, Input a, Input w, Output y) {
+void product(OpResource& res, dlop::State<PackedWeight> weight, Input a, Input w, Output y) {
   const int64_t m = a.size(0), k = a.size(1);
-  const int8_t* packed = weights->get(res, w);
+  const int8_t* packed = weight->get(res, w);
   int16_t* wide = res.workspace<int16_t>(m * intgemm::even(k));
   intgemm::widen(matrix<const int8_t>(a), wide);
   const auto result = matrix<int32_t>(y);

@@ -57,8 +57,10 @@ inline void widen(Matrix<const int8_t> a, int16_t* to) {
 // Both operands are widened to 16 bits, since the instruction that multiplies bytes saturates.
 template <int Rows>
 DLOP_AVX2 void tile_avx2(const int16_t* a, const int8_t* panel, int64_t depth, int32_t* sums) {
-  __m256i totals[Rows][4] = {};
+  __m256i totals[Rows][4];
+  for (int i = 0; i < 4 * Rows; ++i) totals[i / 4][i % 4] = _mm256_setzero_si256();
   for (int64_t k = 0; k < depth; k += 2, panel += 2 * kPanel) {
+    __builtin_prefetch(panel + 2048);  // at batch 1, the weights come from memory
     for (int j = 0; j < 4; ++j) {
       const __m256i w = _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(panel) + j));
       for (int row = 0; row < Rows; ++row) {

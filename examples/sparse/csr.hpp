@@ -109,9 +109,25 @@ void multiply_row(const Csr<const I, const T>& a, int64_t row, const T* b, int64
   }
 }
 
+// One row of a @ b for a vector b. Four sums at once hide the latency of adding.
+template <class I, class T>
+T dot(const Csr<const I, const T>& a, int64_t row, const T* b) {
+  const int64_t end = a.indptr[row + 1];
+  int64_t i = a.indptr[row];
+  T sums[4] = {};
+  for (; i + 4 <= end; i += 4) {
+    asm(""
+        : "+r"(i));  // keeps the loop scalar: building vectors from scattered loads costs more than it saves
+    for (int j = 0; j < 4; ++j) sums[j] += a.values[i + j] * b[a.indices[i + j]];
+  }
+  for (; i < end; ++i) sums[0] += a.values[i] * b[a.indices[i]];
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
 // y = a @ b, where b and y are dense and have n columns.
 template <class I, class T>
 void multiply(dlop::OpResource& res, const Csr<const I, const T>& a, const T* b, int64_t n, T* y) {
+  if (n == 1) return for_each_row(res, a, 1, [=](int64_t row) { y[row] = dot(a, row, b); });
   for_each_row(res, a, n, [=](int64_t row) { multiply_row<256 / sizeof(T)>(a, row, b, 0, n, y + row * n); });
 }
 
