@@ -13,15 +13,22 @@ struct Factor {
   int64_t column_stride;
 };
 
-// Products that oneDNN lacks or gets wrong: f64, and 8-bit integers to i32 with no saturation on the way.
+// dlop's own products: f32, f64, and 8-bit integers to i32 with no saturation on the way.
 // The result does not depend on the number of threads. It lasts no longer than `launch`.
 class BlockedGemm {
  public:
   // For products up to this size, which share the workspace that is taken here.
   BlockedGemm(Launch& launch, int threads, int64_t rows, int64_t columns, int64_t depth);
 
-  // c = a @ b, or c += a @ b. The rows or the columns of each factor are dense.
-  void multiply(const Factor& a, const Factor& b, const Rows& c, int64_t depth, bool accumulate) const;
+  // Whether `multiply` can end with this epilogue.
+  static bool can_fuse(const Epilogue& epilogue, DLDataType result) {
+    return epilogue.alpha == 1 && (epilogue.beta == 0 || epilogue.beta == 1) &&
+           epilogue.activation <= DLOP_ACTIVATION_RELU && is_float(result);
+  }
+
+  // c = a @ b, and then the epilogue. The rows or the columns of each factor are dense.
+  void multiply(const Factor& a, const Factor& b, const Rows& c, int64_t depth,
+                const Epilogue& epilogue = {}) const;
 
  private:
   Launch& launch_;

@@ -59,16 +59,26 @@ class Operand {
   void* arranged_ = nullptr;
 };
 
-// The primitive for a pass in `dtype`, with layouts of its own choice. Empty if there is none.
-dnnl::primitive_desc describe_pass(const DlopConv& conv, DLDataType dtype, DlopActivation activation) {
+// f32 with channels in blocks of 8, or dense if there are fewer, as in a network's first layer.
+Layout blocked_layout(const DLTensor& tensor) {
+  using Tag = dnnl::memory::format_tag;
+  const Dims dims(tensor.shape, tensor.shape + tensor.ndim);
+  if (dims[1] < 8) return dense_layout(dims, kF32);
+  return {dims, onednn_type(kF32), std::array{Tag::nCw8c, Tag::nChw8c, Tag::nCdhw8c}[tensor.ndim - 3]};
+}
+
+// The primitive for a pass in `dtype`, with layouts of its own choice unless `in_blocks`. Empty if there is
+// none.
+dnnl::primitive_desc describe_pass(const DlopConv& conv, DLDataType dtype, DlopActivation activation,
+                                   bool in_blocks = false) {
   const auto any_layout = [&](const DLTensor& tensor, int64_t groups = 1) {
     Dims dims(tensor.ndim + (groups > 1 ? 1 : 0), groups);
     *std::copy_backward(tensor.shape, tensor.shape + tensor.ndim, dims.end()) /= groups;
     return Layout(dims, onednn_type(dtype), dnnl::memory::format_tag::any);
   };
-  const Layout x = any_layout(*conv.x);
+  const Layout x = in_blocks ? blocked_layout(*conv.x) : any_layout(*conv.x);
   const Layout w = any_layout(*conv.w, conv.groups);
-  const Layout y = any_layout(*conv.y);
+  const Layout y = in_blocks ? blocked_layout(*conv.y) : any_layout(*conv.y);
   const Layout bias = conv.bias != nullptr ? any_layout(*conv.bias) : Layout();
   const int rank = conv.x->ndim - 2;
   const Dims stride(conv.stride, conv.stride + rank);
@@ -89,6 +99,16 @@ dnnl::primitive_desc describe_pass(const DlopConv& conv, DLDataType dtype, DlopA
   }
   return dnnl::convolution_backward_weights::primitive_desc(engine(), kDirect, x, w, bias, y, stride, gaps,
                                                             padding, padding, forward, options, true);
+}
+
+// With AVX2, oneDNN would choose channels last, which measures slower once the reorders are counted.
+dnnl::primitive_desc describe_f32_pass(const DlopConv& conv, DlopActivation activation) {
+  if (allowed_isa() == Isa::kAvx2 && conv.pass == DLOP_CONV_FORWARD && conv.groups == 1 &&
+      conv.y->shape[1] >= 8) {
+    if (auto description = describe_pass(conv, kF32, activation, true); is_fast(description))
+      return description;
+  }
+  return describe_pass(conv, kF32, activation);
 }
 
 // The roles of x, w, y and the bias, by pass.
@@ -142,10 +162,11 @@ std::unique_ptr<Plan<DlopConv>> plan_conv(int threads, const DlopConv& conv) {
   if (dtype == kF64) return plan_f64_conv(threads);
   const bool fuse = can_fuse(conv.activation);
   const DlopActivation fused = fuse ? conv.activation : DLOP_ACTIVATION_NONE;
-  dnnl::primitive_desc description = describe_pass(conv, dtype, fused);
-  if (dtype != kF32 && !is_fast(description)) {
+  dnnl::primitive_desc description;
+  if (dtype != kF32) description = describe_pass(conv, dtype, fused);
+  if (!is_fast(description)) {
     dtype = kF32;
-    description = describe_pass(conv, dtype, fused);
+    description = describe_f32_pass(conv, fused);
   }
   if (!description) {
     fail(DLOP_UNSUPPORTED, "oneDNN cannot convolve {} with {}", describe(*conv.x), describe(*conv.w));

@@ -101,7 +101,7 @@ void multiply_patches(Launch& launch, int threads, const DlopConv& conv, const G
       const Factor grad_y{y, kF64, filters * outputs, outputs, 1};
       if (conv.pass == DLOP_CONV_GRAD_INPUT) {
         gemm.multiply({w, kF64, filters * patch, 1, patch}, grad_y,
-                      {patches, kF64, conv.groups, patch, places, patch * places, places}, filters, false);
+                      {patches, kF64, conv.groups, patch, places, patch * places, places}, filters);
         pair_up([](double term, double* total) {
           if (total != nullptr) *total += term;
         });
@@ -110,10 +110,11 @@ void multiply_patches(Launch& launch, int threads, const DlopConv& conv, const G
       pair_up([](double& element, const double* input) { element = input != nullptr ? *input : 0; });
       if (conv.pass == DLOP_CONV_FORWARD) {
         gemm.multiply({w, kF64, filters * patch, patch, 1}, {patches, kF64, patch * places, places, 1},
-                      {y, kF64, conv.groups, filters, places, filters * outputs, outputs}, patch, true);
+                      {y, kF64, conv.groups, filters, places, filters * outputs, outputs}, patch,
+                      {.beta = 1});
       } else {
         gemm.multiply(grad_y, {patches, kF64, patch * places, 1, places},
-                      {w, kF64, conv.groups, filters, patch, filters * patch, patch}, places, true);
+                      {w, kF64, conv.groups, filters, patch, filters * patch, patch}, places, {.beta = 1});
       }
     }
   }

@@ -17,8 +17,29 @@ Rows rows_of(const DLTensor& tensor) {
           tensor.strides[outer]};
 }
 
+bool is_8_bit_integer(DLDataType dtype) { return dtype == kI8 || dtype == kU8; }
+
 Epilogue epilogue_of(const DlopGemm& gemm) {
   return {gemm.alpha, gemm.beta, gemm.bias != nullptr ? gemm.bias->data : nullptr, gemm.activation};
+}
+
+// An operand's layout: its own, or that of a dense f32 one of the same orientation.
+View operand_view(const DLTensor& tensor, bool as_f32) {
+  View view(tensor);
+  if (!as_f32) return view;
+  const Rows rows = rows_of(tensor);
+  view.dtype = kF32;
+  view.strides[0] = rows.batches == 1 ? 0 : rows.rows * rows.columns;
+  view.strides[tensor.strides[2] == 1 ? 1 : 2] = rows.columns;
+  return view;
+}
+
+// Converts an operand to f32, in workspace.
+void* widened(Launch& launch, const DLTensor& tensor) {
+  const Rows narrow = rows_of(tensor);
+  const Rows wide = narrow.scratch(launch, kF32);
+  transform(launch, narrow, wide);
+  return wide.data;
 }
 
 class BlockedPlan final : public Plan<DlopGemm> {
@@ -26,16 +47,24 @@ class BlockedPlan final : public Plan<DlopGemm> {
   explicit BlockedPlan(int threads) : threads_(threads) {}
 
   void run(Launch& launch, const DlopGemm& gemm) override {
-    const auto factor = [](const DLTensor& tensor) {
-      return Factor{tensor.data, tensor.dtype, tensor.strides[0], tensor.strides[1], tensor.strides[2]};
+    const DLDataType given = gemm.a->dtype;
+    const DLDataType dtype = is_8_bit_integer(given) ? kI32 : given == kF64 ? kF64 : kF32;
+    const auto factor = [&](const DLTensor& tensor) {
+      const bool widen = dtype == kF32 && given != kF32;
+      const View view = operand_view(tensor, widen);
+      return Factor{widen ? widened(launch, tensor) : view.data, view.dtype, view.strides[0], view.strides[1],
+                    view.strides[2]};
     };
-    const DLDataType dtype = gemm.a->dtype == kF64 ? kF64 : kI32;
     const Rows c = rows_of(*gemm.c);
-    const Rows product = c.dtype == dtype && gemm.beta == 0 ? c : c.scratch(launch, dtype);
+    const Epilogue epilogue = epilogue_of(gemm);
     const int64_t depth = gemm.a->shape[2];
-    BlockedGemm(launch, threads_, c.rows, c.columns, depth)
-        .multiply(factor(*gemm.a), factor(*gemm.b), product, depth, false);
-    transform(launch, product, c, epilogue_of(gemm));
+    const BlockedGemm blocked(launch, threads_, c.rows, c.columns, depth);
+    if (c.dtype == dtype && BlockedGemm::can_fuse(epilogue, dtype)) {
+      return blocked.multiply(factor(*gemm.a), factor(*gemm.b), c, depth, epilogue);
+    }
+    const Rows product = c.dtype == dtype && gemm.beta == 0 ? c : c.scratch(launch, dtype);
+    blocked.multiply(factor(*gemm.a), factor(*gemm.b), product, depth);
+    transform(launch, product, c, epilogue);
   }
 
  private:
@@ -48,17 +77,6 @@ struct Recipe {
   bool fuse;   // oneDNN writes c, with its epilogue; otherwise it writes the bare product to workspace
   bool loop;   // oneDNN gets one matrix at a time
 };
-
-// An operand as oneDNN sees it: where it lies, or as a dense f32 one of the same orientation.
-View operand_view(const DLTensor& tensor, bool as_f32) {
-  View view(tensor);
-  if (!as_f32) return view;
-  const Rows rows = rows_of(tensor);
-  view.dtype = kF32;
-  view.strides[0] = rows.batches == 1 ? 0 : rows.rows * rows.columns;
-  view.strides[tensor.strides[2] == 1 ? 1 : 2] = rows.columns;
-  return view;
-}
 
 Layout layout_of(const DLTensor& tensor, bool batched) {
   const int64_t* shape = tensor.shape;
@@ -145,13 +163,6 @@ class MatmulPlan final : public Plan<DlopGemm> {
   }
 
  private:
-  static void* widened(Launch& launch, const DLTensor& tensor) {
-    const Rows narrow = rows_of(tensor);
-    const Rows wide = narrow.scratch(launch, kF32);
-    transform(launch, narrow, wide);
-    return wide.data;
-  }
-
   int threads_;
   Recipe recipe_;
   View a_;  // these three give only the layout
@@ -173,15 +184,23 @@ std::unique_ptr<MatmulPlan> find_fast_plan(int threads, const DlopGemm& gemm, bo
   return nullptr;
 }
 
+// By measurement. oneDNN wins with a few rows, where packing b does not pay, and keeps all of AVX-512.
+bool own_f32_is_faster(const DlopGemm& gemm) {
+  const int64_t rows = gemm.c->shape[1];
+  const bool one_dense_row = rows == 1 && gemm.a->strides[2] == 1;
+  return allowed_isa() == Isa::kAvx2 && (one_dense_row || (rows >= 32 && gemm.c->shape[2] >= 16));
+}
+
 }  // namespace
 
 std::unique_ptr<Plan<DlopGemm>> plan_gemm(int threads, const DlopGemm& gemm) {
   const DLDataType dtype = gemm.a->dtype;
-  const bool integers = dtype == kI8 || dtype == kU8;
+  if (dtype == kF32 && own_f32_is_faster(gemm)) return std::make_unique<BlockedPlan>(threads);
+  const bool integers = is_8_bit_integer(dtype);
   // oneDNN may pass integer sums through f32, so an i32 result is never left to it.
   const bool native = integers ? has_vnni() && gemm.c->dtype == kF32 : is_float(dtype) && dtype != kF64;
   if (auto plan = native ? find_fast_plan(threads, gemm, false) : nullptr) return plan;
-  if (integers || dtype == kF64) return std::make_unique<BlockedPlan>(threads);
+  if (integers || dtype == kF64 || own_f32_is_faster(gemm)) return std::make_unique<BlockedPlan>(threads);
   if (auto plan = find_fast_plan(threads, gemm, true)) return plan;
   auto plan = std::make_unique<MatmulPlan>(threads, gemm, Recipe{.widen = true, .fuse = false, .loop = true});
   if (!plan->prepare(gemm, false)) {
