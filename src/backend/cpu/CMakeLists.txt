@@ -1,6 +1,10 @@
 # Lets loops with a choice between floats become vector code. Results are the same.
 set(vector_options -O3 -fopenmp-simd -fno-trapping-math -fno-math-errno -Wno-psabi)
 
+# The compiler needs no telling where its omp.h is, but clang-tidy does.
+find_path(DLOP_OMP_DIR omp.h HINTS ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES} NO_DEFAULT_PATH REQUIRED)
+add_compile_options(-idirafter${DLOP_OMP_DIR})
+
 add_library(dlop_cpu OBJECT backend.cpp copy.cpp indices.cpp sum.cpp threads.cpp)
 target_link_libraries(dlop_cpu PRIVATE dlop_base)
 target_compile_options(dlop_cpu PRIVATE ${vector_options})

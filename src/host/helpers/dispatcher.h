@@ -49,6 +49,7 @@ class Dispatcher {
     if (const auto replacement = site.services.*service_) {
       const DlopStatus status = replacement(site.services.user, &site.resource, &request);
       if (status == DLOP_OK) return;
+      // NOLINTNEXTLINE(bugprone-std-exception-baseclass): it has no message, and only the host catches it
       if (status != DLOP_UNSUPPORTED) throw ServiceFailure{status, name_};
     }
     find_plan(site, key, request).run(site.launch, request);

@@ -85,6 +85,18 @@ void gradient_tiles(const DlopActivate& request, int64_t begin, int64_t end) {
   }
 }
 
+// It is so cheap that a trip through tiles would double its cost.
+void relu_gradient_f32(const DlopActivate& request, int64_t begin, int64_t end) {
+  const auto* x = static_cast<const float*>(request.x->data);
+  const auto* grad = static_cast<const float*>(request.grad->data);
+  auto* y = static_cast<float*>(request.y->data);
+  with_isa(allowed_isa(), [=](auto /*bytes*/) {
+#pragma omp simd
+    for (int64_t i = begin; i < end; ++i)
+      y[i] = Formulas<float>::gradient<DLOP_ACTIVATION_RELU>(x[i], grad[i]);
+  });
+}
+
 class ActivatePlan final : public Plan<DlopActivate> {
  public:
   void run(Launch& launch, const DlopActivate& request) override {
@@ -94,7 +106,8 @@ class ActivatePlan final : public Plan<DlopActivate> {
       return transform(launch, Rows::flat(request.x->data, dtype, count),
                        Rows::flat(request.y->data, dtype, count), {.activation = request.activation});
     }
-    const auto tiles = dtype == kF64 ? gradient_tiles<double> : gradient_tiles<float>;
+    auto tiles = dtype == kF64 ? gradient_tiles<double> : gradient_tiles<float>;
+    if (dtype == kF32 && request.activation == DLOP_ACTIVATION_RELU) tiles = relu_gradient_f32;
     launch.parallel_for(count, grain_of(request.activation),
                         [&](int64_t begin, int64_t end) { tiles(request, begin, end); });
   }

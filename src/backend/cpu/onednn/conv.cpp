@@ -90,8 +90,8 @@ dnnl::primitive_desc describe_pass(const DlopConv& conv, DLDataType dtype, DlopA
   const auto options = attributes(false, activation);
   const auto kind =
       conv.pass == DLOP_CONV_FORWARD ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training;
-  const dnnl::convolution_forward::primitive_desc forward(engine(), kind, kDirect, x, w, bias, y, stride,
-                                                          gaps, padding, padding, options, true);
+  dnnl::convolution_forward::primitive_desc forward(engine(), kind, kDirect, x, w, bias, y, stride, gaps,
+                                                    padding, padding, options, true);
   if (conv.pass == DLOP_CONV_FORWARD || !forward) return forward;
   if (conv.pass == DLOP_CONV_GRAD_INPUT) {
     return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, x, w, y, stride, gaps, padding,

@@ -63,6 +63,25 @@ void with_stored_type(DLDataType dtype, const Code& code) {
 }
 
 template <typename T>
+void load_run(DLDataType dtype, const void* data, int64_t first, int64_t count, T* to) {
+  const auto load = [&]<typename Stored>(Stored) {
+    convert_run(static_cast<const Stored*>(data) + first, to, count);
+  };
+  if (dtype.bits != 8) {
+    with_stored_type<T>(dtype, load);
+  } else if constexpr (std::is_same_v<T, float>) {
+    dtype == kF8E4M3 ? load(F8E4M3{}) : load(F8E5M2{});
+  }
+}
+
+void relu_run(const float* from, float* to, int64_t count) {
+  with_isa(allowed_isa(), [=](auto /*bytes*/) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i] < 0 ? 0 : from[i];
+  });
+}
+
+template <typename T>
 void add_scaled(Tile<T>& total, T total_scale, const Tile<T>& term, T term_scale, int64_t count) {
   with_isa(allowed_isa(), [&](auto /*bytes*/) {
 #pragma omp simd
@@ -74,6 +93,14 @@ void add_scaled(Tile<T>& total, T total_scale, const Tile<T>& term, T term_scale
 template <typename T>
 void transform_tile(const Rows& from, const Rows& to, const Epilogue& epilogue, LoopNest::Offsets at,
                     int64_t column, int64_t count) {
+  // These two are so cheap that a trip through a tile would double their cost.
+  if (to.dtype == kF32 && from.dtype == kF32 && epilogue.is_only(DLOP_ACTIVATION_RELU)) {
+    return relu_run(static_cast<const float*>(from.data) + at.from, static_cast<float*>(to.data) + at.to,
+                    count);
+  }
+  if (to.dtype == kF32 && from.dtype != kF32 && epilogue.is_only(DLOP_ACTIVATION_NONE)) {
+    return load_run(from.dtype, from.data, at.from, count, static_cast<float*>(to.data) + at.to);
+  }
   Tile<T> values;
   Tile<T> term;
   load_tile(from.dtype, from.data, at.from, count, values);
@@ -95,14 +122,7 @@ void transform_tile(const Rows& from, const Rows& to, const Epilogue& epilogue, 
 
 template <typename T>
 void load_tile(DLDataType dtype, const void* data, int64_t first, int64_t count, Tile<T>& tile) {
-  const auto load = [&]<typename Stored>(Stored) {
-    convert_run(static_cast<const Stored*>(data) + first, tile.data(), count);
-  };
-  if (dtype.bits != 8) {
-    with_stored_type<T>(dtype, load);
-  } else if constexpr (std::is_same_v<T, float>) {
-    dtype == kF8E4M3 ? load(F8E4M3{}) : load(F8E5M2{});
-  }
+  load_run(dtype, data, first, count, tile.data());
   for (; count % kTileStep != 0; ++count) tile[count] = 0;
 }
 
@@ -119,7 +139,7 @@ template void store_tile(const Tile<float>&, DLDataType, void*, int64_t, int64_t
 template void store_tile(const Tile<double>&, DLDataType, void*, int64_t, int64_t);
 
 void transform(Launch& launch, const Rows& from, const Rows& to, const Epilogue& epilogue) {
-  if (from.data == to.data && epilogue.does_nothing()) return;
+  if (from.data == to.data && epilogue.is_only(DLOP_ACTIVATION_NONE)) return;
   const auto do_tile = to.dtype == kF64 || to.dtype == kI32 ? transform_tile<double> : transform_tile<float>;
   const bool join_rows =
       epilogue.bias == nullptr && from.row_stride == to.columns && to.row_stride == to.columns;

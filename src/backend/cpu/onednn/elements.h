@@ -48,8 +48,8 @@ struct Rows {
 };
 
 struct Epilogue {
-  bool does_nothing() const {
-    return alpha == 1 && beta == 0 && bias == nullptr && activation == DLOP_ACTIVATION_NONE;
+  bool is_only(DlopActivation which) const {
+    return alpha == 1 && beta == 0 && bias == nullptr && activation == which;
   }
 
   double alpha = 1;
