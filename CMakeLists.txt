@@ -36,6 +36,9 @@ include(cmake/Modules.cmake)
 include(cmake/DlopAddPlugin.cmake)
 
 add_subdirectory(src)
+if(DLOP_PYTHON)
+  add_subdirectory(python/native)
+endif()
 
 if(DLOP_DEVELOPER)
   enable_testing()

@@ -1,5 +1,35 @@
 """Write a tensor operator once, compile it once, and run that binary everywhere."""
 
-from dlop._errors import Error
+import importlib
+from types import ModuleType
 
-__all__ = ["Error"]
+from dlop import _native, library, random
+from dlop._constant import Constant
+from dlop._errors import ArgumentError, Error, OutOfMemoryError
+from dlop._infer import TensorType
+from dlop._sparse import RowSparse
+from dlop._threads import set_num_threads
+from dlop.random import seed
+
+__all__ = [
+    "ArgumentError",
+    "Constant",
+    "Error",
+    "OutOfMemoryError",
+    "RowSparse",
+    "TensorType",
+    "library",
+    "random",
+    "seed",
+    "set_num_threads",
+]
+__version__ = _native.version()
+
+# Each needs a framework, so it is imported when it is first used.
+_LAZY_MODULES = ("onnx",)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

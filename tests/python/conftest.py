@@ -1,5 +1,14 @@
+import functools
+import os
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
+
+import dlop
+
+ROOT = Path(__file__).resolve().parents[2]
+os.environ["DLOP_CACHE_DIR"] = str(ROOT / "build" / "cache")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -14,3 +23,15 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture(scope="session")
+def plugin():
+    """Compiles and loads examples/NAME or tests/plugins/NAME.*."""
+
+    @functools.cache
+    def load(name):
+        (source,) = [*ROOT.glob(f"examples/{name}"), *ROOT.glob(f"tests/plugins/{name}.*")]
+        return dlop.library.compile(source)
+
+    return load

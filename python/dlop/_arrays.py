@@ -1,0 +1,93 @@
+"""The rare and slow parts of handling dense arrays, which the extension calls.
+
+Their errors start at the verb, since the extension puts the op and the argument in front.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dlop import _dtypes
+from dlop._errors import ArgumentError
+
+_DLPACK_CPU = 1
+# Their DLPack capsules carry no read-only flag.
+_IMMUTABLE_PACKAGES = ("jax", "jaxlib", "tensorflow")
+
+
+def is_torch(array: object) -> bool:
+    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _package(array: object) -> str:
+    return type(array).__module__.partition(".")[0]
+
+
+def _namespace(array: Any) -> Any:
+    if hasattr(array, "__array_namespace__"):
+        return array.__array_namespace__()
+    return sys.modules.get(_package(array))
+
+
+def admit_numpy(array: NDArray[Any] | np.generic) -> NDArray[Any]:
+    """A NumPy scalar as an array, or a subclass as it is if it means no more than its elements."""
+    if isinstance(array, np.generic):
+        return np.asarray(array)
+    if isinstance(array, np.ma.MaskedArray):
+        raise ArgumentError("is a masked array, whose mask an op would ignore; pass array.filled(value)")
+    if type(array).__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        raise ArgumentError(
+            f"is a {type(array).__name__}, which has its own rules of arithmetic; pass np.asarray(array)"
+        )
+    return array
+
+
+def private_copy(array: Any) -> Any:
+    """A dense, aligned copy in native byte order, which shares no memory with `array`."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np.array(admit_numpy(array), dtype=array.dtype.newbyteorder("="), order="C")
+    if is_torch(array):
+        return array.clone(memory_format=sys.modules["torch"].contiguous_format)
+    if hasattr(array, "__array_namespace__"):
+        return array.__array_namespace__().asarray(array, copy=True)
+    return import_like(np.array(np.from_dlpack(array), order="C"), array)
+
+
+def export(array: Any) -> object:
+    """A DLPack capsule, versioned if the producer can make one."""
+    try:
+        return array.__dlpack__(max_version=(1, 3))
+    except TypeError:
+        return array.__dlpack__()
+
+
+def require_mutable(array: object) -> None:
+    if _package(array) in _IMMUTABLE_PACKAGES:
+        raise ArgumentError(f"is written by the op, but arrays of {_package(array)} are immutable")
+
+
+def import_like(exporter: Any, like: object) -> Any:
+    """`exporter` as the type of array that `like` is, or as NumPy's if that library cannot import."""
+    from_dlpack = getattr(_namespace(like), "from_dlpack", np.from_dlpack)
+    return from_dlpack(exporter)
+
+
+def torch_sample() -> Any:
+    return sys.modules["torch"].empty(0, device="cpu")
+
+
+def torch_empty(shape: tuple[int, ...], dtype: str, device_type: int, device_id: int) -> Any:
+    torch = sys.modules["torch"]
+    device = "cpu" if device_type == _DLPACK_CPU else torch.device(device_id)
+    try:
+        return torch.empty(shape, dtype=_dtypes.to_torch(dtype), device=device)
+    except RuntimeError as error:
+        raise MemoryError(str(error)) from error
+
+
+def torch_alias(base: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    """A view that shares its base's version counter, so that autograd sees a write to either."""
+    wanted = _dtypes.to_torch(dtype)
+    return (base if base.dtype == wanted else base.view(-1).view(wanted)).view(shape)

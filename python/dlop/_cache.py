@@ -1,0 +1,79 @@
+"""Compiled plugins on disk, each in a folder named by a hash of all that went into it.
+
+An entry appears whole, by one rename, and never changes. So processes need no lock, and an interrupted
+build leaves only a scratch folder, which expires as unused entries do.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import stat
+import tempfile
+import time
+from pathlib import Path
+
+from dlop import _compiler
+from dlop._errors import Error
+
+_SCRATCH_PREFIX = "building-"
+_OURS = re.compile(rf"[0-9a-f]{{32}}|{_SCRATCH_PREFIX}\w{{8}}")
+_KEEP_SECONDS = 30 * 24 * 3600
+
+
+def _private_folder() -> Path:
+    """The cache holds code that we run, so nobody else may be able to write to it."""
+    root = os.environ.get("DLOP_CACHE_DIR") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "dlop")
+    folder = Path(root).expanduser().absolute() / "plugins"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise Error(
+            f"the cache '{folder}' must be a folder that only you can write to; "
+            "fix it, or name another in $DLOP_CACHE_DIR"
+        )
+    return folder
+
+
+def _expire(folder: Path) -> None:
+    for entry in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if _OURS.fullmatch(entry.name) and time.time() - entry.stat().st_mtime > _KEEP_SECONDS:
+                shutil.rmtree(entry, ignore_errors=True)
+
+
+def _lookup_or_build(path: Path) -> Path:
+    sources = _compiler.find_sources(path)
+    # The text that is hashed is the text that is compiled, even if a file is edited meanwhile.
+    texts = _compiler.in_parallel(_compiler.preprocess, sources)
+    digest = hashlib.sha256()
+    for part in (_compiler.toolchain(sources), *texts):
+        digest.update(hashlib.sha256(part).digest())
+
+    folder = _private_folder()
+    entry = folder / digest.hexdigest()[:32]
+    plugin = entry / "plugin.so"
+    if not plugin.exists():
+        _expire(folder)
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
+            built = _compiler.build(sources, Path(scratch), texts)
+            with built.open("rb") as file:
+                os.fsync(file.fileno())
+            staged = Path(scratch, "entry")
+            staged.mkdir()
+            built.rename(staged / plugin.name)
+            try:
+                staged.rename(entry)
+            except OSError:
+                if not plugin.exists():
+                    raise
+    os.utime(entry)
+    return plugin
+
+
+def cached_plugin(path: str) -> Path:
+    try:
+        return _lookup_or_build(Path(path))
+    except OSError as error:
+        raise Error(f"cannot compile '{path}': {error}") from error

@@ -1,0 +1,127 @@
+"""Turn a plugin's sources into a shared library, with the system's compiler."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from dlop._errors import Error
+
+# Not resolved: in a source tree this file is a link, and the headers lie beside the link.
+INCLUDE_DIR = Path(__file__).absolute().parent / "include"
+
+# No -march: a plugin runs on any machine of its architecture, and picks wider instructions at run time.
+_COMPILE_FLAGS = ("-O3", "-fPIC", "-fvisibility=hidden")
+_LINK_FLAGS = ("-shared", "-Wl,--no-undefined", "-Wl,--no-undefined-version", "-Wl,--as-needed")
+_EXPORTS = "{ global: dlop_plugin_entry; local: *; };\n"
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def _setting(name: str, default: str = "") -> list[str]:
+    try:
+        return shlex.split(os.environ.get(name, "").strip() or default)
+    except ValueError as error:
+        raise Error(f"cannot read ${name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Language:
+    compiler_variable: str
+    default_compiler: str
+    flags_variable: str
+    flags: tuple[str, ...]
+    preprocessed_suffix: str
+
+    def compiler(self) -> list[str]:
+        return _setting(self.compiler_variable, self.default_compiler)
+
+    def command(self) -> list[str]:
+        return [*self.compiler(), *_COMPILE_FLAGS, *self.flags, *_setting(self.flags_variable)]
+
+
+_C = Language("CC", "cc", "CFLAGS", ("-std=gnu11", "-Werror=implicit-function-declaration"), ".i")
+_CXX = Language("CXX", "c++", "CXXFLAGS", ("-std=gnu++17", "-fvisibility-inlines-hidden"), ".ii")
+_LANGUAGES = {".c": _C, ".cc": _CXX, ".cpp": _CXX, ".cxx": _CXX}
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    language: Language
+
+
+def find_sources(path: Path) -> list[Source]:
+    """The file itself, or the sources that lie directly in a folder."""
+    if not path.exists():
+        raise Error(f"cannot compile '{path}': there is no such file or folder")
+    # An absolute path cannot be taken for an option, whatever the file is called.
+    files = sorted(path.absolute().glob("[!.]*")) if path.is_dir() else [path.absolute()]
+    sources = [Source(file, _LANGUAGES[file.suffix]) for file in files if file.suffix in _LANGUAGES]
+    if not sources:
+        raise Error(
+            f"cannot compile '{path}': expected a {', '.join(_LANGUAGES)} file, or a folder with some"
+        )
+    return sources
+
+
+def _run(command: Sequence[str | Path], action: str) -> bytes:
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    except OSError as error:
+        raise Error(
+            f"cannot {action}: cannot run '{command[0]}' ({error.strerror}); "
+            "install a compiler, or name one in $CC and $CXX"
+        ) from None
+    if done.returncode != 0:
+        raise Error(f"cannot {action}:\n{done.stderr.decode(errors='replace').rstrip()}")
+    return done.stdout
+
+
+def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return list(pool.map(work, items))
+
+
+def _translate(source: Source, *options: str | Path) -> bytes:
+    return _run([*source.language.command(), "-I", INCLUDE_DIR, *options], f"compile '{source.path}'")
+
+
+def preprocess(source: Source) -> bytes:
+    return _translate(source, "-E", source.path)
+
+
+def toolchain(sources: Sequence[Source]) -> bytes:
+    """All that the plugin depends on besides its preprocessed sources."""
+    languages = dict.fromkeys(source.language for source in sources)
+    compilers = [(each.command(), _run([*each.compiler(), "--version"], "compile")) for each in languages]
+    return ascii((compilers, _LINK_FLAGS, _EXPORTS, _setting("LDFLAGS"), os.uname().machine)).encode()
+
+
+def build(sources: Sequence[Source], scratch: Path, preprocessed: Sequence[bytes] | None = None) -> Path:
+    """Build in the empty folder `scratch`, from the sources' preprocessed text if that is given."""
+    scratch = scratch.absolute()
+
+    def compile_one(index: int) -> Path:
+        source = sources[index]
+        text = source.path
+        if preprocessed is not None:
+            text = scratch / f"{index}{source.language.preprocessed_suffix}"
+            text.write_bytes(preprocessed[index])
+        target = scratch / f"{index}.o"
+        _translate(source, "-c", text, "-o", target)
+        return target
+
+    objects = in_parallel(compile_one, range(len(sources)))
+    exports, plugin = scratch / "exports.map", scratch / "plugin.so"
+    exports.write_text(_EXPORTS, encoding="ascii")
+    linker = _CXX if any(source.language is _CXX for source in sources) else _C
+    options = [*_LINK_FLAGS, "-Xlinker", f"--version-script={exports}", *_setting("LDFLAGS"), "-lm"]
+    names = ", ".join(f"'{source.path}'" for source in sources)
+    _run([*linker.command(), *objects, *options, "-o", plugin], f"link {names}")
+    return plugin

@@ -1,0 +1,42 @@
+"""Tensors that never change."""
+
+from typing import Any
+
+from dlop import _native, _sparse
+from dlop._errors import blamed
+
+
+class Constant(_native.Constant):
+    """A private copy of a dense or sparse tensor, which ops take in its place.
+
+    Since nothing can change the copy, a stateful op packs it once and keeps the result until the Constant
+    is freed, and sparse indices are validated once, here.
+    """
+
+    __module__ = "dlop"
+
+    def __init__(self, array: Any) -> None:
+        try:
+            private = array.copy() if isinstance(array, Constant) else _sparse.copy(array)
+        except Exception as error:
+            raise blamed(error, "Constant", "array") from error
+        super().__init__(private)
+        self._array = private
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._array.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self._array.dtype
+
+    def copy(self) -> Any:
+        """The values, as a new tensor of the type that was given."""
+        return _sparse.copy(self._array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.copy(),)
+
+    def __repr__(self) -> str:
+        return f"dlop.Constant(shape={self.shape}, dtype={self.dtype})"

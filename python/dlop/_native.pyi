@@ -1,0 +1,64 @@
+from collections.abc import Sequence
+from typing import Any, Self, TypedDict, type_check_only
+
+@type_check_only
+class Library(TypedDict):
+    address: int
+    name: str
+    path: str
+    abi_needed: int
+    ops: list[object]  # handles: capsules named "DlopOp"
+
+@type_check_only
+class Param(TypedDict):
+    name: str
+    type: str
+    format: str
+    dtypes: list[str]
+    optional: bool
+    variadic: bool
+    mut: bool
+    saved: bool
+    reuses: int | None  # an input's index
+    views: int | None
+
+@type_check_only
+class Attribute(TypedDict):
+    name: str
+    type: str
+    default: object  # None if the attribute is required
+
+@type_check_only
+class Form(TypedDict):
+    name: str
+    signature: str
+    doc: str
+    inputs: list[Param]
+    attributes: list[Attribute]
+    outputs: list[Param]
+    devices: list[str]
+    draws: int
+    backward: str | None
+
+class Op:
+    def __new__(cls, handle: object, /, *args: object) -> Self: ...
+    def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any: ...
+    def vjp(self, /, *inputs_then_output_grads: Any, **attributes: Any) -> Any: ...
+
+class Constant:
+    def __init__(self, array: object, /) -> None: ...
+
+_Shape = tuple[str, list[int]] | None
+
+def version() -> str: ...
+def load(path: bytes, replace: bool, /) -> Library: ...
+def describe(handle: object, /) -> list[Form]: ...
+
+# Gives the outputs, nodes and conditions of dlop_infer. Dimensions are DlopDims.
+def infer(
+    handle: object, form: int, inputs: Sequence[_Shape], num_symbols: int, attributes: dict[str, Any], /
+) -> tuple[list[_Shape], list[tuple[int, int, int]], list[int]]: ...
+def set_num_threads(count: int, /) -> None: ...
+def set_random_state(seed: int, offset: int, /) -> None: ...
+def next_key(draws: int, /) -> tuple[int, int]: ...
+def use_torch_shortcuts(shortcuts: bool, /) -> None: ...

@@ -1,0 +1,74 @@
+"""An op as a Python function. The extension does the calling; this adds what describes it."""
+
+import functools
+import inspect
+from typing import TYPE_CHECKING, Any, Self
+
+from dlop import _infer, _native
+from dlop._errors import ArgumentError
+
+if TYPE_CHECKING:
+    from dlop._native import Form
+
+
+def _documentation(form: "Form") -> str:
+    return f"{form['signature']}\n\n{form['doc']}".strip()
+
+
+class Op(_native.Op):
+    """An operator from a library: `op(*inputs, *attributes, out=None)`."""
+
+    __module__ = "dlop.library"
+
+    def __init__(self, handle: object, library: str) -> None:
+        self._handle = handle
+        self._forms = _native.describe(handle)
+        self.__name__ = self._forms[0]["name"]
+        self.__qualname__ = f"{library}.{self.__name__}"
+        self.__doc__ = "\n\n".join(map(_documentation, self._forms))
+
+    def infer(self, /, *inputs: Any, **attributes: Any) -> Any:
+        """The type of each output, as a `dlop.TensorType`, without running the op.
+
+        Each input is an array, a `dlop.TensorType` or a `(dtype, shape)` pair. A size may be a string,
+        which names a symbol. Checks that depend on a symbol are left for the call.
+        """
+        try:
+            arguments = self.__signature__.bind_partial(*inputs, **attributes).arguments
+        except TypeError as error:
+            raise ArgumentError(f"{self.__name__}: {error}") from None
+        return _infer.infer(self._handle, self._forms, arguments)
+
+    @functools.cached_property
+    def __signature__(self) -> inspect.Signature:
+        form = self._forms[0]
+        required = inspect.Parameter.empty
+        defaults: dict[str, Any] = {p["name"]: None if p["optional"] else required for p in form["inputs"]}
+        defaults |= {
+            a["name"]: required if a["default"] is None else a["default"] for a in form["attributes"]
+        }
+        parameters = [
+            inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
+            for name, default in defaults.items()
+        ]
+        keywords = {"out": any(not p["saved"] for p in form["outputs"]), "key": form["draws"] > 0}
+        parameters += [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+            for name, taken in keywords.items()
+            if taken
+        ]
+        # Unlike a Python function, an op may have a required attribute after an optional input.
+        return inspect.Signature(parameters, __validate_parameters__=False)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """Makes `help` show the op as a function."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<dlop op {self.__qualname__}{self.__signature__}>"

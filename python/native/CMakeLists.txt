@@ -1,0 +1,28 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+# Link-time optimisation lets a call's path, which crosses most of these files, inline.
+nanobind_add_module(dlop_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
+  attributes.cpp
+  bound_call.cpp
+  call.cpp
+  describe.cpp
+  dlpack_kind.cpp
+  errors.cpp
+  module.cpp
+  numpy_kind.cpp
+  op.cpp
+  operand.cpp
+  outputs.cpp
+  torch_kind.cpp
+  torch_runtime.cpp)
+target_link_libraries(dlop_python PRIVATE dlop::dlop Python::NumPy ${CMAKE_DL_LIBS})
+target_compile_options(dlop_python PRIVATE -fno-plt)
+set_target_properties(dlop_python PROPERTIES
+  OUTPUT_NAME _native
+  LIBRARY_OUTPUT_DIRECTORY ${DLOP_PACKAGE_DIR}
+  BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH $ORIGIN/lib)
+add_dependencies(runtime dlop_python)

@@ -1,0 +1,192 @@
+#include "attributes.h"
+
+#include <bit>
+#include <cstring>
+
+#include "array_kind.h"
+
+namespace dlop::python {
+namespace {
+
+[[noreturn]] void mismatch(const char* expected, nb::handle value) {
+  refuse("must be %s; got %s", expected, Py_TYPE(value.ptr())->tp_name);
+}
+
+// NumPy's scalars stand for Python's. Tensors do not, since one may carry a gradient.
+nb::object unwrapped(nb::handle value) {
+  const bool scalar = is_numpy_array_or_scalar(value) && nb::cast<int>(value.attr("ndim")) == 0;
+  return scalar ? value.attr("item")() : nb::borrow(value);
+}
+
+bool is_int(nb::handle value) { return PyLong_Check(value.ptr()) && !PyBool_Check(value.ptr()); }
+
+int64_t to_int(nb::handle value) {
+  const nb::object number = is_int(value) ? nb::borrow(value) : unwrapped(value);
+  if (!is_int(number)) mismatch("an int", value);
+  int overflow = 0;
+  const int64_t result = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
+  if (overflow != 0) refuse("must fit in 64 bits");
+  return result;
+}
+
+double to_float(nb::handle value) {
+  if (PyFloat_Check(value.ptr())) return PyFloat_AS_DOUBLE(value.ptr());
+  const nb::object number = unwrapped(value);
+  if (!is_int(number) && !PyFloat_Check(number.ptr())) mismatch("a float", value);
+  return PyFloat_AS_DOUBLE(checked(PyNumber_Float(number.ptr())).ptr());
+}
+
+int64_t to_bool(nb::handle value) {
+  const nb::object flag = PyBool_Check(value.ptr()) ? nb::borrow(value) : unwrapped(value);
+  if (!PyBool_Check(flag.ptr())) mismatch("a bool", value);
+  return flag.ptr() == Py_True ? 1 : 0;
+}
+
+// The text lasts as long as `value`.
+const char* to_string(nb::handle value) {
+  if (!PyUnicode_Check(value.ptr())) mismatch("a str", value);
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
+  if (text == nullptr) throw nb::python_error();
+  if (std::strlen(text) != static_cast<size_t>(size)) refuse("must not contain a null character");
+  return text;
+}
+
+DLDataType to_dtype(nb::handle value) {
+  if (PyUnicode_Check(value.ptr())) {
+    if (const DLDataType dtype = dlop_dtype_from_name(to_string(value)); dtype.bits != 0) return dtype;
+  }
+  return dlop_dtype_from_name(to_string(imported("dlop._dtypes", "name_of")(value)));
+}
+
+DlopAttrType item_type(DlopAttrType list) {
+  switch (list) {
+    case DLOP_ATTR_INTS:
+      return DLOP_ATTR_INT;
+    case DLOP_ATTR_FLOATS:
+      return DLOP_ATTR_FLOAT;
+    case DLOP_ATTR_BOOLS:
+      return DLOP_ATTR_BOOL;
+    default:
+      return DLOP_ATTR_STRING;
+  }
+}
+
+}  // namespace
+
+void Attributes::read(const DlopOp& op, PyObject* const* values) {
+  for (int i = 0; i < op.num_attrs; ++i) {
+    const DlopAttrParam& param = *op.attrs[i];
+    try {
+      if (values[i] == nullptr && param.default_value == nullptr) refuse("is required");
+      attrs_.push_back(values[i] != nullptr ? convert(param.type, values[i]) : *param.default_value);
+      attrs_.back().name = nullptr;
+      fingerprint_ = mix(fingerprint_, values[i] != nullptr ? 1 : 2);
+    } catch (const nb::python_error& error) {
+      blame(error, op.name, param.name);
+    }
+  }
+}
+
+void Attributes::clear() {
+  fingerprint_ = 0;
+  attrs_.clear();
+  if (sequences_.empty()) return;
+  sequences_.clear();
+  ints_.clear();
+  floats_.clear();
+  strings_.clear();
+}
+
+DlopAttr Attributes::convert(DlopAttrType type, nb::handle value) {
+  DlopAttr attr{.type = type};
+  switch (type) {
+    case DLOP_ATTR_INT:
+      attr.as.i = to_int(value);
+      break;
+    case DLOP_ATTR_FLOAT:
+      attr.as.f = to_float(value);
+      break;
+    case DLOP_ATTR_BOOL:
+      attr.as.i = to_bool(value);
+      break;
+    case DLOP_ATTR_DTYPE:
+      attr.as.dtype = to_dtype(value);
+      break;
+    case DLOP_ATTR_STRING:
+      attr.as.string = to_string(value);
+      fingerprint_ = mix(fingerprint_, PyUnicode_Type.tp_hash(value.ptr()));
+      return attr;
+    default:
+      return convert_list(type, value);
+  }
+  fingerprint_ = mix(fingerprint_, std::bit_cast<uint64_t>(attr.as));
+  return attr;
+}
+
+DlopAttr Attributes::convert_list(DlopAttrType type, nb::handle value) {
+  constexpr Py_ssize_t kMaxItems = 1 << 20;
+  PyObject* given = value.ptr();
+  if (!PyList_Check(given) && !PyTuple_Check(given) && !PyRange_Check(given) &&
+      !is_plain_numpy_array(value)) {
+    mismatch("a list", value);
+  }
+  const size_t count = nb::len(value);
+  if (count > kMaxItems) refuse("must have at most %zd items; got %zu", kMaxItems, count);
+  const nb::handle items = sequences_.emplace_back(checked(PySequence_Tuple(given)));
+
+  const auto gather = [&](auto& lists, auto field) {
+    auto& list = lists.emplace_front();
+    for (const nb::handle item : nb::borrow<nb::tuple>(items)) {
+      try {
+        list.push_back(convert(item_type(type), item).as.*field);
+      } catch (const nb::python_error& error) {
+        if (!error.matches(PyExc_Exception)) throw;
+        refuse("item %zu %S", list.size(), error.value().ptr());
+      }
+    }
+    return list.data();
+  };
+  DlopAttr attr{.type = type, .count = static_cast<int32_t>(nb::len(items))};
+  using Value = decltype(attr.as);
+  if (type == DLOP_ATTR_FLOATS) {
+    attr.as.floats = gather(floats_, &Value::f);
+  } else if (type == DLOP_ATTR_STRINGS) {
+    attr.as.strings = gather(strings_, &Value::string);
+  } else {
+    attr.as.ints = gather(ints_, &Value::i);
+  }
+  return attr;
+}
+
+nb::object to_python(const DlopAttr& attr) {
+  switch (attr.type) {
+    case DLOP_ATTR_INT:
+      return nb::int_(attr.as.i);
+    case DLOP_ATTR_FLOAT:
+      return nb::float_(attr.as.f);
+    case DLOP_ATTR_BOOL:
+      return nb::bool_(attr.as.i != 0);
+    case DLOP_ATTR_STRING:
+      return checked(PyUnicode_FromFormat("%s", attr.as.string));
+    case DLOP_ATTR_DTYPE:
+      return nb::str(dlop_dtype_name(attr.as.dtype));
+    default:
+      break;
+  }
+  nb::list items;
+  for (int i = 0; i < attr.count; ++i) {
+    DlopAttr item{.type = item_type(attr.type)};
+    if (attr.type == DLOP_ATTR_FLOATS) {
+      item.as.f = attr.as.floats[i];
+    } else if (attr.type == DLOP_ATTR_STRINGS) {
+      item.as.string = attr.as.strings[i];
+    } else {
+      item.as.i = attr.as.ints[i];
+    }
+    items.append(to_python(item));
+  }
+  return nb::tuple(items);
+}
+
+}  // namespace dlop::python

@@ -1,0 +1,276 @@
+#include "call.h"
+
+#include <algorithm>
+
+namespace dlop::python {
+namespace {
+
+// Never freed: a daemon thread may be in a call when static objects are destroyed.
+Pool<CallMemory>& idle_memory = *new Pool<CallMemory>;
+
+bool has(const DlopParam& param, uint32_t flag) { return (param.flags & flag) != 0; }
+
+bool is_absent(nb::handle value) { return !value.is_valid() || value.is_none(); }
+
+std::span<const DlopParam* const> inputs_of(const DlopOp& op) {
+  return {op.inputs, op.inputs + op.num_inputs};
+}
+
+std::span<const DlopParam* const> outputs_of(const DlopOp& op) {
+  return {op.outputs, op.outputs + op.num_outputs};
+}
+
+// Gathers `item(index)` as users get it: a list for a variadic parameter, and a tuple for several.
+template <typename Item>
+nb::object gather(std::span<const DlopParam* const> params, size_t variadic_count, Item item) {
+  if (params.size() == 1 && !has(*params[0], DLOP_PARAM_VARIADIC | DLOP_PARAM_SAVED)) return item(0);
+  nb::list results;
+  for (size_t i = 0; i < params.size(); ++i) {
+    if (has(*params[i], DLOP_PARAM_SAVED)) continue;
+    if (has(*params[i], DLOP_PARAM_VARIADIC)) {
+      nb::list spread;
+      for (size_t j = 0; j < variadic_count; ++j) spread.append(item(i + j));
+      results.append(spread);
+    } else {
+      results.append(item(i));
+    }
+  }
+  if (results.empty()) return nb::none();
+  return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
+}
+
+}  // namespace
+
+int count_visible_outputs(const DlopOp& op) {
+  return static_cast<int>(
+      std::ranges::count_if(outputs_of(op), [](auto* param) { return !has(*param, DLOP_PARAM_SAVED); }));
+}
+
+void TensorList::add(Operand* operand) {
+  operands.push_back(operand);
+  tensors.push_back(operand != nullptr ? &operand->tensor : nullptr);
+}
+
+void TensorList::clear() {
+  operands.clear();
+  tensors.clear();
+}
+
+Call::Call(const DlopOp& op, BoundCallPool& pool) : op_(op), pool_(&pool), memory_(idle_memory.take()) {}
+
+Call::~Call() {
+  // First, while the operands still keep alive the Constant that may own the pool.
+  if (bound_ != nullptr) pool_->give_back(std::move(bound_));
+  CallMemory& memory = *memory_;
+  for (Operand* operand : memory.operands) operand->clear();
+  memory.operands.clear();
+  memory.inputs.clear();
+  memory.outputs.clear();
+  memory.output_grads.clear();
+  memory.attributes.clear();
+  memory.made.clear();
+  idle_memory.give_back(std::move(memory_));
+}
+
+void Call::add(TensorList& list, nb::handle value, const char* name, Access access) {
+  if (is_absent(value)) {
+    fingerprint_ = mix(fingerprint_, 1);
+    return list.add(nullptr);
+  }
+  CallMemory& memory = *memory_;
+  if (memory.operands.size() == memory.store.size()) memory.store.push_back(std::make_unique<Operand>());
+  Operand& operand = *memory.operands.emplace_back(memory.store[memory.operands.size()].get());
+  list.add(&operand);
+  try {
+    operand.view(value, access);
+  } catch (const nb::python_error& error) {
+    blame(error, op_.name, name);
+  }
+  if (operand.tracked) {
+    if (tracked_ == nullptr) tracked_ = name;
+    return;
+  }
+
+  const DLTensor& dl = operand.tensor.dl;
+  uint64_t fingerprint = dl.dtype.code << 8 | dl.dtype.bits;
+  for (int i = 0; i < dl.ndim; ++i) fingerprint = mix(fingerprint, dl.shape[i]);
+  if (operand.is_sparse()) fingerprint = mix(fingerprint, size_in_bytes(*operand.tensor.values));
+  fingerprint_ = mix(fingerprint_, fingerprint);
+  if (dl.device.device_type != kDLCPU && on_device_ == nullptr) on_device_ = &operand;
+  if (operand.constant != nullptr &&
+      (largest_constant_ == nullptr ||
+       size_in_bytes(operand.values().tensor.dl) > size_in_bytes(largest_constant_->values().tensor.dl))) {
+    largest_constant_ = &operand;
+  }
+}
+
+void Call::add_all(TensorList& list, const DlopParam& param, nb::handle value, const char* name,
+                   Access access) {
+  if (!has(param, DLOP_PARAM_VARIADIC)) return add(list, value, name, access);
+  constexpr size_t kMaxTensors = 4096;
+  const bool is_input = &list == &memory_->inputs;
+  if (is_absent(value) && !is_input) return;
+  if (is_absent(value) || (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr()))) {
+    refuse("%s: '%s' must be a list of arrays; got %s", op_.name, name,
+           value.is_valid() ? Py_TYPE(value.ptr())->tp_name : "nothing");
+  }
+  const nb::tuple items(value);
+  if (is_input && (items.empty() || items.size() > kMaxTensors)) {
+    refuse("%s: '%s' must have 1 to %zu arrays; got %zu", op_.name, name, kMaxTensors, items.size());
+  }
+  if (!is_input && items.size() != variadic_count()) {
+    refuse("%s: '%s' must have %zu arrays; got %zu", op_.name, name, variadic_count(), items.size());
+  }
+  for (const nb::handle item : items) add(list, item, name, access);
+}
+
+// `name` is null to use each output's own.
+void Call::add_visible(TensorList& list, PyObject* const* values, const char* name, Access access) {
+  for (const DlopParam* param : outputs_of(op_)) {
+    add_all(list, *param, has(*param, DLOP_PARAM_SAVED) ? nullptr : *values++,
+            name != nullptr ? name : param->name, access);
+  }
+}
+
+void Call::read_arguments(PyObject* const* values) {
+  for (const DlopParam* param : inputs_of(op_)) {
+    add_all(memory_->inputs, *param, *values++, param->name,
+            has(*param, DLOP_PARAM_MUT) ? Access::kWrite : Access::kRead);
+  }
+  if (op_.num_attrs > 0 && tracked_ == nullptr) memory_->attributes.read(op_, values);
+}
+
+void Call::read_out(nb::handle out) {
+  if (is_absent(out)) return;
+  const int wanted = count_visible_outputs(op_);
+  PyObject* single = out.ptr();
+  const bool several = PyTuple_Check(single);
+  const Py_ssize_t given = several ? PyTuple_GET_SIZE(single) : 1;
+  if (given != wanted) {
+    refuse("%s: 'out' must have one entry for each of the op's %d outputs; got %zd", op_.name, wanted, given);
+  }
+  add_visible(memory_->outputs, several ? PySequence_Fast_ITEMS(single) : &single, "out", Access::kWrite);
+}
+
+void Call::read_output_grads(PyObject* const* values) {
+  add_visible(memory_->output_grads, values, nullptr, Access::kRead);
+}
+
+void Call::read_key(nb::handle key) {
+  if (is_absent(key)) return;
+  try {
+    const nb::object words = imported("dlop.random", "_words")(key);
+    key_ = {nb::cast<uint64_t>(words[0]), nb::cast<uint64_t>(words[1]), nb::cast<uint64_t>(words[2])};
+  } catch (const nb::python_error& error) {
+    blame(error, op_.name, "key");
+  }
+}
+
+void Call::bind() {
+  if (largest_constant_ != nullptr) pool_ = &largest_constant_->constant->pools[&op_];
+  bound_ = pool_->take();
+  bound_->bind(op_, memory_->attributes.all());
+  fingerprint_ = mix(fingerprint_, memory_->attributes.fingerprint());
+}
+
+DlopArguments Call::arguments(const TensorList& inputs, const TensorList& outputs) const {
+  return {.struct_size = sizeof(DlopArguments),
+          .inputs = inputs.tensors.data(),
+          .outputs = outputs.tensors.data(),
+          .num_inputs = inputs.size(),
+          .num_outputs = outputs.size(),
+          .stream = on_device_ != nullptr ? on_device_->kind->stream(on_device_->tensor.dl.device) : nullptr,
+          .random = key_ ? &*key_ : nullptr};
+}
+
+const DlopResult& Call::run_forward(bool keep_saved) {
+  CallMemory& memory = *memory_;
+  DlopArguments forward = arguments(memory.inputs, memory.outputs);
+  constexpr uint32_t kDispensable = DLOP_PARAM_SAVED | DLOP_PARAM_OPTIONAL;
+  for (int i = 0; i < op_.num_outputs && !keep_saved; ++i) {
+    if ((op_.outputs[i]->flags & kDispensable) == kDispensable) forward.unwanted |= uint64_t{1} << i;
+  }
+  memory.made.prepare(forward, *bound_, op_, outputs_of(op_), memory.operands);
+  DlopError* error = bound_->run(forward, nullptr, fingerprint_);
+  // A kernel that fails may have written part of its result.
+  if (error == nullptr || dlop_error_status(error) != DLOP_INVALID_ARGUMENT) mark_written();
+  if (error != nullptr) memory.made.raise(error);
+  return *dlop_result(bound_->get());
+}
+
+void Call::mark_written() {
+  const auto mark = [](const Operand* operand) {
+    if (operand != nullptr) operand->kind->mark_written(operand->values().array);
+  };
+  const std::vector<Operand*>& inputs = memory_->inputs.operands;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (has(param_at(inputs_of(op_), i), DLOP_PARAM_MUT)) mark(inputs[i]);
+  }
+  for (const Operand* operand : memory_->outputs.operands) mark(operand);
+}
+
+nb::object Call::output(const DlopResult& result, size_t index) {
+  if (result.outputs[index] == nullptr) return nb::none();
+  const std::vector<Operand*>& given = memory_->outputs.operands;
+  if (index < given.size() && given[index] != nullptr) return given[index]->array;
+  const DlopParam& param = param_at(outputs_of(*result.form), index);
+  const bool views_one = has(param, DLOP_PARAM_VIEWS) && !has(param, DLOP_PARAM_VARIADIC);
+  return memory_->made.take(index, *result.outputs[index],
+                            views_one ? memory_->inputs.operands[param.alias] : nullptr);
+}
+
+nb::object Call::forward() {
+  bind();
+  const DlopResult& result = run_forward(false);
+  return gather(outputs_of(op_), variadic_count(), [&](size_t index) { return output(result, index); });
+}
+
+// The form of the op that takes the inputs' formats. If there is none, the host will say so.
+const DlopOp& Call::form() const {
+  const std::vector<const DlopTensor*>& inputs = memory_->inputs.tensors;
+  for (const DlopOp* form = &op_; form != nullptr; form = form->next_form) {
+    bool suits = true;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      suits = suits && (inputs[i] == nullptr || inputs[i]->format == param_at(inputs_of(*form), i).format);
+    }
+    if (suits) return *form;
+  }
+  return op_;
+}
+
+void Call::recompute_outputs() {
+  if (std::ranges::any_of(inputs_of(op_), [](auto* param) { return has(*param, DLOP_PARAM_MUT); })) {
+    refuse("%s: vjp cannot repeat the forward for its outputs, since that would write to an input", op_.name);
+  }
+  const DlopResult& result = run_forward(true);
+  nb::list arrays;
+  for (int i = 0; i < result.num_outputs; ++i) arrays.append(output(result, i));
+  memory_->made.clear();
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    add(memory_->outputs, arrays[i], param_at(outputs_of(op_), i).name, Access::kRead);
+  }
+}
+
+nb::object Call::backward() {
+  const DlopOp& chosen = form();
+  if (chosen.backward == nullptr) refuse("%s: the op has no backward", op_.name);
+  if (chosen.draws > 0 && !key_) {
+    refuse("%s: 'key' is required, and must be the one that the forward was given", op_.name);
+  }
+  bind();
+  const std::span wires(chosen.backward_inputs, chosen.backward->num_inputs);
+  if (std::ranges::count(wires, DLOP_WIRE_OUTPUT, &DlopWire::role) > 0) recompute_outputs();
+
+  CallMemory& memory = *memory_;
+  DlopArguments gradients = arguments(memory.output_grads, {});
+  memory.made.prepare(gradients, *bound_, op_, inputs_of(op_), memory.operands);
+  DlopError* error = bound_->run(arguments(memory.inputs, memory.outputs), &gradients, ~fingerprint_);
+  if (error != nullptr) memory.made.raise(error);
+  const DlopResult& result = *dlop_result(bound_->get());
+  return gather(inputs_of(op_), variadic_count(), [&](size_t index) {
+    const bool given = index < static_cast<size_t>(result.num_outputs) && result.outputs[index] != nullptr;
+    return given ? memory.made.take(index, *result.outputs[index], nullptr) : nb::none();
+  });
+}
+
+}  // namespace dlop::python

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "attributes.h"
+#include "outputs.h"
+
+namespace dlop::python {
+
+// Tensors in the order of a signature, variadic ones spread out. An absent one is null.
+struct TensorList {
+  void add(Operand* operand);
+  void clear();
+  int32_t size() const { return static_cast<int32_t>(tensors.size()); }
+
+  std::vector<Operand*> operands;
+  std::vector<const DlopTensor*> tensors;
+};
+
+// The memory of a call, which is kept so that a warm call allocates nothing.
+struct CallMemory {
+  std::vector<std::unique_ptr<Operand>> store;
+  std::vector<Operand*> operands;  // those of `store` that are in use
+  TensorList inputs;
+  TensorList outputs;
+  TensorList output_grads;
+  Attributes attributes;
+  Outputs made;
+  std::unique_ptr<CallMemory> next_idle;
+};
+
+// One call of an op from Python. Give it the arguments, and then run it in one direction.
+class Call {
+ public:
+  Call(const DlopOp& op, BoundCallPool& pool);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  // `values` has an entry for each input and then each attribute, which is null if it was left out.
+  void read_arguments(PyObject* const* values);
+  void read_out(nb::handle out);
+  void read_key(nb::handle key);
+  // One for each output that users see.
+  void read_output_grads(PyObject* const* values);
+
+  // The name of an argument through which a framework is recording derivatives, or null. Such a call
+  // must not be run.
+  const char* tracked() const { return tracked_; }
+
+  nb::object forward();
+  nb::object backward();
+
+ private:
+  void add(TensorList& list, nb::handle value, const char* name, Access access);
+  void add_all(TensorList& list, const DlopParam& param, nb::handle value, const char* name, Access access);
+  void add_visible(TensorList& list, PyObject* const* values, const char* name, Access access);
+  size_t variadic_count() const { return memory_->inputs.tensors.size() + 1 - op_.num_inputs; }
+  const DlopOp& form() const;
+
+  void bind();
+  DlopArguments arguments(const TensorList& inputs, const TensorList& outputs) const;
+  const DlopResult& run_forward(bool keep_saved);
+  void mark_written();
+  nb::object output(const DlopResult& result, size_t index);
+  void recompute_outputs();
+
+  const DlopOp& op_;
+  BoundCallPool* pool_;
+  std::unique_ptr<CallMemory> memory_;
+  std::unique_ptr<BoundCall> bound_;
+  std::optional<DlopRandomKey> key_;
+  const Operand* largest_constant_ = nullptr;
+  const Operand* on_device_ = nullptr;
+  const char* tracked_ = nullptr;
+  uint64_t fingerprint_ = 0;
+};
+
+// The number of outputs that users see.
+int count_visible_outputs(const DlopOp& op);
+
+}  // namespace dlop::python
