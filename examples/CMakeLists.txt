@@ -8,3 +8,7 @@ dlop_add_plugin(intgemm intgemm/intgemm.cpp)
 dlop_add_plugin(sparse sparse/sparse.cpp)
 
 add_dependencies(examples basics gemm_relu conv_relu dropout intgemm sparse)
+
+add_executable(embed embed/embed.c)
+target_link_libraries(embed PRIVATE dlop::dlop)
+add_dependencies(examples embed)

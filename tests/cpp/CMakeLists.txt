@@ -1,0 +1,38 @@
+find_package(GTest REQUIRED)
+
+dlop_add_plugin(scripted scripted.c)
+target_link_libraries(scripted PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(host_tests
+  allocation_counter.cpp
+  array.cpp
+  script.cpp
+  test_backward.cpp
+  test_inference.cpp
+  test_layout.cpp
+  test_loading.cpp
+  test_resource.cpp
+  test_signature.cpp
+  test_sparse.cpp
+)
+target_link_libraries(host_tests PRIVATE dlop::dlop GTest::gtest GTest::gtest_main Threads::Threads)
+# GoogleTest may need the newer libstdc++ that lies beside it.
+target_link_directories(host_tests PRIVATE $<TARGET_FILE_DIR:GTest::gtest>)
+target_compile_definitions(host_tests PRIVATE
+  SCRIPTED_PLUGIN="$<TARGET_FILE:scripted>"
+  SIGNATURES_MANUAL="${PROJECT_SOURCE_DIR}/docs/signatures.md"
+  BASICS_PLUGIN="$<TARGET_FILE:basics>"
+  HOST_LIBRARY="$<TARGET_FILE:dlop>")
+# Tests spend their time compiling, not running.
+target_compile_options(host_tests PRIVATE -O0)
+set_target_properties(host_tests PROPERTIES ENABLE_EXPORTS ON)
+add_dependencies(host_tests scripted basics runtime)
+
+include(GoogleTest)
+gtest_discover_tests(host_tests DISCOVERY_MODE PRE_TEST)
+
+add_test(NAME Embed.RunsWithItsOwnServices COMMAND embed $<TARGET_FILE:gemm_relu>)
+set_tests_properties(Embed.RunsWithItsOwnServices PROPERTIES PASS_REGULAR_EXPRESSION
+  "y = ..5, 0., .11, 0..\ngrad_b = ..4, 0., .6, 0..\nown GEMM: 2 calls; own allocator: 1 taken, 1 released")
+
+add_custom_target(native_tests DEPENDS host_tests embed gemm_relu)
