@@ -1,0 +1,3 @@
+add_library(plugin_tax MODULE EXCLUDE_FROM_ALL native/plugin_tax.cpp)
+target_link_libraries(plugin_tax PRIVATE dlop::dlop)
+set_target_properties(plugin_tax PROPERTIES PREFIX "")

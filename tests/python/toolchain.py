@@ -1,0 +1,29 @@
+"""Runs compilers on the plugin headers directly, as an author with a build of their own would."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import dlop
+
+ROOT = Path(__file__).resolve().parents[2]
+PLUGINS = ROOT / "tests/plugins"
+NATIVE = ROOT / "build/native"
+INCLUDE = f"-I{Path(dlop.__file__).parent / 'include'}"
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
+
+needs_toolkit = pytest.mark.skipif(not shutil.which("nvcc"), reason="no CUDA Toolkit")
+
+
+def run(*command):
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build(source, output, *flags):
+    compiler = ["cc", "-std=c99"] if source.suffix == ".c" else ["c++", "-std=c++17"]
+    run(*compiler, "-shared", "-fPIC", *WARNINGS, INCLUDE, source, *flags, "-o", output)
+    return output
