@@ -16,6 +16,7 @@ from pathlib import Path
 
 from dlop import _compiler
 from dlop._errors import Error
+from dlop._files import move_into_place
 
 _SCRATCH_PREFIX = "building-"
 _OURS = re.compile(rf"[0-9a-f]{{32}}|{_SCRATCH_PREFIX}\w{{8}}")
@@ -58,11 +59,9 @@ def _lookup_or_build(path: Path) -> Path:
         _expire(folder)
         with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
             built = _compiler.build(sources, Path(scratch), texts)
-            with built.open("rb") as file:
-                os.fsync(file.fileno())
             staged = Path(scratch, "entry")
             staged.mkdir()
-            built.rename(staged / plugin.name)
+            move_into_place(built, staged / plugin.name)
             try:
                 staged.rename(entry)
             except OSError:

@@ -9,13 +9,15 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from dlop import __version__
 from dlop._errors import Error
 
-_COMMANDS: tuple[str, ...] = ()
+_COMMANDS: tuple[str, ...] = ("build", "inspect", "run")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="dlop", description="Build, inspect and run dlop plugins.")
+    parser.add_argument("--version", action="version", version=f"dlop {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMANDS:
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
