@@ -1,5 +1,6 @@
 """Sparse tensors: dlop's own row-sparse class, and the CSR types of SciPy and PyTorch."""
 
+import importlib
 import operator
 import sys
 from dataclasses import dataclass
@@ -95,10 +96,9 @@ def join_csr(shape: tuple[int, ...], values: Any, indices: Any, indptr: Any, lik
     """A CSR matrix over these arrays, of the same class as `like` if that is SciPy's."""
     if is_torch(values):
         return sys.modules["torch"].sparse_csr_tensor(indptr, indices, values, shape, check_invariants=False)
-    import scipy.sparse
-
+    cls: Any = type(like) if _is_scipy(like) else importlib.import_module("scipy.sparse").csr_array
     # SciPy's constructor would narrow the indices, which copies them.
-    matrix = (type(like) if _is_scipy(like) else scipy.sparse.csr_array)(shape)
+    matrix = cls(shape)
     matrix.data, matrix.indices, matrix.indptr = map(np.asarray, (values, indices, indptr))
     return matrix
 

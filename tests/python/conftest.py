@@ -35,3 +35,13 @@ def plugin():
         return dlop.library.compile(source)
 
     return load
+
+
+@pytest.fixture(scope="session")
+def basics(plugin):
+    return plugin("basics")
+
+
+@pytest.fixture(scope="session")
+def bindings(plugin):
+    return plugin("bindings")

@@ -1,0 +1,99 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dlop
+from dlop._cli import main
+
+BASICS = Path(__file__).resolve().parents[2] / "examples/basics"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", np.float32(5))
+
+
+def command(*arguments):
+    return subprocess.check_output([sys.executable, "-m", "dlop", *arguments], text=True)
+
+
+def test_build_replaces_by_rename_and_only_on_success(capsys):
+    plugin = Path("-é b.so")
+    plugin.write_text("old")
+    Path("bad.c").write_text("int x = ;")
+    assert main(["build", "bad.c", "-o", f"./{plugin}"]) == 1
+    assert "bad.c:1:" in capsys.readouterr().err
+    assert main(["build", "bad.c", "-o", "bad.c"]) == 1
+    assert "it is one of the sources" in capsys.readouterr().err
+    with plugin.open() as held:
+        assert main(["build", str(BASICS), "-o", f"./{plugin}"]) == 0
+        assert held.read() == "old"
+    assert sorted(path.name for path in Path().iterdir()) == [plugin.name, "bad.c", "x.npy"]
+    assert "add(a: T[...], b: T[...])" in command("inspect", f"./{plugin}")
+
+
+def test_version():
+    assert command("--version") == f"dlop {dlop.__version__}\n"
+
+
+def test_inspect_json(basics, capsys):
+    assert main(["inspect", basics.__file__, "--json"]) == 0
+    library = json.loads(capsys.readouterr().out)
+    square = library["ops"][0]
+    assert (library["name"], square["name"], square["backward"]) == ("basics", "square", "square_backward")
+    assert (square["inputs"][0]["dtypes"], square["outputs"][0]["reuses"]) == (["f32", "f64"], 0)
+
+
+def test_run_reads_any_order(basics):
+    x = np.arange(6.0).reshape(2, 3)
+    np.save("a.npy", np.asfortranarray(x))
+    np.save("b.npy", x.astype(">f8"))
+    assert main(["run", basics.__file__, "add", "a.npy", "b.npy", "-o", "sum"]) == 0
+    assert np.array_equal(np.load("sum"), 2 * x)
+
+
+def test_run_with_attributes_several_outputs_and_mut(bindings):
+    run = ["run", bindings.__file__]
+    settings = ["-ai=-3", "-ab=True", "-as=a=b,c", "-ad=f16", "-aints=[4, 5]", "-afloats=", "-astrs=a,bc"]
+    assert main([*run, "attributes", *settings, "-o", "y.npy"]) == 0
+    assert np.load("y.npy").tolist() == [-3, 0.5, 1, 5, 16, 9, 0, 0, 3]
+    assert main([*run, "split", "x.npy", "-o", "up.npy", "down.npy"]) == 0
+    assert main([*run, "reverse", "up.npy", "down.npy", "-o", "a.npy", "-o", "b.npy"]) == 0
+    assert (np.load("a.npy"), np.load("b.npy")) == (4, 6)
+    np.save("n.npy", np.uint8([1]))
+    assert main([*run, "increment", "n.npy", "-o", "m.npy"]) == 0
+    assert (np.load("n.npy"), np.load("m.npy")) == (1, 2)
+
+
+def test_run_with_a_seed(plugin):
+    ops = plugin("dropout")
+    assert main(["run", ops.__file__, "uniform", "x.npy", "--seed", "3", "-o", "y.npy"]) == 0
+    assert np.load("y.npy") == ops.uniform(np.float32(0), key=dlop.random.Key(3))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("absent x.npy -o y.npy", "bindings has no op 'absent'; it has copy"),
+        ("copy pickle.npy -o y.npy", "cannot read 'pickle.npy'"),
+        ("copy short.npy -o y.npy", "cannot read 'short.npy'"),
+        ("copy x.npy x.npy -o y.npy", "takes at most 1 inputs; got 2"),
+        ("fill x.npy -a n=two -o y.npy", "'n' must be int; got 'two'"),
+        ("fill x.npy -a m=2 -o y.npy", "one of its attributes (n); got 'm=2'"),
+        ("split x.npy -o y.npy", "gives 2 arrays, but -o names 1 files"),
+        ("split x.npy -o y.npy ./y.npy", "names one file twice"),
+        ("split x.npy -o y.npy absent/z.npy", "cannot write 'absent/z.npy'"),
+    ],
+)
+def test_a_failed_run_writes_nothing(bindings, capsys, arguments, message):
+    np.save("pickle.npy", np.array([None]))
+    Path("short.npy").write_bytes(Path("x.npy").read_bytes()[:-1])
+    before = set(Path().iterdir())
+    assert main(["run", bindings.__file__, *arguments.split()]) == 1
+    assert message in capsys.readouterr().err
+    assert set(Path().iterdir()) == before

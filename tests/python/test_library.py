@@ -1,0 +1,122 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dlop
+
+ROOT = Path(__file__).resolve().parents[2]
+BASICS = (ROOT / "examples/basics/basics.c").read_text()
+THREE = np.array([3.0])
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    """A plugin named for the test, whose `square` adds the BIAS of a header."""
+    monkeypatch.setenv("DLOP_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CFLAGS", "-O0")
+    folder = tmp_path / "-é x,y"
+    folder.mkdir()
+    (folder / "bias.h").write_text("#define BIAS 0\n")
+    text = BASICS.replace('"basics"', f'"{tmp_path.name}"').replace("IN(0) * IN(0)", "IN(0) * IN(0) + BIAS")
+    (folder / "-op.c").write_text('#include "bias.h"\n' + text, encoding="utf-8-sig", newline="\r\n")
+    return folder / "-op.c"
+
+
+def test_compile_follows_edits_and_flags(source, monkeypatch):
+    first = dlop.library.compile(source)
+    assert dlop.library.compile(source.parent) is first
+    source.with_name("bias.h").write_text("#define BIAS 1\n")
+    second = dlop.library.compile(source)
+    assert (first.square(THREE), second.square(THREE)) == (9, 10)
+    source.with_name("bias.h").write_text("#define BIAS 0\n")
+    assert dlop.library.compile(source) is first
+    monkeypatch.setenv("CFLAGS", "-O0 -g")
+    assert dlop.library.compile(source) is not first
+
+
+def test_a_plugin_exports_only_its_entry(plugin):
+    symbols = subprocess.check_output(
+        ["nm", "-D", "--defined-only", "-j", plugin("intgemm").__file__], text=True
+    )
+    assert symbols.split() == ["dlop_plugin_entry"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("int x = ;", r"-op\.c:1:"),
+        ('#include "absent.h"', r"absent\.h"),
+        ("int x;", "dlop_plugin_entry"),
+        ("int absent(void); int dlop_plugin_entry(void) { return absent(); }", "undefined.*absent"),
+    ],
+)
+def test_a_failed_compile_says_why_and_leaves_nothing(source, tmp_path, text, message):
+    source.write_text(text)
+    with pytest.raises(dlop.Error, match=message):
+        dlop.library.compile(source)
+    assert not list(tmp_path.glob("cache/plugins/*"))
+
+
+def test_bad_paths_and_compilers(source, monkeypatch):
+    for path, message in (
+        (source.with_name("x.c"), "no such file"),
+        (source.with_name("bias.h"), "expected a"),
+    ):
+        with pytest.raises(dlop.Error, match=message):
+            dlop.library.compile(path)
+    for path in "", "a\0b", 3, source, source.with_name("x.so"):
+        with pytest.raises(dlop.Error):
+            dlop.library.load(path)
+    monkeypatch.setenv("CC", "absent-cc")
+    with pytest.raises(dlop.Error, match="cannot run 'absent-cc'"):
+        dlop.library.compile(source)
+
+
+def test_the_cache_is_private_and_expires(source, tmp_path):
+    cache = tmp_path / "cache/plugins"
+    cache.mkdir(parents=True)
+    cache.chmod(0o777)
+    with pytest.raises(dlop.Error, match="only you can write to"):
+        dlop.library.compile(source)
+    cache.chmod(0o700)
+    interrupted, foreign = cache / "building-abcd1234", cache / "notes"
+    for folder in interrupted, foreign:
+        folder.mkdir()
+        os.utime(folder, (0, 0))
+    entry = Path(dlop.library.compile(source).__file__).parent
+    assert set(cache.iterdir()) == {entry, foreign}
+
+
+def test_processes_share_a_cache(source, tmp_path):
+    code = "import dlop, numpy, sys; print(dlop.library.compile(sys.argv[1]).square(numpy.float64(3)))"
+    with ThreadPoolExecutor(3) as pool:
+        outputs = pool.map(subprocess.check_output, [[sys.executable, "-c", code, source]] * 3)
+    assert set(outputs) == {b"9.0\n"}
+    assert len(list(tmp_path.glob("cache/plugins/*"))) == 1
+
+
+def test_another_file_cannot_take_a_name(basics, tmp_path):
+    assert dlop.library.load(basics.__file__) is basics
+    rival = shutil.copy(basics.__file__, tmp_path / "rival.so")
+    with pytest.raises(dlop.Error) as raised:
+        dlop.library.load(rival)
+    assert str(rival) in str(raised.value)
+    assert basics.__file__ in str(raised.value)
+
+
+def test_the_manual_s_example(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    exec(code, {})
+
+
+def test_the_demo_learns():
+    output = subprocess.check_output([sys.executable, ROOT / "examples/digits/train.py"], text=True)
+    assert float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1]) >= 95
