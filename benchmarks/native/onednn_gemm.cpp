@@ -35,7 +35,7 @@ extern "C" {
   if (packed) {
     dnnl::memory arranged(description.weights_desc(), gemm->engine);
     dnnl::reorder(weights, arranged).execute(gemm->stream, weights, arranged);
-    weights = arranged;
+    weights = std::move(arranged);
   }
   gemm->matmul = dnnl::matmul(description);
   gemm->arguments = {{DNNL_ARG_SRC, {description.src_desc(), gemm->engine, a}},
