@@ -26,6 +26,7 @@ target_sources(dlop PRIVATE
   host/nested_calls.cpp
   host/outputs.cpp
   host/resource.cpp
+  host/shortcut.cpp
   host/sparse.cpp
   host/workspace.cpp
   registry/attr_value.cpp

@@ -25,12 +25,16 @@ void BoundCall::rebind(const DlopAttr* attrs, int32_t num_attrs) {
   const bool floats_matter = op_.next_form != nullptr || op_.infer != nullptr;
   if (change == Attributes::Change::Any || (change == Attributes::Change::FloatsOnly && floats_matter)) {
     layout_.forget();
-    last_ = Last::Nothing;
+    forget_last_run();
   }
 }
 
+void BoundCall::forget_last_run() {
+  last_ = Last::Nothing;
+  shortcut_.forget();
+}
+
 void BoundCall::plan(const DlopArguments& arguments) {
-  direct_ = false;
   layout_.plan(op_, attributes_.data(), arguments, inference_, options_.copy_views);
   const Op& form = layout_.form();
   const DLDevice device = layout_.device();
@@ -90,7 +94,7 @@ void BoundCall::call_op(const char* name, const DlopArguments& arguments, const 
 }
 
 void BoundCall::run_backward(const DlopArguments& forward, const DlopArguments& gradients) {
-  last_ = Last::Nothing;
+  forget_last_run();
   if (!backward_) backward_ = std::make_unique<Backward>(context_);
   backward_->run(op_, attributes_.data(), forward, gradients);
   last_ = Last::Backward;
@@ -105,6 +109,7 @@ const DlopResult& BoundCall::result() noexcept {
     DlopTensor& tensor = result_tensors_[slot.position];
     tensor = slot.tensor;
     tensor.dl = slot.given;
+    if (shortcut_.known()) tensor.dl.data = slot.tensor.dl.data;
     result_list_[slot.position] = slot.source == Slot::Source::Absent ? nullptr : &tensor;
   }
   result_.form = &layout_.form();

@@ -6,6 +6,7 @@
 #include "host/attributes.h"
 #include "host/call_layout.h"
 #include "host/resource.h"
+#include "host/shortcut.h"
 
 namespace dlop::impl {
 
@@ -32,18 +33,15 @@ class BoundCall : private ResourceOwner {
 
   // These two are inline, since a warm call is a few nanoseconds.
   [[gnu::always_inline]] void run(const DlopArguments& arguments) {
-    last_ = Last::Nothing;
-    if (arguments.struct_size < sizeof arguments || !layout_.accept(arguments)) [[unlikely]]
-      plan(arguments);
-    if (layout_.settle_overlaps() || !direct_) return execute(arguments, /*again=*/false);
+    if (!shortcut_.accept(arguments)) [[unlikely]]
+      return run_in_full(arguments);
     compute_directly();
-    last_ = (layout_.flags_seen() & DLOP_TENSOR_VOUCHED) == 0 ? Last::Direct : Last::Run;
   }
 
   [[gnu::always_inline]] void run_again(void* const* data, void* stream) {
-    if (last_ != Last::Direct) [[unlikely]]
+    if (!shortcut_.known()) [[unlikely]]
       return execute_again(data, stream);
-    for (Slot& slot : layout_.slots()) slot.set_data(*data++);
+    shortcut_.point_at(data);
     compute_directly();
   }
 
@@ -52,16 +50,17 @@ class BoundCall : private ResourceOwner {
   const DlopInferred& infer(const DlopShape* inputs, int32_t num_inputs, int32_t num_symbols);
 
  private:
-  enum class Last : uint8_t { Nothing, Direct, Run, Backward };
+  enum class Last : uint8_t { Nothing, Run, Backward };
 
   [[gnu::always_inline]] void compute_directly() {
     const DlopStatus status = compute_(&call_);
-    if (status != DLOP_OK) [[unlikely]]
-      fail_directly(status);
-    resource_.finish();
+    if ((status | resource_.leftovers()) != 0) [[unlikely]]
+      end_directly(status);
   }
-  [[noreturn]] void fail_directly(DlopStatus status);
+  void end_directly(DlopStatus status);
+  void forget_last_run();
 
+  void run_in_full(const DlopArguments& arguments);
   void plan(const DlopArguments& arguments);
   void release_device() noexcept;
   void execute(const DlopArguments& arguments, bool again);
@@ -78,9 +77,9 @@ class BoundCall : private ResourceOwner {
                int32_t num_attrs) override;
 
   Last last_ = Last::Nothing;
-  bool direct_ = false;  // whether the planned call needs nothing but its kernel
   DlopStatus (*compute_)(const DlopCall*) = nullptr;
   DlopCall call_{};
+  Shortcut shortcut_;  // known only while the last run was of its kind, and succeeded
   CallLayout layout_;
 
   const std::shared_ptr<Context> context_;

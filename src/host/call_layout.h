@@ -19,20 +19,19 @@ class CallLayout {
   void forget() { num_inputs_ = -1; }
 
   // Takes the arguments' addresses if they are in all else the planned ones.
-  [[gnu::always_inline]] bool accept(const DlopArguments& arguments) {
+  bool accept(const DlopArguments& arguments) {
     if (arguments.num_inputs != num_inputs_ || arguments.num_outputs != num_outputs_ ||
         arguments.unwanted != unwanted_ || (allocates_ && arguments.allocate == nullptr)) {
       return false;
     }
     if (staged_for_overlap_) [[unlikely]]
       clear_overlaps();
-    flags_seen_ = 0;
     return accept(arguments.inputs, num_inputs_, slots_.data()) &&
            accept(arguments.outputs, num_outputs_, first_output_);
   }
 
   // Stages what overlaps a written tensor, or refuses it. Returns whether it staged anything.
-  [[gnu::always_inline]] bool settle_overlaps() {
+  bool settle_overlaps() {
     for (const Slot* written : written_) {
       const auto at = reinterpret_cast<uintptr_t>(written->given.data);
       for (const Slot* other : filled_) {
@@ -62,11 +61,9 @@ class CallLayout {
   bool needs_kernel() const { return needs_kernel_; }
   // Whether any tensor is sparse or data-dependent.
   bool is_irregular() const { return irregular_; }
-  // All DLOP_TENSOR_* flags that the last arguments had.
-  uint32_t flags_seen() const { return flags_seen_; }
 
  private:
-  [[gnu::always_inline]] bool accept(const DlopTensor* const* tensors, int32_t count, Slot* slot) {
+  bool accept(const DlopTensor* const* tensors, int32_t count, Slot* slot) {
     if (count > 0 && tensors == nullptr) return false;
     for (int32_t i = 0; i < count; ++i, ++slot) {
       const DlopTensor* tensor = tensors[i];
@@ -74,7 +71,6 @@ class CallLayout {
                             : slot->source != Slot::Source::Given || !slot->accept(*tensor)) {
         return false;
       }
-      flags_seen_ |= slot->tensor.flags;
     }
     return true;
   }
@@ -90,7 +86,6 @@ class CallLayout {
   int32_t num_inputs_ = -1;  // as the caller counted them; -1 without a plan
   int32_t num_outputs_ = 0;
   uint64_t unwanted_ = 0;
-  uint32_t flags_seen_ = 0;
   bool allocates_ = false;
   bool staged_for_overlap_ = false;
   bool plain_ = false;

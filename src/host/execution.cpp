@@ -1,5 +1,5 @@
-// The steps of a run that needs more than its kernel: a device, sparse inputs, new outputs, staged copies,
-// state or random numbers.
+// The steps of a run that takes no shortcut: devices, sparse inputs, new outputs, staged copies, state and
+// random numbers.
 #include <optional>
 
 #include "host/bound_call.h"
@@ -30,6 +30,17 @@ DLTensor callers_side(const Slot& slot) {
 
 }  // namespace
 
+void BoundCall::run_in_full(const DlopArguments& arguments) {
+  forget_last_run();
+  if (arguments.struct_size < sizeof arguments || !layout_.accept(arguments)) plan(arguments);
+  const bool overlapped = layout_.settle_overlaps();
+  execute(arguments, /*again=*/false);
+  if (layout_.is_plain() && !overlapped && layout_.device().device_type == kDLCPU &&
+      layout_.form().draws == 0) {
+    shortcut_.learn(layout_, arguments);
+  }
+}
+
 void BoundCall::execute(const DlopArguments& arguments, bool again) {
   const bool on_cpu = layout_.device().device_type == kDLCPU;
   const RunScope scope(resource_, on_cpu ? nullptr : arguments.stream);
@@ -43,10 +54,7 @@ void BoundCall::execute(const DlopArguments& arguments, bool again) {
   stage_in();
   compute(arguments);
   stage_out();
-  direct_ = on_cpu && layout_.is_plain() && layout_.form().draws == 0;
-  const bool repeats_directly = direct_ && (layout_.flags_seen() & DLOP_TENSOR_VOUCHED) == 0 &&
-                                std::ranges::none_of(layout_.slots(), &Slot::staged);
-  last_ = repeats_directly ? Last::Direct : Last::Run;
+  last_ = Last::Run;
 }
 
 void BoundCall::execute_again(void* const* data, void* stream) {
@@ -61,9 +69,10 @@ void BoundCall::execute_again(void* const* data, void* stream) {
   execute({.struct_size = sizeof(DlopArguments), .stream = stream}, /*again=*/true);
 }
 
-void BoundCall::fail_directly(DlopStatus status) {
-  last_ = Last::Nothing;
+void BoundCall::end_directly(DlopStatus status) {
   const RunScope scope(resource_, nullptr);
+  if (status == DLOP_OK) return;
+  forget_last_run();
   resource_.failure().raise(status, "its kernel");
 }
 

@@ -142,7 +142,7 @@ PlannedHelpers& Resource::helpers() {
 }
 
 void* Resource::workspace(size_t bytes) {
-  used_workspace_ = true;
+  used_workspace_ = 1;
   return workspace_.take(*backend_, table_.device, table_.stream, bytes);
 }
 
@@ -159,7 +159,7 @@ DlopStatus Resource::parallel_ranges(int64_t count, int64_t grain, DlopRangeBody
 
 void Resource::clean_up() noexcept {
   workspace_.reset();
-  used_workspace_ = false;
+  used_workspace_ = 0;
   failure_.clear();
 }
 

@@ -38,9 +38,10 @@ class Resource final : public Launch {
 
   // Ends a run: workspace goes back, and a failure that the kernel got over is forgotten.
   void finish() noexcept {
-    if (used_workspace_ || failure_.status() != DLOP_OK) [[unlikely]]
-      clean_up();
+    if (leftovers() != 0) clean_up();
   }
+  // Zero if `finish` has nothing to do.
+  int32_t leftovers() const { return used_workspace_ | failure_.status(); }
 
   DLDevice device() const override { return table_.device; }
   void* stream() const override { return table_.stream; }
@@ -58,7 +59,7 @@ class Resource final : public Launch {
   PlannedHelpers& helpers();
 
   Table table_;
-  bool used_workspace_ = false;
+  int32_t used_workspace_ = 0;
   Failure failure_;
   Context& context_;
   ResourceOwner* owner_;

@@ -19,7 +19,7 @@ struct Slot {
   };
 
   // Takes the address of a tensor that is in all else as `given` is. False if it is not.
-  [[gnu::always_inline]] bool accept(const DlopTensor& other) {
+  bool accept(const DlopTensor& other) {
     if (other.struct_size < sizeof other) return false;
     const DLTensor& dl = other.dl;
     const auto address = reinterpret_cast<uintptr_t>(dl.data) + dl.byte_offset;
