@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dlop import __version__
 from dlop._errors import Error
 
-_COMMANDS: tuple[str, ...] = ("build", "inspect", "run")
+_COMMANDS: tuple[str, ...] = ("build", "inspect", "run", "kv-cache")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

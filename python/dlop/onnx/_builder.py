@@ -1,0 +1,81 @@
+"""Adds nodes to a graph, each only once, and sizes in terms of the cached model's inputs."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from itertools import count
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from dlop.onnx._sizes import Size
+
+
+class Builder:
+    """Sizes are int64 tensors of one element. Nodes are appended, so the graph must be sorted afterwards."""
+
+    def __init__(self, graph: ir.Graph, tokens: ir.Value, past: ir.Value) -> None:
+        self._graph = graph
+        self._taken = {*ir.convenience.create_value_mapping(graph), *(node.name for node in graph)}
+        self._numbers = count()
+        self._made: dict[Hashable, ir.Value] = {}
+        self.batch = self._dimension(tokens, 0)
+        self.new = self._dimension(tokens, 1)
+        self.past = self._dimension(past, 2)
+        self.total = self.op("Add", self.past, self.new)
+
+    def op(self, op_type: str, *inputs: ir.Value, **attributes: int | tuple[int, ...]) -> ir.Value:
+        key = (op_type, inputs, *attributes.items())
+        if key not in self._made:
+            self._made[key] = self._add(ir.node(op_type, inputs, attributes)).outputs[0]
+        return self._made[key]
+
+    def constant(self, values: npt.ArrayLike, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
+        array = np.array(values, dtype.numpy())
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self._made:
+            self._made[key] = self._add(ir.node("Constant", [], {"value": ir.tensor(array)})).outputs[0]
+        return self._made[key]
+
+    def copy(self, node: ir.Node, inputs: Sequence[ir.Value | None]) -> ir.Node:
+        attributes = node.attributes.values()
+        return self._add(
+            ir.Node(node.domain, node.op_type, inputs, attributes, num_outputs=len(node.outputs))
+        )
+
+    def size(self, size: Size, length: ir.Value) -> ir.Value:
+        factors = [self.batch] * size.by_batch + [length] * size.by_length
+        if not factors:
+            return self.constant([size.offset])
+        if size.factor != 1:
+            factors.append(self.constant([size.factor]))
+        result = functools.reduce(functools.partial(self.op, "Mul"), factors)
+        return self.op("Add", result, self.constant([size.offset])) if size.offset else result
+
+    def vector(self, sizes: Sequence[ir.Value]) -> ir.Value:
+        if len(sizes) < 2:
+            return sizes[0] if sizes else self.constant([])
+        return self.op("Concat", *sizes, axis=0)
+
+    def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
+        return self.op("Reshape", value, self.constant(shape))
+
+    def cast(self, size: ir.Value, dtype: ir.DataType) -> ir.Value:
+        return size if dtype == ir.DataType.INT64 else self.op("Cast", size, to=dtype.value)
+
+    def slice(self, value: ir.Value, axis: int, start: ir.Value, end: ir.Value) -> ir.Value:
+        return self.op("Slice", value, start, end, self.constant([axis]))
+
+    def count(self, start: ir.Value, end: ir.Value) -> ir.Value:
+        return self.op("Range", self.reshape(start, []), self.reshape(end, []), self.constant(1))
+
+    def _dimension(self, value: ir.Value, axis: int) -> ir.Value:
+        return self.op("Gather", self.op("Shape", value), self.constant([axis]))
+
+    def _add(self, node: ir.Node) -> ir.Node:
+        unnamed: list[ir.Node | ir.Value] = [node, *node.outputs]
+        for named in unnamed:
+            names = (f"kv_cache/{node.op_type}_{number}" for number in self._numbers)
+            named.name = next(name for name in names if name not in self._taken)
+        self._graph.append(node)
+        return node

@@ -1,0 +1,91 @@
+"""Checks that a token's result does not depend on what follows it, as any cache assumes.
+
+Where the values needed are not at hand, as in a model loaded without its weights, the checks pass.
+"""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from dlop.onnx._operators import Array
+from dlop.onnx._refusal import UnsupportedModelError, describe, refusal
+from dlop.onnx._sizes import LENGTHS, TRIALS, Dim
+from dlop.onnx._trials import Kind, Trials, operand, operands
+
+_LATER = np.triu(np.ones((LENGTHS[0], LENGTHS[0]), bool), 1)
+_NEGLIGIBLE_WEIGHT = 1e-6
+
+
+def _not_causal(node: ir.Node) -> UnsupportedModelError:
+    return refusal(f"the model is not causal, like an encoder: {describe(node)} lets tokens see later ones")
+
+
+def _token_indices(shape: tuple[int, ...], axis: int, step: Dim) -> Array:
+    """Which token each element belongs to in the first trial, or -1 for one added to the tokens."""
+    index = np.arange(shape[axis]) // step[0]
+    index = np.where(index < LENGTHS[0], index, -1) if shape[axis] % LENGTHS[0] else index % LENGTHS[0]
+    return index.reshape([-1 if each == axis else 1 for each in range(len(shape))])
+
+
+def check_softmax(
+    softmax: ir.Node, product: ir.Node, spans: tuple[tuple[int, Dim], ...], trials: Trials
+) -> None:
+    """Runs the nodes from the scores' product to the softmax on equal scores, and looks at the weights."""
+    known: dict[ir.Value, Array | None] = {}
+    has_mask = False
+
+    def evaluate(value: ir.Value) -> None:
+        nonlocal has_mask
+        node, facts = value.producer(), trials[value]
+        is_square = len(trials.sequence_axes(value)) > 1
+        if facts.kind != Kind.ACTIVATION:
+            has_mask |= is_square
+            known[value] = trials.value(value, 0)
+        elif node is None or node is product or not is_square:
+            known[value] = np.ones(facts.shape(0), facts.dtype.numpy())
+        else:
+            has_mask |= node.op_type == "Trilu"
+            for _, each in operands(node):
+                if each not in known:
+                    evaluate(each)
+            arrays = trials.run(node, known)
+            known[value] = None if arrays is None else arrays[node.outputs.index(value)]
+
+    evaluate(softmax.outputs[0])
+    if not has_mask:
+        raise _not_causal(softmax)
+    if (weights := known[softmax.outputs[0]]) is not None:
+        zero = np.asarray(known[operand(softmax, 4)] if any(softmax.inputs[4:]) else 0)
+        queries, keys = (_token_indices(weights.shape, *span) for span in spans)
+        if ((weights.astype(np.float64) - zero > _NEGLIGIBLE_WEIGHT) & (keys > queries)).any():
+            raise _not_causal(softmax)
+
+
+def check_attention_operator(node: ir.Node, trials: Trials) -> None:
+    if node.attributes.get_int("is_causal") or node.attributes.get_int("right_window_size") == 0:
+        return
+    mask = node.inputs[3] if len(node.inputs) > 3 else None
+    if mask is None or len(trials.sequence_axes(mask)) < 2:
+        raise _not_causal(node)
+    if (values := trials.value(mask, 0)) is not None:
+        if values.dtype != bool:
+            bias = values.astype(np.float64)
+            values = bias > bias.max(axis=-1, keepdims=True) + math.log(_NEGLIGIBLE_WEIGHT)
+        if (values & _LATER).any():
+            raise _not_causal(node)
+
+
+def check_stable(node: ir.Node, value: ir.Value, trials: Trials) -> None:
+    """What the node combines with a token, such as its position, must be the same in a longer sequence."""
+    dims = trials[value].dims
+    arrays = [array for trial in TRIALS if (array := trials.value(value, trial)) is not None]
+    if any(trials.grows(dim) and dim != LENGTHS for dim in dims):
+        return
+    common = tuple(slice(min(dim)) for dim in dims)
+    parts = [array[common].astype(np.float64) for array in arrays]
+    if not all(np.allclose(part, parts[0], rtol=1e-3, atol=1e-5, equal_nan=True) for part in parts):
+        raise refusal(
+            f"the model is not causal: {describe(node)} takes {value.name!r}, "
+            "whose values for a token change when more tokens follow"
+        )

@@ -1,0 +1,170 @@
+"""Gives a decoder a KV cache."""
+
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from dlop.onnx._axes import ELEMENTWISE
+from dlop.onnx._cut import choose_cuts
+from dlop.onnx._inference import infer_shapes
+from dlop.onnx._interface import Interface, find_interface
+from dlop.onnx._operators import is_plugin
+from dlop.onnx._refusal import describe, refusal
+from dlop.onnx._rewrite import Rewrite
+from dlop.onnx._storage import EditableModel
+from dlop.onnx._tokens import Layout, Tokens
+from dlop.onnx._trials import Kind, Trials, operand
+
+_logger = logging.getLogger("dlop.onnx")
+_OLDEST_OPSET = 11
+
+
+class KeyValueCacheInjector:
+    """Gives a KV cache to a causal language model that was exported without one.
+
+    The method is the same for every architecture, so `model_type` only labels the log.
+    """
+
+    __module__ = "dlop.onnx"
+
+    def __init__(self, model_type: str | None = None) -> None:
+        self.model_type = model_type
+
+    def apply(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """Returns a new model, with `past_key_values.N.key|value` inputs and `present.N.key|value` outputs.
+
+        Raises `UnsupportedModelError`, naming the cause and the node, if a cache would change the results.
+        """
+        if not isinstance(model, onnx.ModelProto):
+            raise refusal(
+                f"'model' must be an onnx.ModelProto, as onnx.load returns; got {type(model).__name__}"
+            )
+        editable = EditableModel(model)
+        injection = inject(editable.model, self.model_type)
+        for caveat in injection.caveats:
+            warnings.warn(caveat, stacklevel=2)
+        if editable.external_tensors():
+            warnings.warn(
+                "the model's external data is not loaded, so the result could not be validated; "
+                "save it beside that data",
+                stacklevel=2,
+            )
+        return editable.serialize()
+
+
+@dataclass(frozen=True)
+class Injection:
+    """What was done to a model, and what is needed to verify it."""
+
+    summary: str
+    caveats: list[str]
+    interface: Interface
+    cache: list[ir.Value]
+    compared: dict[str | None, Layout]
+    """The outputs with one entry for each token, or for the last."""
+    vocabulary: int
+    is_half: bool
+    is_quantized: bool
+    is_dynamic: bool
+
+
+def inject(model: ir.Model, model_type: str | None = None) -> Injection:
+    """Edits the model in place."""
+    graph = model.graph
+    _prepare(model)
+    trials = Trials(model, find_interface(graph))
+    infer_shapes(graph, trials)
+    tokens = Tokens(graph, trials)
+    cuts = [choose_cuts(attention, tokens, trials) for attention in tokens.attention]
+
+    nodes = [node for node in graph if node.outputs[0] in tokens.layouts]
+    dtypes = {trials[value].dtype for value in tokens.layouts}
+    dynamic = [node for node in nodes if node.op_type.startswith("DynamicQuantize")]
+    outputs = {value.name: tokens.layouts[value] for value in graph.outputs if value in tokens.layouts}
+    vocabulary = _vocabulary(nodes, trials)
+
+    Rewrite(graph, trials, tokens, cuts).apply()
+    graph.sort()
+    passes.RemoveUnusedNodesPass()(model)
+    _check(model, "the result")
+
+    label = f" in the {model_type} model" if model_type else ""
+    summary = f"Found {2 * len(cuts)} matches{label}: the keys and values of {len(cuts)} layers"
+    _logger.info("%s", summary)
+    return Injection(
+        summary,
+        list(_caveats(dynamic, [node for node in nodes if is_plugin(node)])),
+        trials.interface,
+        cache=list(graph.inputs)[-2 * len(cuts) :],
+        compared={name: layout for name, layout in outputs.items() if not layout.keys},
+        vocabulary=vocabulary,
+        is_half=bool(dtypes & {ir.DataType.FLOAT16, ir.DataType.BFLOAT16}),
+        is_quantized=any(re.match("Q(uantize)?Linear|DynamicQuantize", node.op_type) for node in nodes),
+        is_dynamic=bool(dynamic),
+    )
+
+
+def _vocabulary(nodes: list[ir.Node], trials: Trials) -> int:
+    """The rows of the first table that is looked up, or the least that any vocabulary has."""
+    tables = (trials[operand(node, 0)] for node in nodes if node.op_type.startswith("Gather"))
+    return next((table.dims[0][0] for table in tables if table.kind == Kind.CONSTANT), 2)
+
+
+def _prepare(model: ir.Model) -> None:
+    if not model.graph.outputs:
+        raise refusal("the model is empty: its graph has no outputs")
+    opset = model.opset_imports.get("", 0)
+    if opset < _OLDEST_OPSET:
+        raise refusal(f"the model's opset must be {_OLDEST_OPSET} or later; got {opset}")
+    _check(model, "the model")
+    if model.functions:
+        passes.InlinePass(lambda function: not _treats_tokens_apart(function))(model)
+    # An export may give out its keys and values, yet take none in. The cache's outputs replace those.
+    for output in list(model.graph.outputs):
+        if re.fullmatch(r"present\.\d+\.(key|value)", output.name or "") and output.producer():
+            model.graph.outputs.remove(output)
+            output.name = f"kv_cache/new_{output.name}"
+    passes.RemoveUnusedNodesPass()(model)
+
+
+def _treats_tokens_apart(function: ir.Function) -> bool:
+    """Such a function may be a plugin op's fallback, and stays a node. Others must be seen into."""
+    plain = ELEMENTWISE | {"Constant", "Gemm", "MatMul"}
+    return function.domain != "pkg.onnxscript.torch_lib" and all(node.op_type in plain for node in function)
+
+
+def _check(model: ir.Model, what: str) -> None:
+    """Runs onnx.checker on a graph that takes the weights as inputs, and so at any size, reading none."""
+    graph = model.graph
+    weights = [value for value in graph.initializers.values() if not value.is_graph_input()]
+    proto = onnx.ModelProto(ir_version=model.ir_version)
+    proto.opset_import.extend(onnx.helper.make_opsetid(*opset) for opset in model.opset_imports.items())
+    proto.functions.extend(map(ir.serde.serialize_function, model.functions.values()))
+    proto.graph.name = graph.name or "graph"
+    proto.graph.input.extend(map(ir.serde.serialize_value, [*graph.inputs, *weights]))
+    proto.graph.output.extend(map(ir.serde.serialize_value, graph.outputs))
+    for node in graph:
+        if node.op_type == "Constant":
+            proto.graph.node.add(op_type="Constant", output=[node.outputs[0].name or ""])
+        else:
+            ir.serde.serialize_node_into(proto.graph.node.add(), node)
+    try:
+        onnx.checker.check_model(proto)
+    except onnx.checker.ValidationError as error:
+        raise refusal(f"{what} is not valid ONNX: {' '.join(str(error).split())}") from error
+
+
+def _caveats(dynamic: list[ir.Node], plugins: list[ir.Node]) -> Iterator[str]:
+    if dynamic:
+        yield (
+            f"{describe(dynamic[0])} quantises dynamically, with one scale for the whole sequence, so the "
+            "model is not causal and no cache matches it exactly; inject the cache before quantising"
+        )
+    if names := sorted({f"{node.domain}::{node.op_type}" for node in plugins}):
+        yield f"assuming that these plugin ops treat each token apart from the others: {', '.join(names)}"

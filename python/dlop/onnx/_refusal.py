@@ -1,0 +1,26 @@
+"""How a model that cannot take a cache is turned down."""
+
+import onnx_ir as ir
+
+from dlop._errors import Error
+
+
+class UnsupportedModelError(Error):
+    """The model cannot be given a cache that would leave its results unchanged."""
+
+    __module__ = "dlop.onnx"
+
+
+def describe(node: ir.Node) -> str:
+    operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+    if node.name:
+        return f"node {node.name!r} ({operator})"
+    return f"the {operator} node that makes {node.outputs[0].name!r}"
+
+
+def refusal(cause: str) -> UnsupportedModelError:
+    return UnsupportedModelError(f"cannot inject a KV cache: {cause}")
+
+
+def mixing(node: ir.Node, how: str = "works along the sequence axis") -> UnsupportedModelError:
+    return refusal(f"the model mixes tokens outside attention: {describe(node)} {how}")

@@ -1,0 +1,212 @@
+"""The edits that give an analysed graph its cache.
+
+With S new tokens and T in all, activations keep running on S. Whatever depends only on sizes, the
+mask and the positions runs as it would on T, and is narrowed where it meets the queries.
+"""
+
+import onnx_ir as ir
+
+from dlop.onnx._builder import Builder
+from dlop.onnx._cut import CACHE_ORDER, Cut, Step
+from dlop.onnx._inference import reads_size
+from dlop.onnx._interface import PAST_LENGTH, TOTAL_LENGTH, cache_names, declared
+from dlop.onnx._operators import is_plugin
+from dlop.onnx._rows import Rows
+from dlop.onnx._sizes import LENGTHS, fixed, product
+from dlop.onnx._tokens import PICKS, Span, Tokens
+from dlop.onnx._trials import Kind, Trials, operand
+
+
+class Rewrite:
+    def __init__(self, graph: ir.Graph, trials: Trials, tokens: Tokens, cuts: list[tuple[Cut, Cut]]) -> None:
+        self._graph, self._trials, self._tokens = graph, trials, tokens
+        self._nodes = list(graph)
+        self._caches = [
+            (cut, *self._declare(cut, *cache_names(layer, part)))
+            for layer, pair in enumerate(cuts)
+            for part, cut in zip(("key", "value"), pair, strict=True)
+        ]
+        self._build = Builder(graph, trials.interface.tokens, self._caches[0][1])
+        self._rows = Rows(self._build, trials)
+
+    def apply(self) -> None:
+        # All new nodes are made before an old one is rewired, since the analysis knows only the old.
+        inputs = {
+            node: self._narrowed_inputs(node)
+            for node in self._nodes
+            if node.outputs[0] in self._tokens.layouts
+        }
+        replacements = self._total_sizes()
+        for cut, past, present in self._caches:
+            inputs[cut.feed.node][cut.feed.place] = self._attach(cut, past, present, replacements)
+        position_uses = self._position_uses(inputs)
+
+        for node, values in inputs.items():
+            node.resize_inputs(len(values))
+            for place, value in enumerate(values):
+                node.replace_input_with(place, value)
+        if position_uses:
+            extended = self._all_positions()
+            for node, place in position_uses:
+                node.replace_input_with(place, extended)
+        for old, new in replacements.items():
+            old.replace_all_uses_with(new)
+        self._redeclare()
+
+    def _declare(self, cut: Cut, past_name: str, present_name: str) -> tuple[ir.Value, ir.Value]:
+        batch, dtype = self._trials.interface.batch, self._trials[cut.cached].dtype
+        past = ir.val(past_name, dtype, ir.Shape([batch, cut.heads, PAST_LENGTH, cut.feed.head_size]))
+        present = ir.val(present_name, dtype, ir.Shape([batch, cut.heads, TOTAL_LENGTH, cut.feed.head_size]))
+        self._graph.inputs.append(past)
+        return past, present
+
+    def _redeclare(self) -> None:
+        if mask := self._trials.interface.mask:
+            mask.shape = ir.Shape([declared(mask)[0], TOTAL_LENGTH])
+        # A runtime reuses buffers by their declared sizes, in which one name now stands for two lengths.
+        for node in self._nodes:
+            for value in node.outputs:
+                layout = self._tokens.layouts.get(value)
+                if value.is_graph_output():
+                    if layout and layout.keys and value.shape:
+                        dims = enumerate(declared(value))
+                        value.shape = ir.Shape(
+                            [TOTAL_LENGTH if a == layout.keys.axis else d for a, d in dims]
+                        )
+                elif not (is_plugin(node) and layout and not layout.keys):
+                    value.shape = value.type = None
+
+    def _total_sizes(self) -> dict[ir.Value, ir.Value]:
+        """For each reading of a tensor's sizes, what it would be with all the tokens."""
+        build, trials = self._build, self._trials
+        sizes = {}
+        for node in self._nodes:
+            if not reads_size(node, trials) or (entries := trials.entries(node.outputs[0])) is None:
+                continue
+            output, source = node.outputs[0], operand(node, 0)
+            if trials[source].guessed or not all(map(trials.fit, entries)):
+                if trials[source].kind != Kind.ACTIVATION:
+                    continue
+                # Only the growing sizes are sure, so the others are still read as the model runs.
+                grows = [trials.grows(entry) for entry in entries]
+                known = [
+                    self._rows.size(e if g else fixed(0), build.total)
+                    for e, g in zip(entries, grows, strict=True)
+                ]
+                read = build.copy(node, node.inputs).outputs[0]
+                size = build.op("Where", build.constant(grows, ir.DataType.BOOL), build.vector(known), read)
+            else:
+                size = build.vector([self._rows.size(entry, build.total) for entry in entries])
+            shape = trials[output].shape(0)
+            sizes[output] = size if len(shape) == 1 else build.reshape(size, shape)
+        return sizes
+
+    def _narrowed_inputs(self, node: ir.Node) -> list[ir.Value | None]:
+        layout = self._tokens.layouts[node.outputs[0]]
+        if node.op_type == "Attention" and not node.domain:
+            return [*node.inputs[:3], self._attention_mask(node)]
+        if layout.queries:
+            inputs = self._rows.inputs(node, layout.queries)
+            if node.op_type == "RotaryEmbedding" and not node.domain and not any(inputs[3:]):
+                # PyTorch exports one table for the whole batch, which ONNX Runtime does not broadcast.
+                batch = self._build.vector([self._build.batch, self._build.constant([1, 1])])
+                inputs[1:3] = [table and self._build.op("Expand", table, batch) for table in inputs[1:3]]
+            return inputs
+        inputs = list(node.inputs)
+        if layout.last_only and node.op_type in PICKS and not node.domain:
+            facts, entries = self._trials[operand(node, 1)], self._trials.entries(operand(node, 1))
+            if entries and facts.kind == Kind.AUXILIARY:
+                picks = self._build.vector([self._rows.size(entry, self._build.new) for entry in entries])
+                inputs[1] = self._build.cast(self._build.reshape(picks, facts.shape(0)), facts.dtype)
+        return inputs
+
+    def _attention_mask(self, node: ir.Node) -> ir.Value | None:
+        """Takes over the node's `is_causal` and windows, which would count the new queries from 0."""
+        build, trials = self._build, self._trials
+        mask = node.inputs[3] if len(node.inputs) > 3 else None
+        dims, dtype = (trials[mask].dims, trials[mask].dtype) if mask else ((), ir.DataType.BOOL)
+        if mask and dims[-2:-1] == (LENGTHS,):
+            mask = self._rows.of(mask, Span(len(dims) - 2))
+
+        left, right = (node.attributes.get_int(f"{side}_window_size", -1) for side in ("left", "right"))
+        right = 0 if node.attributes.get_int("is_causal") else right
+        for name in ("is_causal", "left_window_size", "right_window_size"):
+            node.attributes.pop(name, None)
+        queries = build.reshape(build.count(build.past, build.total), [-1, 1])
+        ahead = build.op("Sub", build.count(build.constant([0]), build.total), queries)
+        limits = [build.op("LessOrEqual", ahead, build.constant(right))] * (right >= 0)
+        limits += [build.op("GreaterOrEqual", ahead, build.constant(-left))] * (left >= 0)
+        for allowed in limits:
+            if dtype == ir.DataType.BOOL:
+                mask = build.op("And", mask, allowed) if mask else allowed
+            elif mask:
+                mask = build.op("Where", allowed, mask, build.constant(-float("inf"), dtype))
+        return mask
+
+    def _attach(
+        self, cut: Cut, past: ir.Value, present: ir.Value, replacements: dict[ir.Value, ir.Value]
+    ) -> ir.Value:
+        """Appends the new keys or values to the cache, and returns all of them as attention takes them."""
+        build, dims = self._build, self._trials[cut.tensor].dims
+        sizes = {
+            "B": self._trials.batches,
+            "H": fixed(cut.heads),
+            "S": LENGTHS,
+            "D": fixed(cut.feed.head_size),
+        }
+        split = tuple(sizes[letter] for letter in cut.order)
+        assert product(*split) == product(*dims)
+
+        def rearranged(value: ir.Value, old: str, new: str) -> ir.Value:
+            return value if old == new else build.op("Transpose", value, perm=tuple(map(old.index, new)))
+
+        value = self._replay(cut.before, cut.tensor, replacements)
+        if dims != split:
+            value = build.op(
+                "Reshape", value, build.vector([self._rows.size(dim, build.new) for dim in split])
+            )
+        joined = [past, rearranged(value, cut.order, CACHE_ORDER)]
+        self._graph.append(
+            ir.node("Concat", joined, {"axis": 2}, outputs=[present], name=f"kv_cache/{present.name}")
+        )
+        self._graph.outputs.append(present)
+        value = rearranged(present, CACHE_ORDER, cut.order)
+        if dims != split:
+            value = build.op(
+                "Reshape", value, build.vector([self._rows.size(dim, build.total) for dim in dims])
+            )
+        return self._replay(cut.after, value, replacements)
+
+    def _replay(self, steps: list[Step], value: ir.Value, replacements: dict[ir.Value, ir.Value]) -> ir.Value:
+        for node, place in steps:
+            copy = self._build.copy(node, [*node.inputs[:place], value, *node.inputs[place + 1 :]])
+            # The scale and zero point of a dynamic quantisation.
+            replacements.update(zip(node.outputs[1:], copy.outputs[1:], strict=True))
+            value = copy.outputs[0]
+        return value
+
+    def _position_uses(self, rewired: dict[ir.Node, list[ir.Value | None]]) -> list[tuple[ir.Node, int]]:
+        """Where the positions of all tokens are wanted, and not just those of the new."""
+        positions, old = self._trials.interface.positions, set(self._nodes)
+        return (
+            [use for use in positions.uses() if use.node in old and use.node not in rewired]
+            if positions
+            else []
+        )
+
+    def _all_positions(self) -> ir.Value:
+        """The cache keeps no positions, so its tokens are taken to lead up to the first new one."""
+        build, interface = self._build, self._trials.interface
+        assert interface.positions is not None
+        zero, one = build.constant([0]), build.constant([1])
+        if interface.mask:
+            counted = build.op(
+                "Cast", build.slice(interface.mask, 1, zero, build.past), to=ir.DataType.INT64.value
+            )
+            behind = build.op("CumSum", counted, build.constant(1), reverse=1)
+        else:
+            behind = build.op("Sub", build.past, build.count(zero, build.past))
+        first = build.slice(interface.positions, 1, zero, one)
+        dtype = self._trials[interface.positions].dtype
+        earlier = build.op("Sub", first, build.cast(behind, dtype))
+        return build.op("Concat", earlier, interface.positions, axis=1)

@@ -1,0 +1,57 @@
+"""Sizes as functions of the batch and the sequence length, found from a few trial values of each."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+Dim: TypeAlias = tuple[int, ...]
+"""A size in each trial."""
+
+# Short enough for a model with a context of 8, and such that the differences of the batches, of the
+# lengths and of their products are not proportional: a size fits at most one of the three.
+BATCHES: Dim = (2, 5, 3)
+LENGTHS: Dim = (7, 3, 8)
+TRIALS = range(len(LENGTHS))
+
+
+def fixed(size: int) -> Dim:
+    return (size,) * len(TRIALS)
+
+
+def is_fixed(dim: Dim) -> bool:
+    return len(set(dim)) == 1
+
+
+def product(*dims: Dim) -> Dim:
+    result = fixed(1)
+    for dim in dims:
+        result = tuple(a * b for a, b in zip(result, dim, strict=True))
+    return result
+
+
+def quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """None unless the division is exact in every trial."""
+    pairs = list(zip(dividend, divisor, strict=True))
+    return tuple(a // b for a, b in pairs) if all(b and a % b == 0 for a, b in pairs) else None
+
+
+@dataclass(frozen=True)
+class Size:
+    """offset + factor * (the batch, if by_batch) * (the length, if by_length)."""
+
+    offset: int
+    factor: int = 0
+    by_batch: bool = False
+    by_length: bool = False
+
+
+def fit(dim: Dim, batches: Dim) -> Size | None:
+    if is_fixed(dim):
+        return Size(dim[0])
+    for by_batch, by_length in ((False, True), (True, False), (True, True)):
+        term = product(*[batches] * by_batch, *[LENGTHS] * by_length)
+        if not is_fixed(term):
+            factor = (dim[1] - dim[0]) // (term[1] - term[0])
+            offsets = {size - factor * t for size, t in zip(dim, term, strict=True)}
+            if len(offsets) == 1:
+                return Size(offsets.pop(), factor, by_batch, by_length)
+    return None

@@ -1,0 +1,156 @@
+import copy
+
+import onnx
+import pytest
+import torch
+from kv_cache import handwritten as styles
+from kv_cache.exports import exported
+from kv_cache.graphs import renamed_input
+from kv_cache.handwritten import handwritten
+from kv_cache.oracle import inject
+from onnx import helper
+
+import dlop
+from dlop.onnx import KeyValueCacheInjector, UnsupportedModelError
+
+
+def refusal_of(model):
+    before = model.SerializeToString()
+    with pytest.raises(UnsupportedModelError) as caught:
+        KeyValueCacheInjector().apply(model)
+    assert isinstance(caught.value, dlop.Error)
+    assert model.SerializeToString() == before
+    return str(caught.value).removeprefix("cannot inject a KV cache: ")
+
+
+def test_an_encoder():
+    assert refusal_of(exported("bert")) == (
+        "the model is not causal, like an encoder: "
+        "node '/model/bert/encoder/layer.0/attention/self/Softmax' (Softmax) lets tokens see later ones"
+    )
+
+
+def test_an_encoder_without_its_weights(tmp_path):
+    onnx.save(copy.deepcopy(exported("bert")), tmp_path / "bert.onnx", save_as_external_data=True)
+    assert "like an encoder" in refusal_of(onnx.load(tmp_path / "bert.onnx", load_external_data=False))
+
+
+@pytest.mark.parametrize(
+    ("attend", "exporter", "opset", "op_type"),
+    [
+        (styles.unmasked, "tracer", 18, "Softmax"),
+        (styles.one_token_ahead, "tracer", 18, "Softmax"),
+        (styles.one_token_ahead, "dynamo", 23, "Attention"),
+    ],
+)
+def test_a_mask_that_is_not_causal(attend, exporter, opset, op_type):
+    assert refusal_of(handwritten(attend, exporter, opset)).endswith(
+        f"({op_type}) lets tokens see later ones"
+    )
+
+
+@pytest.mark.parametrize("name", ["past_key_values.0.key", "memory"])
+def test_a_model_that_has_a_cache(name):
+    message = refusal_of(renamed_input(inject(handwritten()), "past_key_values.0.key", name))
+    assert message == (
+        f"the model already has a cache: input '{name}', read by node 'kv_cache/present.0.key' (Concat), "
+        "holds past keys or values"
+    )
+
+
+@pytest.mark.parametrize("is_declared_dynamic", [False, True])
+def test_a_length_baked_in_by_tracing(is_declared_dynamic):
+    model = copy.deepcopy(handwritten(dynamic=False))
+    if is_declared_dynamic:
+        model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "sequence"
+    assert "was baked in by tracing: node '/Add' (Add) fails on 2 x 7 tokens" in refusal_of(model)
+
+
+def test_a_length_fixed_in_the_input():
+    model = copy.deepcopy(handwritten())
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 6
+    assert (
+        "baked in: input 'input_ids', read by node '/tokens/Gather' (Gather), takes exactly 6"
+        in refusal_of(model)
+    )
+
+
+@pytest.mark.parametrize(
+    ("mix", "op_type"),
+    [
+        (lambda x: x.cumsum(1), "CumSum"),
+        (lambda x: x - x.mean(1, keepdim=True), "ReduceMean"),
+        (lambda x: x / x.max(), "ReduceMax"),
+        (lambda x: x.flip(1), "Slice"),
+        (lambda x: x.roll(1, 1), "Slice"),
+        (lambda x: x + x[:, :1], "Slice"),
+        (lambda x: x + x[:, -1:], "Add"),
+        (lambda x: torch.nn.functional.pad(x, (0, 0, 1, -1)), "Pad"),
+        (lambda x: x.softmax(1), "Softmax"),
+        (lambda x: x.reshape(x.shape[0], 32, -1).transpose(1, 2), "Reshape"),
+        (lambda x: torch.ones(x.shape[1], x.shape[1]).tril() @ x, "MatMul"),
+        (lambda x: x[:, torch.arange(x.shape[1]) // 2], "Gather"),
+        (lambda x: (x[:, :, None] * x[:, None]).sum(2), "Mul"),
+        (lambda x: torch.nn.functional.max_pool1d(x.transpose(1, 2), 3, 1, 1).transpose(1, 2), "MaxPool"),
+    ],
+)
+def test_mixing_outside_attention(mix, op_type):
+    message = refusal_of(handwritten(mix=mix))
+    assert message.startswith("the model mixes tokens outside attention: node '/layers/layers.0/")
+    assert f"({op_type})" in message
+
+
+def test_a_convolution_over_tokens():
+    assert refusal_of(exported("lfm2")) == (
+        "the model mixes tokens outside attention: "
+        "node '/model/model/layers.0/conv/Conv' (Conv) works along the sequence axis"
+    )
+
+
+def test_attention_without_a_softmax():
+    assert "(MatMul) sums over tokens with weights that come from no Softmax" in refusal_of(
+        handwritten(styles.linear_attention)
+    )
+
+
+@pytest.mark.parametrize(
+    "mix", [lambda x: x / x.shape[1], lambda x: x + (x.shape[1] - torch.arange(x.shape[1]))[:, None]]
+)
+def test_a_token_that_depends_on_the_final_length(mix):
+    assert refusal_of(handwritten(mix=mix)).endswith(
+        "whose values for a token change when more tokens follow"
+    )
+
+
+def test_no_attention():
+    assert refusal_of(handwritten(lambda q, k, v, layer: q * k + v)).startswith("found no attention")
+
+
+def test_cross_attention():
+    model = copy.deepcopy(handwritten())
+    model.graph.input.append(
+        helper.make_tensor_value_info("encoded", onnx.TensorProto.FLOAT, ["batch", "n", 32])
+    )
+    assert "only a decoder without cross-attention" in refusal_of(model)
+
+
+def test_a_square_mask_input():
+    model = copy.deepcopy(exported("gpt2", "tracer", "eager", "f32", "mask"))
+    model.graph.input[1].type.tensor_type.shape.dim.add(dim_param="sequence")
+    assert "must have the shape [batch, sequence]; got [batch,sequence,sequence]" in refusal_of(model)
+
+
+def test_models_that_are_empty_old_or_broken():
+    assert refusal_of(onnx.ModelProto()) == "the model is empty: its graph has no outputs"
+    old, broken = copy.deepcopy(handwritten()), copy.deepcopy(handwritten())
+    old.opset_import[0].version = 10
+    assert refusal_of(old) == "the model's opset must be 11 or later; got 10"
+    del broken.graph.initializer[0]
+    assert refusal_of(broken).startswith("the model is not valid ONNX: ")
+
+
+def test_a_path_in_place_of_a_model():
+    with pytest.raises(
+        dlop.Error, match=r"'model' must be an onnx\.ModelProto, as onnx\.load returns; got str"
+    ):
+        KeyValueCacheInjector().apply("model.onnx")
