@@ -169,9 +169,10 @@ constexpr const char* kVjpDoc =
 nb::object make_op_type() {
   static PyMemberDef members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(OpObject, vectorcall), READONLY}, {}};
-  static PyMethodDef methods[] = {{"vjp", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_vjp)),
-                                   METH_FASTCALL | METH_KEYWORDS, kVjpDoc},
-                                  {}};
+  static PyMethodDef methods[] = {
+      {"vjp", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_vjp)),
+       METH_FASTCALL | METH_KEYWORDS, kVjpDoc},
+      {}};
   PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(new_op)},
                          {Py_tp_dealloc, reinterpret_cast<void*>(delete_op)},
                          {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
