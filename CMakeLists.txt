@@ -39,6 +39,7 @@ add_subdirectory(src)
 if(DLOP_PYTHON)
   add_subdirectory(python/native)
 endif()
+add_subdirectory(bridges)
 
 if(DLOP_DEVELOPER)
   enable_testing()

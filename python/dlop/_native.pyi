@@ -19,6 +19,10 @@ class Param(TypedDict):
     variadic: bool
     mut: bool
     saved: bool
+    batched: bool  # its shape starts with `...`
+    summed: bool
+    data_dependent: bool
+    rank: int  # not counting `...`; -1 if that varies
     reuses: int | None  # an input's index
     views: int | None
 
@@ -39,6 +43,8 @@ class Form(TypedDict):
     devices: list[str]
     draws: int
     backward: str | None
+    backward_inputs: list[tuple[str, int]]  # "input", "output" or an output's "grad", and its index
+    backward_outputs: list[int]  # the inputs whose gradients they are
 
 class Op:
     def __new__(cls, handle: object, /, *args: object) -> Self: ...

@@ -32,6 +32,10 @@ nb::dict describe_param(const DlopParam* param) {
   entry["variadic"] = has(DLOP_PARAM_VARIADIC);
   entry["mut"] = has(DLOP_PARAM_MUT);
   entry["saved"] = has(DLOP_PARAM_SAVED);
+  entry["batched"] = has(DLOP_PARAM_BATCHED);
+  entry["summed"] = has(DLOP_PARAM_SUMMED);
+  entry["data_dependent"] = has(DLOP_PARAM_DATA_DEPENDENT);
+  entry["rank"] = param->rank;
   entry["reuses"] = has(DLOP_PARAM_REUSES) ? nb::cast(param->alias) : nb::none();
   entry["views"] = has(DLOP_PARAM_VIEWS) ? nb::cast(param->alias) : nb::none();
   return entry;
@@ -45,6 +49,11 @@ nb::dict describe_attribute(const DlopAttrParam* attr) {
   entry["type"] = kTypes[attr->type - DLOP_ATTR_INT];
   entry["default"] = attr->default_value != nullptr ? to_python(*attr->default_value) : nb::none();
   return entry;
+}
+
+nb::tuple describe_wire(DlopWire wire) {
+  static constexpr const char* kRoles[] = {"input", "output", "grad"};
+  return nb::make_tuple(kRoles[wire.role], wire.index);
 }
 
 nb::object device_name(int32_t type) {
@@ -90,6 +99,9 @@ nb::list describe(const DlopOp& op) {
     entry["devices"] = list_of(form->device_types, form->num_device_types, device_name);
     entry["draws"] = form->draws;
     entry["backward"] = form->backward != nullptr ? text(form->backward->name) : nb::none();
+    const DlopOp backward = form->backward != nullptr ? *form->backward : DlopOp{};
+    entry["backward_inputs"] = list_of(form->backward_inputs, backward.num_inputs, describe_wire);
+    entry["backward_outputs"] = list_of(form->backward_outputs, backward.num_outputs, std::identity());
     forms.append(entry);
   }
   return forms;

@@ -26,6 +26,7 @@ MAY_INCLUDE = {
     "src/host/": [*BASE, "dlop/host.h", "registry/", "backend/backend.h", "host/"],
     "src/capi/": [*BASE, "dlop/host.h", "registry/", "host/", "capi/"],
     "python/": EMBEDDER,
+    "bridges/": EMBEDDER,
     "examples/": PLUGIN,
     "examples/embed/": EMBEDDER,
 }
