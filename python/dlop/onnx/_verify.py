@@ -1,7 +1,7 @@
 """Runs a cached model beside its original in ONNX Runtime."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -33,13 +33,7 @@ class Outcome(NamedTuple):
 
 
 class Verifier:
-    def __init__(
-        self,
-        injection: Injection,
-        original: Path,
-        cached: Path,
-        prepare: Callable[[onnxruntime.SessionOptions], object] = lambda options: None,
-    ) -> None:
+    def __init__(self, injection: Injection, original: Path, cached: Path) -> None:
         self._injection = injection
         self._interface = injection.interface
         options = onnxruntime.SessionOptions()
@@ -48,7 +42,6 @@ class Verifier:
         if injection.is_quantized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
-        prepare(options)
         self._original = _Runner("the original model", original, options)
         self._cached = _Runner("the cached model", cached, options)
         self._random = np.random.default_rng(0)
