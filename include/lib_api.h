@@ -7,6 +7,7 @@
  *   - A struct that starts with `struct_size` travels by pointer and grows only by appending.
  *     Whoever fills one in sets `struct_size` to its own sizeof and zeroes what it does not use.
  *     The reader takes fields past that size as zero, and ignores fields that it does not know.
+ *     DlopTensor and DlopArguments must have at least the fields of ABI 1.
  *   - An array of such structs has its first element's `struct_size` as its stride.
  *   - The other structs, and the values of all constants, never change.
  *   - A plugin states the oldest ABI that has all it uses, so a newer header costs it no host.
@@ -266,7 +267,8 @@ struct DlopOpResource {
 };
 
 /* What a kernel gets. The host has checked all of it against the signature, and has broadcast each
- * `...` to the common shape. Everything here belongs to the host and lasts for one call. */
+ * `...` to the common shape. It skips the kernel if all that the op would write is empty or unwanted.
+ * Everything here belongs to the host and lasts for one call. */
 typedef struct DlopCall {
   size_t struct_size;
   void* context; /* the kernel's own, from DlopKernel */

@@ -39,7 +39,7 @@ class BoundCall : private ResourceOwner {
   }
 
   [[gnu::always_inline]] void run_again(void* const* data, void* stream) {
-    if (!shortcut_.known()) [[unlikely]]
+    if (!shortcut_.repeatable()) [[unlikely]]
       return execute_again(data, stream);
     shortcut_.point_at(data);
     compute_directly();

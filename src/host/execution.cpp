@@ -61,7 +61,7 @@ void BoundCall::execute_again(void* const* data, void* stream) {
   if (last_ != Last::Run) refuse("there is no successful run with these attributes to repeat");
   if (layout_.is_irregular())
     refuse("a run with sparse or data-dependent tensors cannot be repeated unchecked");
-  last_ = Last::Nothing;
+  forget_last_run();
   for (Slot& slot : layout_.slots()) {
     slot.set_data(*data++);
     slot.tensor.flags = 0;  // the caller vouched for other memory

@@ -66,8 +66,17 @@ bool Shortcut::accept_counted(const Shortcut& self, const DlopArguments& argumen
     }
   }
 #pragma GCC unroll 6
-  for (int i = 0; i < Inputs + Outputs; ++i) *self.targets_[i] = addresses[i];
+  for (int i = 0; i < Inputs + Outputs; ++i) self.targets_[i]->dl.data = addresses[i];
+  if (self.vouched_) [[unlikely]]
+    self.take_identities(arguments);
   return true;
+}
+
+void Shortcut::take_identities(const DlopArguments& arguments) const {
+  for (int i = 0; i < arguments.num_inputs; ++i) {
+    targets_[i]->identity = arguments.inputs[i]->identity;
+    targets_[i]->version = arguments.inputs[i]->version;
+  }
 }
 
 void Shortcut::learn(CallLayout& layout, const DlopArguments& arguments) {
@@ -75,16 +84,18 @@ void Shortcut::learn(CallLayout& layout, const DlopArguments& arguments) {
   const std::span<Slot> slots = layout.slots();
   const auto usual = [](const Slot& slot) {
     return slot.source == Slot::Source::Given && slot.span.end != 0 && slot.given.ndim <= kMostRank &&
-           !slot.staged && (slot.tensor.flags & DLOP_TENSOR_VOUCHED) == 0;
+           !slot.staged;
   };
   if (std::ssize(layout.inputs()) > kMostInputs || std::ssize(layout.outputs()) > kMostOutputs ||
       slots.empty() || !std::ranges::all_of(slots, usual)) {
     return;
   }
+  vouched_ = false;
   Collision* collision = collisions_.data();
   for (size_t j = 0; j < slots.size(); ++j) {
     Slot& slot = slots[j];
-    targets_[j] = &slot.tensor.dl.data;
+    targets_[j] = &slot.tensor;
+    vouched_ |= (slot.tensor.flags & DLOP_TENSOR_VOUCHED) != 0;
     expected_[j] = {word_at(&slot.memory_device),
                     word_at(&slot.given.ndim),
                     word_at(&slot.tensor.format),
@@ -106,6 +117,7 @@ void Shortcut::learn(CallLayout& layout, const DlopArguments& arguments) {
   }(std::make_integer_sequence<int, (kMostInputs + 1) * (kMostOutputs + 1)>());
   accept_ = kAccepts[layout.inputs().size() * (kMostOutputs + 1) + layout.outputs().size()];
   count_ = static_cast<int>(slots.size());
+  repeatable_ = !vouched_;
   unwanted_ = arguments.unwanted;
 }
 

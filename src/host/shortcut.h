@@ -15,6 +15,7 @@ class Shortcut {
   void forget() {
     accept_ = refuse_all;
     count_ = 0;
+    repeatable_ = false;
   }
   bool known() const { return count_ != 0; }
 
@@ -22,11 +23,12 @@ class Shortcut {
   // nothing written overlaps.
   bool accept(const DlopArguments& arguments) const { return accept_(*this, arguments); }
 
-  // The same with no checks; it must be known.
+  // The same with no checks, if it is repeatable: a vouch does not carry over to other memory.
+  bool repeatable() const { return repeatable_; }
   [[gnu::always_inline]] void point_at(void* const* data) const {
 #pragma GCC unroll 6
     for (int i = 0; i < kMostTensors; ++i) {
-      *targets_[i] = data[i];
+      targets_[i]->dl.data = data[i];
       if (count_ == i + 1) break;
     }
   }
@@ -55,11 +57,14 @@ class Shortcut {
   static bool refuse_all(const Shortcut&, const DlopArguments&) { return false; }
   template <int Inputs, int Outputs>
   static bool accept_counted(const Shortcut& self, const DlopArguments& arguments);
+  void take_identities(const DlopArguments& arguments) const;
 
   bool (*accept_)(const Shortcut&, const DlopArguments&) = refuse_all;
   int count_ = 0;
+  bool vouched_ = false;
+  bool repeatable_ = false;
   uint64_t unwanted_ = 0;
-  std::array<void**, kMostTensors> targets_{};
+  std::array<DlopTensor*, kMostTensors> targets_{};
   std::array<Collision, kMostTensors*(kMostTensors - 1) / 2> collisions_{};
   std::array<Expected, kMostTensors> expected_{};
 };
