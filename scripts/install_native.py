@@ -1,6 +1,7 @@
 """Install the packages of environment.yml into a prefix, with no conda tool at hand."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -18,3 +19,5 @@ async def install(environment: Path, prefix: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2])))
+    # rattler's threads may still call into Python, and crash if the interpreter is shutting down.
+    os._exit(0)
