@@ -15,3 +15,7 @@ function(dlop_add_bridge name)
     INSTALL_RPATH $ORIGIN)
   add_dependencies(bridges dlop_${name})
 endfunction()
+
+if(DLOP_PYTHON)
+  add_subdirectory(torch)
+endif()

@@ -26,7 +26,7 @@ __all__ = [
 __version__ = _native.version()
 
 # Each needs a framework, so it is imported when it is first used.
-_LAZY_MODULES = ("onnx",)
+_LAZY_MODULES = ("onnx", "torch")
 
 
 def __getattr__(name: str) -> ModuleType:

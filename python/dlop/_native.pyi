@@ -23,6 +23,7 @@ class Param(TypedDict):
     summed: bool
     data_dependent: bool
     rank: int  # not counting `...`; -1 if that varies
+    type_variable: int | None  # equal for params that must have one dtype
     reuses: int | None  # an input's index
     views: int | None
 
@@ -42,6 +43,7 @@ class Form(TypedDict):
     outputs: list[Param]
     devices: list[str]
     draws: int
+    synchronizes: bool
     backward: str | None
     backward_inputs: list[tuple[str, int]]  # "input", "output" or an output's "grad", and its index
     backward_outputs: list[int]  # the inputs whose gradients they are

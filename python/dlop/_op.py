@@ -2,13 +2,15 @@
 
 import functools
 import inspect
+import operator
 from typing import TYPE_CHECKING, Any, Self
 
-from dlop import _infer, _native
+from dlop import _autograd, _infer, _native
 from dlop._errors import ArgumentError
 
 if TYPE_CHECKING:
     from dlop._native import Form
+    from dlop.library import Library
 
 
 def _documentation(form: "Form") -> str:
@@ -20,12 +22,21 @@ class Op(_native.Op):
 
     __module__ = "dlop.library"
 
-    def __init__(self, handle: object, library: str) -> None:
+    def __init__(self, handle: object, library: "Library") -> None:
         self._handle = handle
+        self._library = library
+        self._address = str(library.__address__)  # torch.compile would make an int dynamic
         self._forms = _native.describe(handle)
         self.__name__ = self._forms[0]["name"]
-        self.__qualname__ = f"{library}.{self.__name__}"
+        self.__qualname__ = f"{library.__name__}.{self.__name__}"
         self.__doc__ = "\n\n".join(map(_documentation, self._forms))
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        if _autograd.is_being_compiled():
+            return _autograd.through_torch(self)(*arguments, **named)
+        return super().__call__(*arguments, **named)
+
+    __call__.only_for_tracers = True  # type: ignore[attr-defined]  # Python itself calls the extension
 
     def infer(self, /, *inputs: Any, **attributes: Any) -> Any:
         """The type of each output, as a `dlop.TensorType`, without running the op.
@@ -66,6 +77,9 @@ class Op(_native.Op):
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (self._library, self.__name__)
 
     def __copy__(self) -> Self:
         return self

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from dlop import _native
 from dlop._errors import ArgumentError
@@ -26,7 +26,8 @@ class Library(ModuleType):
         super().__init__(info["name"], f"A dlop library with {len(info['ops'])} ops.")
         self.__file__ = info["path"]
         self.__abi_needed__ = info["abi_needed"]
-        self.__ops__ = {op.__name__: op for op in (Op(handle, info["name"]) for handle in info["ops"])}
+        self.__address__ = info["address"]
+        self.__ops__ = {op.__name__: op for op in (Op(handle, self) for handle in info["ops"])}
         self.__all__ = [name for name in self.__ops__ if not (name.startswith("__") and name.endswith("__"))]
         for name in self.__all__:
             setattr(self, name, self.__ops__[name])
@@ -49,6 +50,10 @@ class Library(ModuleType):
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names the plugin's file, which must be at the same path wherever it is read."""
+        return _unpickle, (self.__file__,)
+
     def __repr__(self) -> str:
         return f"<dlop library {self.__name__} from {self.__file__!r}: {', '.join(self.__ops__)}>"
 
@@ -62,6 +67,11 @@ def _path(path: str | os.PathLike[str], function: str) -> str:
 def _load(path: str | os.PathLike[str], replace: bool) -> Library:
     info = _native.load(os.fsencode(path), replace)
     return _libraries.get(info["address"]) or _libraries.setdefault(info["address"], Library(info))
+
+
+def _unpickle(path: str) -> Library:
+    loaded = (lib for lib in reversed(_libraries.values()) if lib.__file__ == path)
+    return next(loaded, None) or _load(path, replace=True)
 
 
 def load(path: str | os.PathLike[str]) -> Library:

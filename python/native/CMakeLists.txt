@@ -17,6 +17,7 @@ nanobind_add_module(dlop_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlo
   operand.cpp
   outputs.cpp
   torch_kind.cpp
+  torch_routing.cpp
   torch_runtime.cpp)
 target_link_libraries(dlop_python PRIVATE dlop::dlop Python::NumPy ${CMAKE_DL_LIBS})
 target_compile_options(dlop_python PRIVATE -fno-plt)

@@ -36,6 +36,7 @@ nb::dict describe_param(const DlopParam* param) {
   entry["summed"] = has(DLOP_PARAM_SUMMED);
   entry["data_dependent"] = has(DLOP_PARAM_DATA_DEPENDENT);
   entry["rank"] = param->rank;
+  entry["type_variable"] = param->type_variable >= 0 ? nb::cast(param->type_variable) : nb::none();
   entry["reuses"] = has(DLOP_PARAM_REUSES) ? nb::cast(param->alias) : nb::none();
   entry["views"] = has(DLOP_PARAM_VIEWS) ? nb::cast(param->alias) : nb::none();
   return entry;
@@ -98,6 +99,7 @@ nb::list describe(const DlopOp& op) {
     entry["outputs"] = list_of(form->outputs, form->num_outputs, describe_param);
     entry["devices"] = list_of(form->device_types, form->num_device_types, device_name);
     entry["draws"] = form->draws;
+    entry["synchronizes"] = (form->flags & DLOP_OP_SYNCHRONIZES) != 0;
     entry["backward"] = form->backward != nullptr ? text(form->backward->name) : nb::none();
     const DlopOp backward = form->backward != nullptr ? *form->backward : DlopOp{};
     entry["backward_inputs"] = list_of(form->backward_inputs, backward.num_inputs, describe_wire);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "call.h"
+#include "torch_routing.h"
 
 namespace dlop::python {
 namespace {
@@ -91,10 +92,9 @@ PyObject* guarded(Body body) {
   return nullptr;
 }
 
-// Hands a call whose derivatives are being recorded to Python, with its arguments as they came.
-nb::object call_tracked(PyObject* self, const char* tracked, PyObject* const* args, size_t count,
-                        PyObject* names) {
-  const nb::object target = imported("dlop._autograd", "call_tracked")(nb::handle(self), tracked);
+// Hands a call to the op's PyTorch operator, with its arguments as they came.
+nb::object call_through_torch(PyObject* self, PyObject* const* args, size_t count, PyObject* names) {
+  const nb::object target = imported("dlop._autograd", "through_torch")(nb::handle(self));
   return checked(PyObject_Vectorcall(target.ptr(), args, count, names));
 }
 
@@ -104,11 +104,15 @@ PyObject* call_op(PyObject* self, PyObject* const* args, size_t flagged_count, P
     const size_t count = PyVectorcall_NARGS(flagged_count);
     Values values;
     state.keywords.sort(args, count, args + count, names, values);
+    PyObject* key = values[state.keywords.key()];
+    if (torch_must_see(state.op, values.data(), state.op.draws > 0 && (key == nullptr || key == Py_None))) {
+      return call_through_torch(self, args, count, names);
+    }
     Call call(state.op, state.pool);
     call.read_arguments(values.data());
     call.read_out(values[state.keywords.out()]);
-    if (call.tracked() != nullptr) return call_tracked(self, call.tracked(), args, count, names);
-    call.read_key(values[state.keywords.key()]);
+    if (call.tracked() != nullptr) return call_through_torch(self, args, count, names);
+    call.read_key(key);
     return call.forward();
   });
 }
@@ -145,8 +149,10 @@ PyObject* new_op(PyTypeObject* type, PyObject* args, PyObject* /*keywords*/) {
     auto* object = reinterpret_cast<OpObject*>(self.ptr());
     object->vectorcall = call_op;
     object->state = new OpState{op, Keywords(op), {}};
-    // Before Python 3.12, a subclass written in Python does not inherit this.
-    if (type->tp_call == PyVectorcall_Call) type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+    // A subclass written in Python loses this flag. dlop's own has a __call__ only for tracers to read.
+    if (nb::hasattr(nb::handle(self).type().attr("__call__"), "only_for_tracers")) {
+      type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+    }
     return self;
   });
 }

@@ -38,8 +38,7 @@ def test_torch_csr(sparse, bindings):
     assert (y.layout, y.to_dense().tolist()) == (torch.sparse_csr, DENSE.T.tolist())
     assert bindings.address(a).item() == a.values().data_ptr()
     assert isinstance(sparse.spmm(scipy.sparse.csr_array(DENSE), torch.eye(3).double()), torch.Tensor)
-    with pytest.raises(dlop.ArgumentError, match="'a' requires grad"):
-        sparse.transpose(a.requires_grad_())
+    assert sparse.transpose(a.requires_grad_()).requires_grad
 
 
 def test_other_formats_are_refused(sparse):

@@ -34,13 +34,12 @@ def test_results_are_ordinary_tensors(basics):
 
 def test_a_gradient_is_never_lost(basics):
     w = torch.nn.Parameter(torch.tensor([3.0]))
+    assert torch.autograd.grad(basics.square(w) + basics.square(w * 1), w) == (12,)
+    assert torch.func.grad(lambda x: basics.square(x).sum())(w.detach()) == 6
     for call in (
-        lambda: basics.square(w),
-        lambda: basics.square(w * 1),
         lambda: basics.square(w.detach(), out=w),
         lambda: basics.square.vjp(w.detach(), w),
         lambda: dlop.Constant(w),
-        lambda: torch.func.grad(lambda x: basics.square(x).sum())(w.detach()),
     ):
         with pytest.raises(dlop.ArgumentError, match="detach"):
             call()
@@ -52,7 +51,7 @@ def test_a_tangent_is_never_lost(basics):
     x = torch.tensor([3.0])
     with forward_ad.dual_level(), torch.no_grad():
         assert basics.square(x) == 9
-        with pytest.raises(dlop.ArgumentError, match="forward-mode dual"):
+        with pytest.raises(dlop.Error, match="square: has no forward-mode derivative"):
             basics.square(forward_ad.make_dual(x, x))
 
 
@@ -75,8 +74,6 @@ def shrunk(size, start):
     "make",
     [
         lambda: torch.ones(4, device="meta"),
-        lambda: FakeTensorMode().from_tensor(torch.ones(4)),
-        lambda: FakeTensorMode().from_tensor(torch.ones(4)[1:]),
         lambda: torch._to_functional_tensor(torch.ones(4)),
         lambda: torch._efficientzerotensor(4),
         lambda: shrunk(0, 0),
@@ -89,9 +86,12 @@ def test_tensors_without_memory_are_refused(basics, make):
         basics.square(make())
 
 
-def test_vmap_is_refused(basics):
-    with pytest.raises(dlop.ArgumentError, match="square: 'x' "):
-        torch.vmap(basics.square)(torch.ones(2, 2))
+def test_fake_and_mapped_tensors_go_through_the_bridge(basics):
+    fake = FakeTensorMode().from_tensor(torch.ones(4)[1:])
+    assert (type(basics.square(fake)), basics.square(fake).shape) == (type(fake), (3,))
+    with pytest.raises(dlop.ArgumentError, match="square: 'x' must have memory"):
+        basics.square.vjp(fake, fake)
+    assert torch.vmap(basics.square)(torch.tensor([2.0, 3.0])).tolist() == [4, 9]
 
 
 def test_autograd_sees_writes(basics, bindings):

@@ -1,0 +1,158 @@
+#include "autograd.h"
+
+#include <algorithm>
+
+namespace dlop::torch {
+namespace {
+
+// A Handle is the address of an at::Tensor, which is one pointer to this. Python shows it as `_cdata`.
+using Impl = const struct TensorImpl*;
+
+struct Internals {
+  bool (*requires_grad)(Impl);
+  Handle (*tangent)(Impl, uint64_t level, Handle self);
+  PyObject* (*to_python)(Handle);
+  size_t keys_offset;
+  std::array<uint64_t, 2> plain_keys;
+  nb::handle dtype;
+  nb::handle cdata_name;
+} internals;
+
+Impl impl_of(Handle tensor) { return *reinterpret_cast<Impl*>(tensor); }
+
+Impl impl_of(nb::handle tensor) {
+  return static_cast<Impl>(PyLong_AsVoidPtr(nb::getattr(tensor, internals.cdata_name).ptr()));
+}
+
+uint64_t word_at(Impl impl, size_t offset) {
+  return *reinterpret_cast<const uint64_t*>(reinterpret_cast<const char*>(impl) + offset);
+}
+
+// The keys that this thread includes beyond the default ones. Every mode and transform adds one.
+const uint64_t* included_keys() {
+  thread_local const void* keys = dlsym(shim.library, "_ZN3c104impl26raw_local_dispatch_key_setE");
+  return static_cast<const uint64_t*>(keys);
+}
+
+enum class Need : uint8_t { kNothing, kRecording, kPython };
+
+Need need_of(Handle tensor) {
+  if (tensor == nullptr) return Need::kNothing;
+  const Impl impl = impl_of(tensor);
+  const uint64_t keys = word_at(impl, internals.keys_offset);
+  if (keys != internals.plain_keys[0] && keys != internals.plain_keys[1]) return Need::kPython;
+  if (ask(shim.is_defined, internals.tangent(impl, 0, tensor))) return Need::kPython;
+  return internals.requires_grad(impl) && shim.grad_enabled() ? Need::kRecording : Need::kNothing;
+}
+
+nb::object to_python(Handle tensor) {
+  if (tensor == nullptr) return nb::none();
+  PyObject* object = internals.to_python(tensor);
+  if (object == nullptr) throw nb::python_error();
+  return nb::steal(object);
+}
+
+Tensor from_python(nb::handle tensor) {
+  if (tensor.is_none()) return nullptr;
+  Impl impl = impl_of(tensor);
+  return Tensor(ask(shim.new_handle, reinterpret_cast<Handle>(&impl)));
+}
+
+template <typename Items, typename Convert>
+nb::list list_of(const Items& items, Convert convert) {
+  nb::list list;
+  for (const auto& item : items) list.append(convert(item));
+  return list;
+}
+
+nb::object to_python(const DlopAttr& attr) {
+  switch (attr.type) {
+    case DLOP_ATTR_INT:
+      return nb::int_(attr.as.i);
+    case DLOP_ATTR_FLOAT:
+      return nb::float_(attr.as.f);
+    case DLOP_ATTR_BOOL:
+      return nb::bool_(attr.as.i != 0);
+    case DLOP_ATTR_STRING:
+      return nb::str(attr.as.string);
+    case DLOP_ATTR_DTYPE:
+      return internals.dtype(dlop_dtype_name(attr.as.dtype));
+    case DLOP_ATTR_INTS:
+      return list_of(std::span(attr.as.ints, attr.count), std::identity());
+    case DLOP_ATTR_FLOATS:
+      return list_of(std::span(attr.as.floats, attr.count), std::identity());
+    case DLOP_ATTR_BOOLS:
+      return list_of(std::span(attr.as.ints, attr.count), [](int64_t item) { return item != 0; });
+    default:
+      return list_of(std::span(attr.as.strings, attr.count), std::identity());
+  }
+}
+
+// With `spread`, a variadic input's tensors are arguments of their own.
+void add_arguments(nb::list& arguments, const Call& call, bool spread) {
+  const DlopOp& op = call.op();
+  const auto convert = [](const Operand& input) { return to_python(input.handle()); };
+  const bool gather = !spread && op.num_inputs > 0 && has(op.inputs[op.num_inputs - 1], DLOP_PARAM_VARIADIC);
+  const std::span inputs(call.inputs());
+  for (const Operand& input : gather ? inputs.first(op.num_inputs - 1) : inputs)
+    arguments.append(convert(input));
+  if (gather) arguments.append(list_of(inputs.subspan(op.num_inputs - 1), convert));
+  for (const DlopAttr& attr : call.attributes()) arguments.append(to_python(attr));
+  if (op.draws > 0) {
+    arguments.append(to_python(call.key()));
+    arguments.append(static_cast<int64_t>(call.first()));
+  }
+  if (call.takes_unwanted()) arguments.append(static_cast<int64_t>(call.unwanted()));
+}
+
+nb::object invoke(nb::handle function, const nb::list& arguments) {
+  PyObject* result =
+      PyObject_Vectorcall(function.ptr(), PySequence_Fast_ITEMS(arguments.ptr()), arguments.size(), nullptr);
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+void add_outputs(std::vector<Tensor>& outputs, nb::handle result) {
+  if (!PyTuple_Check(result.ptr()) && !PyList_Check(result.ptr()))
+    return outputs.push_back(from_python(result));
+  for (const nb::handle item : result) add_outputs(outputs, item);
+}
+
+}  // namespace
+
+bool open_autograd(nb::handle sample, std::array<uint64_t, 2> plain_keys, nb::handle dtype) {
+  if (!shim.find(internals.requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv") ||
+      !shim.find(internals.tangent, "_ZNK3c1010TensorImpl8_fw_gradEmRKN2at10TensorBaseE") ||
+      !shim.find(internals.to_python, "_Z16THPVariable_WrapRKN2at10TensorBaseE") ||
+      included_keys() == nullptr) {
+    return false;
+  }
+  internals.plain_keys = plain_keys;
+  internals.dtype = dtype.inc_ref();
+  internals.cdata_name = PyUnicode_InternFromString("_cdata");
+  constexpr size_t kImplBytes = 176;  // every version's TensorImpl has at least these
+  const Impl impl = impl_of(sample);
+  for (size_t& offset = internals.keys_offset; offset < kImplBytes; offset += sizeof(uint64_t)) {
+    if (word_at(impl, offset) == plain_keys[0]) return true;
+  }
+  return false;
+}
+
+void run_with_autograd(Call& call, const AutogradHooks& hooks) {
+  Need need = *included_keys() != 0 ? Need::kPython : need_of(call.key());
+  for (const Operand& input : call.inputs()) need = std::max(need, need_of(input.handle()));
+  if (need != Need::kPython) call.run();
+  if (need == Need::kNothing) return;
+
+  const nb::gil_scoped_acquire gil;
+  nb::list arguments;
+  const bool has_run = need == Need::kRecording;
+  if (has_run)
+    arguments.append(list_of(call.outputs(), [](const Tensor& each) { return to_python(each.get()); }));
+  add_arguments(arguments, call, has_run);
+  const nb::object result = invoke(has_run ? hooks.record : hooks.differentiate, arguments);
+  call.outputs().clear();
+  add_outputs(call.outputs(), result);
+}
+
+}  // namespace dlop::torch

@@ -1,0 +1,111 @@
+#include "call.h"
+
+#include <algorithm>
+
+namespace dlop::torch {
+
+Call::Call(const DlopOp& op) : op_(op) {
+  for (int i = 0; i < op.num_outputs; ++i) takes_unwanted_ |= has(op.outputs[i], DLOP_PARAM_OPTIONAL);
+}
+
+void Call::read(const Boxed* stack) {
+  for (const DlopParam* param : std::span(op_.inputs, op_.num_inputs)) {
+    const Boxed value = *stack++;
+    if (has(param, DLOP_PARAM_VARIADIC)) {
+      unbox_list(value, [&](Boxed item) { inputs_.emplace_back(unbox_tensor(item)); });
+    } else {
+      inputs_.emplace_back(has(param, DLOP_PARAM_OPTIONAL) ? unbox_optional_tensor(value)
+                                                           : unbox_tensor(value));
+    }
+  }
+  attributes_.read(op_, stack);
+  stack += op_.num_attrs;
+  if (op_.draws > 0) {
+    key_ = Operand(unbox_tensor(*stack++));
+    first_ = *stack++;
+  }
+  if (takes_unwanted_) unwanted_ = *stack;
+  attributes_.validate(op_);  // last, so that a refusal leaks nothing from the stack
+}
+
+const DlopTensor* Call::view(Operand& operand, const char* name, bool written) const {
+  try {
+    return operand.view(written);
+  } catch (const host::Error& error) {
+    fail(error.status(), std::string(op_.name) + ": '" + name + "' " + error.what());
+  }
+}
+
+// On a device the kernel reads the key, so that nothing waits and a captured graph gets new numbers.
+DlopRandomKey Call::random_key(DLDevice device) {
+  const DlopTensor* key = view(key_, "key", false);
+  if (key == nullptr || key->format != DLOP_FORMAT_DENSE || key->dl.dtype.code != kDLInt ||
+      key->dl.dtype.bits != 64 || key->dl.ndim != 1 || key->dl.shape[0] != 2 || key->dl.strides[0] != 1 ||
+      key->dl.device.device_type != device.device_type || key->dl.device.device_id != device.device_id) {
+    fail(DLOP_INVALID_ARGUMENT,
+         std::string(op_.name) + ": 'key' must be a dense i64[2] on the inputs' device");
+  }
+  const auto* words = static_cast<const uint64_t*>(key->dl.data);
+  if (device.device_type != kDLCPU) return {.first = first_, .on_device = words};
+  return {.seed = words[0], .offset = words[1] / 4 * 4, .first = first_};
+}
+
+DlopStatus Call::allocate_output(void* self, int32_t output, DlopPart part, DLTensor* tensor) try {
+  Tensor& made = static_cast<Call*>(self)->parts_[output][part];
+  made = allocate(*tensor);
+  return made != nullptr ? DLOP_OK : DLOP_OUT_OF_MEMORY;
+} catch (const std::exception&) {
+  return DLOP_FAILED;
+}
+
+void Call::run() {
+  DLDevice device{kDLCPU, 0};
+  for (Operand& input : inputs_) {
+    const DlopParam* param = op_.inputs[std::min<size_t>(views_.size(), op_.num_inputs - 1)];
+    const DlopTensor* tensor = views_.emplace_back(view(input, param->name, has(param, DLOP_PARAM_MUT)));
+    if (tensor != nullptr && device.device_type == kDLCPU) device = tensor->dl.device;
+  }
+  if (!bound_) {
+    bound_.emplace(services_.context(), op_, attributes_.all());
+  } else if (op_.num_attrs > 0) {
+    bound_->rebind(attributes_.all());
+  }
+
+  const DlopRandomKey key = op_.draws > 0 ? random_key(device) : DlopRandomKey{};
+  parts_.resize(std::max<size_t>(parts_.size(), op_.num_outputs + inputs_.size()));
+  services_.begin_call();
+  bound_->run({.struct_size = sizeof(DlopArguments),
+               .inputs = views_.data(),
+               .num_inputs = static_cast<int32_t>(views_.size()),
+               .unwanted = unwanted_,
+               .allocate = allocate_output,
+               .allocate_context = this,
+               .stream = device.device_type == kDLCPU ? nullptr : ask(shim.cuda_stream, device.device_id),
+               .random = op_.draws > 0 ? &key : nullptr});
+  const DlopResult& result = bound_->result();
+  for (int i = 0; i < result.num_outputs; ++i) {
+    outputs_.push_back(result.outputs[i] != nullptr ? assemble(*result.outputs[i], parts_[i]) : nullptr);
+  }
+}
+
+void Call::write(Boxed* stack) {
+  for (int i = 0; i < op_.num_outputs; ++i) {
+    if (has(op_.outputs[i], DLOP_PARAM_VARIADIC)) {
+      std::vector<Boxed> items;
+      for (Tensor& output : std::span(outputs_).subspan(i)) items.push_back(box(std::move(output)));
+      stack[i] = box_list(items);
+    } else {
+      stack[i] = box(std::move(outputs_[i]));
+    }
+  }
+}
+
+void Call::clear() {
+  inputs_.clear();
+  key_ = Operand(nullptr);
+  views_.clear();
+  parts_.clear();
+  outputs_.clear();
+}
+
+}  // namespace dlop::torch

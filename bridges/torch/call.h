@@ -1,0 +1,55 @@
+#pragma once
+
+#include "attributes.h"
+#include "operand.h"
+#include "services.h"
+
+namespace dlop::torch {
+
+// Runs an op on the arguments of its primitive, whose schema python/dlop/torch/_schema.py writes: the inputs,
+// the attributes, `key` and `first` if it is random, and `unwanted` if it has an optional output. One thread
+// uses it at a time, and needs no GIL.
+class Call {
+ public:
+  explicit Call(const DlopOp& op);
+
+  void read(const Boxed* stack);
+  void run();
+  void write(Boxed* stack);
+  // Lets go of every tensor.
+  void clear();
+
+  const DlopOp& op() const { return op_; }
+  // In both lists, variadic tensors are spread out and an absent one is null.
+  const std::vector<Operand>& inputs() const { return inputs_; }
+  std::vector<Tensor>& outputs() { return outputs_; }
+  const std::vector<DlopAttr>& attributes() const { return attributes_.all(); }
+  Handle key() const { return key_.handle(); }
+  uint64_t first() const { return first_; }
+  bool takes_unwanted() const { return takes_unwanted_; }
+  uint64_t unwanted() const { return unwanted_; }
+
+ private:
+  static DlopStatus allocate_output(void* self, int32_t output, DlopPart part, DLTensor* tensor);
+  const DlopTensor* view(Operand& operand, const char* name, bool written) const;
+  DlopRandomKey random_key(DLDevice device);
+
+  const DlopOp& op_;
+  bool takes_unwanted_ = false;
+  Services services_;
+  std::optional<host::BoundCall> bound_;
+
+  std::vector<Operand> inputs_;
+  Attributes attributes_;
+  Operand key_{nullptr};
+  uint64_t first_ = 0;
+  uint64_t unwanted_ = 0;
+
+  std::vector<const DlopTensor*> views_;
+  std::vector<OutputParts> parts_;
+  std::vector<Tensor> outputs_;
+};
+
+inline bool has(const DlopParam* param, uint32_t flag) { return (param->flags & flag) != 0; }
+
+}  // namespace dlop::torch

@@ -1,0 +1,20 @@
+"""Plugins as PyTorch operators."""
+
+from typing import Any
+
+from dlop._errors import ArgumentError
+from dlop.library import Library
+from dlop.torch import _registry
+
+__all__ = ["register"]
+
+
+def register(lib: Library) -> Any:
+    """Make each op of `lib` a PyTorch operator, and return `torch.ops.<library>`.
+
+    Registering again is harmless. After a recompile, `torch.ops.<library>` names the new code, and operators
+    that you already hold keep the old.
+    """
+    if not isinstance(lib, Library):
+        raise ArgumentError(f"register: 'lib' must be a library from dlop.library; got {type(lib).__name__}")
+    return _registry.publish(lib)

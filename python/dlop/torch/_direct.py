@@ -1,0 +1,125 @@
+"""`lib.op(...)` by way of its PyTorch operator. torch.compile traces `call`, so that is plain Python."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.utils import dlpack
+
+from dlop import _dtypes, _errors, _sparse, library, random
+from dlop._constant import Constant
+from dlop.torch._registry import registration_of
+from dlop.torch._runtime import ArgumentError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _constant(function: Function) -> Function:
+    """What torch.compiler.assume_constant_result does, without the seconds that it takes to import."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@_constant
+def _find(address: str, name: str) -> tuple[str, str, tuple[str, ...], tuple[str, ...]]:
+    """The operator's namespace and name, and the name and type of each parameter."""
+    lib = library._libraries[int(address)]
+    registration, form = registration_of(lib), lib[name]._forms[0]
+    types = {param["name"]: "tensor[]" if param["variadic"] else "tensor" for param in form["inputs"]}
+    types |= {attribute["name"]: attribute["type"] for attribute in form["attributes"]}
+    return registration.namespace, registration.names[name], tuple(types), tuple(types.values())
+
+
+@_constant
+def _dtype_name(dtype: object) -> str:
+    return _dtypes._LONG_NAMES[_dtypes.name_of(dtype)]
+
+
+@_constant
+def _signed_key(key: Sequence[int]) -> tuple[int, ...]:
+    return tuple(word - (word >> 63 << 64) for word in random._words(key))
+
+
+def _tensor(value: Any) -> torch.Tensor:
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, Constant):
+        return _tensor(value._array)
+    if isinstance(value, _sparse.RowSparse):
+        tensor: torch.Tensor = value.to_torch()
+        return tensor
+    if isinstance(value, np.ndarray | np.generic):
+        return torch.from_numpy(np.require(np.asarray(value), requirements=["C", "W"]))
+    if hasattr(value, "__dlpack__"):
+        return dlpack.from_dlpack(value)
+    shape, parts = _sparse.split(value)
+    values, indices, indptr = map(_tensor, parts)
+    return torch.sparse_csr_tensor(indptr, indices, values, shape, check_invariants=False)
+
+
+def _convert(value: Any, kind: str) -> Any:
+    if kind == "tensor":
+        return _tensor(value)
+    if kind == "tensor[]":
+        return [_tensor(item) for item in value]
+    if kind == "dtype":
+        return value if isinstance(value, torch.dtype) else getattr(torch, _dtype_name(value))
+    if kind == "key":
+        return _signed_key(value)
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _flatten(result: Any) -> list[Any]:
+    if isinstance(result, tuple | list):
+        return [leaf for item in result for leaf in _flatten(item)]
+    return [result]
+
+
+def _deliver(name: str, result: Any, out: Any) -> Any:
+    """The operators have no `out`, so the results are copied there, once all are known to fit."""
+    results, targets = _flatten(result), _flatten(out)
+    if len(results) != len(targets):
+        raise ArgumentError(f"{name}: 'out' must have {len(results)} arrays; got {len(targets)}")
+    pairs = [(made, target) for made, target in zip(results, targets, strict=True) if target is not None]
+    for made, target in pairs:
+        if (
+            made is None
+            or not isinstance(target, torch.Tensor)
+            or (made.shape, made.dtype) != (target.shape, target.dtype)
+        ):
+            wanted = "None" if made is None else f"a {made.dtype} tensor of shape {list(made.shape)}"
+            raise ArgumentError(f"{name}: 'out' must be {wanted}")
+        if torch.is_grad_enabled() and (made.requires_grad or target.requires_grad):
+            raise ArgumentError(
+                f"{name}: 'out' cannot be used when an argument requires grad; leave it out, or detach"
+            )
+    for made, target in pairs:
+        target.copy_(made)
+    if isinstance(result, tuple):
+        return tuple(made if target is None else target for made, target in zip(result, out, strict=True))
+    return out[0] if isinstance(out, tuple) else out
+
+
+def call(address: str, name: str, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
+    namespace, operator_name, names, types = _find(address, name)
+    if len(arguments) > len(names):
+        raise ArgumentError(f"{name}: takes at most {len(names)} positional arguments; got {len(arguments)}")
+    kinds = {**dict(zip(names, types, strict=True)), "key": "key"}
+    values = {}
+    for parameter, value in dict(**dict(zip(names, arguments, strict=False)), **named).items():
+        try:
+            if value is not None:
+                values[parameter] = _convert(value, kinds.get(parameter, ""))
+        except _errors.ArgumentError as error:
+            raise ArgumentError(f"{name}: '{parameter}' {error}") from None
+
+    operator = getattr(getattr(torch.ops, namespace), operator_name).default
+    if out is not None:
+        # As with PyTorch's own operators, `out` turns autocast off.
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return _deliver(name, operator(**values), out)
+    result = operator(**values)
+    if isinstance(result, torch.Tensor) and result.is_sparse and not result.requires_grad:
+        return _sparse.RowSparse.from_torch(result)
+    return result

@@ -1,0 +1,159 @@
+"""Defines a library's operators in PyTorch.
+
+Nothing is ever taken out of the dispatcher, since operators and graphs that users hold point into it.
+So a recompiled library gets a namespace of its own, and `torch.ops.<library>` is pointed at that.
+"""
+
+import itertools
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+
+from dlop import _torch_bridge
+from dlop._op import Op
+from dlop.library import Library
+from dlop.torch import _autocast, _backward, _differentiate, _public, _runtime, _schema, _shapes, _vmap
+from dlop.torch._primitive import Primitive
+
+
+@dataclass(eq=False)
+class Registration:
+    library: Library
+    namespace: str
+    operators: Any  # what torch.ops had under that name
+    owner: Any  # the torch.library.Library that keeps the operators alive
+    names: dict[str, str] = field(default_factory=dict)  # of the public operators, by the op's
+    primitives: dict[str, Primitive] = field(default_factory=dict)
+    dtensor_kernels: dict[Any, Callable[..., Any]] = field(default_factory=dict)  # those yet to be registered
+
+
+_lock = threading.RLock()
+_by_namespace: dict[str, Registration] = {}
+_by_library: dict[Library, Registration] = {}
+
+
+def _is_free(namespace: str, lib: Library) -> bool:
+    operators = getattr(torch.ops, namespace, None)
+    return (
+        namespace not in _by_namespace
+        and isinstance(operators, torch._ops._OpNamespace)
+        and operators.name == namespace
+        and not any(torch._C._jit_get_schemas_for_operator(f"{namespace}::{op.__name__}") for op in lib)
+    )
+
+
+def _define(registration: Registration, wanted: str, schema: str, tags: list[torch.Tag]) -> tuple[str, Any]:
+    """An operator's name and its overload. The name differs from `wanted` if Python could not reach that."""
+    name = wanted
+    while hasattr(registration.operators, name) or (name != wanted and name in registration.library):
+        name += "_op"
+    registration.owner.define(name + schema, tags=tags)
+    return name, getattr(registration.operators, name).default
+
+
+def _implement_primitive(registration: Registration, name: str, primitive: Primitive) -> None:
+    owner, operator = registration.owner, primitive.operator
+    record = _backward.make_recorder(primitive)
+    differentiate = partial(_differentiate.differentiate, primitive, record)
+    shortcut = differentiate if _runtime.HAS_NATIVE_AUTOGRAD and not primitive.mutates else None
+    _torch_bridge.implement(registration.namespace, name, primitive.source._handle, shortcut, record)
+    owner.impl(name, differentiate, "Autograd")
+    if primitive.mutates:
+        owner.impl(name, partial(_differentiate.bump_versions, primitive), "ADInplaceOrView")
+    for device_type in "cpu", "cuda":
+        owner.impl(
+            name, partial(_autocast.autocast, primitive, device_type), f"Autocast{device_type.upper()}"
+        )
+    torch.library.register_fake(operator, partial(_shapes.fake, primitive), lib=owner)
+    torch.library.register_vmap(operator, partial(_vmap.vmap, primitive), lib=owner)
+    registration.dtensor_kernels[operator] = partial(_call_sharded, primitive)
+
+
+def _add(registration: Registration, op: Op) -> None:
+    form, tags = op._forms[0], _schema.tags(op._forms)
+    is_primitive = _schema.is_its_own_primitive(form)
+    seeded = [torch.Tag.nondeterministic_seeded] if form["draws"] else []
+    name, public = _define(registration, op.__name__, _schema.public(form), tags + seeded)
+    inner_name, inner = name, public
+    if not is_primitive:
+        inner_name, inner = _define(registration, f"_{name}_primitive", _schema.primitive(form), tags)
+    primitive = Primitive(op, inner, registration.primitives)
+    _implement_primitive(registration, inner_name, primitive)
+    if not is_primitive:
+        call = partial(_public.call, primitive)
+        # With the second key, it is taken apart before any transform of torch.func sees it.
+        for key in "CompositeImplicitAutograd", "FuncTorchDynamicLayerFrontMode":
+            registration.owner.impl(name, call, key)
+        registration.dtensor_kernels[public] = call
+    registration.names[op.__name__] = name
+    registration.primitives[op.__name__] = primitive
+    _pickle_as(public.overloadpacket, _public_operator, op)
+    _pickle_as(public, getattr, public.overloadpacket, "default")
+
+
+def _pickle_as(subject: Any, function: Callable[..., Any], *arguments: Any) -> None:
+    subject.__reduce_ex__ = lambda _protocol: (function, arguments)
+
+
+def _public_operator(op: Op) -> Any:
+    registration = registration_of(op._library)
+    return getattr(registration.operators, registration.names[op.__name__])
+
+
+def _call_sharded(primitive: Primitive, *arguments: Any) -> Any:
+    from dlop.torch._sharding import call_sharded
+
+    return call_sharded(primitive, *arguments)
+
+
+def _serve_dtensor(registration: Registration) -> None:
+    """The autograd kernel serves DTensors, but inference mode skips it. Importing DTensor takes seconds."""
+    dtensor = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
+    while dtensor is not None and registration.dtensor_kernels:
+        operator, kernel = registration.dtensor_kernels.popitem()
+
+        def rule(_cls: Any, _op: Any, _types: Any, args: Any, kwargs: Any, kernel: Any = kernel) -> Any:
+            return kernel(*args, **kwargs)
+
+        torch.library.register_torch_dispatch(operator, dtensor, rule, lib=registration.owner)
+
+
+def _register(lib: Library) -> Registration:
+    candidates = (lib.__name__ if count == 1 else f"{lib.__name__}_{count}" for count in itertools.count(1))
+    namespace = next(name for name in candidates if _is_free(name, lib))
+    owner = torch.library.Library(namespace, "FRAGMENT")  # type: ignore[no-untyped-call]
+    registration = _by_namespace[namespace] = Registration(
+        lib, namespace, getattr(torch.ops, namespace), owner
+    )
+    for op in lib:
+        _add(registration, op)
+    _pickle_as(registration.operators, publish, lib)
+    return registration
+
+
+def registration_of(lib: Library) -> Registration:
+    """One whose namespace is in `torch.ops` under its own name, by which traced graphs find operators."""
+    with _lock:
+        registration = _by_library.get(lib)
+        if registration is None or getattr(torch.ops, registration.namespace) is not registration.operators:
+            registration = _by_library[lib] = _register(lib)
+        _serve_dtensor(registration)
+        return registration
+
+
+def publish(lib: Library) -> Any:
+    """Makes `torch.ops.<library>` the operators of `lib`."""
+    with _lock:
+        if lib.__name__ not in _by_namespace and not _is_free(lib.__name__, lib):
+            raise _runtime.Error(
+                f"cannot register the library '{lib.__name__}', since PyTorch already has torch.ops."
+                f"{lib.__name__}, with the name of one of its ops or for another use; rename the library"
+            )
+        operators = registration_of(lib).operators
+        setattr(torch.ops, lib.__name__, operators)
+        return operators

@@ -1,0 +1,59 @@
+"""Introduces the native bridge to the PyTorch that is loaded."""
+
+import os
+
+import torch
+
+from dlop import _dtypes, _errors, _torch_bridge
+
+_INVALID_ARGUMENT, _OUT_OF_MEMORY = 2, 4
+
+
+class Error(_errors.Error, RuntimeError):
+    """Code written for PyTorch's own operators catches RuntimeError."""
+
+
+class ArgumentError(_errors.ArgumentError, Error):
+    pass
+
+
+class OutOfMemoryError(_errors.OutOfMemoryError, Error):
+    pass
+
+
+def _make_exception(status: int, message: bytes) -> Exception:
+    kind = {_INVALID_ARGUMENT: ArgumentError, _OUT_OF_MEMORY: OutOfMemoryError}.get(status, Error)
+    return kind(message.decode(errors="replace"))
+
+
+def _helper_settings(cuda: bool, convolution: bool) -> tuple[bool, bool]:
+    """Whether gemm or conv may use TF32, and whether it must be deterministic."""
+    backend = "cuda" if cuda else "mkldnn"
+    precision = torch._C._get_fp32_precision_getter(backend, "conv" if convolution else "matmul")
+    flag = torch._C._get_cudnn_deterministic if cuda else torch._C._get_mkldnn_deterministic
+    return precision in ("tf32", "bf16"), torch.are_deterministic_algorithms_enabled() or flag()
+
+
+def _plain_keys(device: str) -> int:
+    """The dispatch keys of an ordinary dense tensor."""
+    names = (device, "ADInplaceOrView", f"Autograd{device}", f"Autocast{device}")
+    first, *others = (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)) for name in names)
+    for keys in others:
+        first |= keys
+    return first.raw_repr()
+
+
+def _open() -> bool:
+    _torch_bridge.open(os.fsencode(torch._C.__file__), _dtypes._LONG_NAMES, _make_exception, _helper_settings)
+    # The first use may be inside any mode or transform.
+    with (
+        torch.inference_mode(False),
+        torch._C._DisableTorchDispatch(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableFuncTorch(),
+    ):
+        sample = torch.empty(0, device="cpu")
+    return _torch_bridge.open_autograd(sample, (_plain_keys("CPU"), _plain_keys("CUDA")), _dtypes.to_torch)
+
+
+HAS_NATIVE_AUTOGRAD = _open()
