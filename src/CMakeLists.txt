@@ -22,6 +22,7 @@ target_sources(dlop PRIVATE
   host/call_layout.cpp
   host/context.cpp
   host/device.cpp
+  host/elementwise.cpp
   host/execution.cpp
   host/nested_calls.cpp
   host/outputs.cpp
@@ -32,6 +33,7 @@ target_sources(dlop PRIVATE
   registry/attr_value.cpp
   registry/bindings.cpp
   registry/dim_table.cpp
+  registry/elementwise.cpp
   registry/expression_parser.cpp
   registry/inference.cpp
   registry/input_matcher.cpp
@@ -46,3 +48,4 @@ target_sources(dlop PRIVATE
 )
 add_subdirectory(backend/cpu)
 add_subdirectory(host/helpers)
+add_subdirectory(codegen)

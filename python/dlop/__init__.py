@@ -1,7 +1,7 @@
 """Write a tensor operator once, compile it once, and run that binary everywhere."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 from dlop import _native, library, random
 from dlop._constant import Constant
@@ -11,6 +11,9 @@ from dlop._sparse import RowSparse
 from dlop._threads import set_num_threads
 from dlop.random import seed
 
+if TYPE_CHECKING:
+    from dlop._elementwise import elementwise
+
 __all__ = [
     "ArgumentError",
     "Constant",
@@ -18,6 +21,7 @@ __all__ = [
     "OutOfMemoryError",
     "RowSparse",
     "TensorType",
+    "elementwise",
     "library",
     "random",
     "seed",
@@ -29,7 +33,9 @@ __version__ = _native.version()
 _LAZY_MODULES = ("onnx", "torch")
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> object:
+    if name == "elementwise":  # it brings in the compiler driver
+        return importlib.import_module(f"{__name__}._elementwise").elementwise
     if name in _LAZY_MODULES:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

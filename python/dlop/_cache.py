@@ -12,6 +12,7 @@ import shutil
 import stat
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from dlop import _compiler
@@ -44,6 +45,27 @@ def _expire(folder: Path) -> None:
                 shutil.rmtree(entry, ignore_errors=True)
 
 
+def _cached(digest: str, name: str, make: Callable[[Path], Path]) -> Path:
+    """The file `name` of an entry. If it is not there yet, `make` writes it in an empty folder."""
+    folder = _private_folder()
+    entry = folder / digest[:32]
+    file = entry / name
+    if not file.exists():
+        _expire(folder)
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
+            made = make(Path(scratch))
+            staged = Path(scratch, "entry")
+            staged.mkdir()
+            move_into_place(made, staged / name)
+            try:
+                staged.rename(entry)
+            except OSError:
+                if not file.exists():
+                    raise
+    os.utime(entry)
+    return file
+
+
 def _lookup_or_build(path: Path) -> Path:
     sources = _compiler.find_sources(path)
     # The text that is hashed is the text that is compiled, even if a file is edited meanwhile.
@@ -51,24 +73,7 @@ def _lookup_or_build(path: Path) -> Path:
     digest = hashlib.sha256()
     for part in (_compiler.toolchain(sources), *texts):
         digest.update(hashlib.sha256(part).digest())
-
-    folder = _private_folder()
-    entry = folder / digest.hexdigest()[:32]
-    plugin = entry / "plugin.so"
-    if not plugin.exists():
-        _expire(folder)
-        with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
-            built = _compiler.build(sources, Path(scratch), texts)
-            staged = Path(scratch, "entry")
-            staged.mkdir()
-            move_into_place(built, staged / plugin.name)
-            try:
-                staged.rename(entry)
-            except OSError:
-                if not plugin.exists():
-                    raise
-    os.utime(entry)
-    return plugin
+    return _cached(digest.hexdigest(), "plugin.so", lambda scratch: _compiler.build(sources, scratch, texts))
 
 
 def cached_plugin(path: str) -> Path:
@@ -76,3 +81,16 @@ def cached_plugin(path: str) -> Path:
         return _lookup_or_build(Path(path))
     except OSError as error:
         raise Error(f"cannot compile '{path}': {error}") from error
+
+
+def cached_plugin_from_text(name: str, text: str) -> Path:
+    """The source is cached too, since its path is part of what is hashed."""
+
+    def write(scratch: Path) -> Path:
+        (scratch / "source").write_text(text, encoding="utf-8")
+        return scratch / "source"
+
+    try:
+        return _lookup_or_build(_cached(hashlib.sha256(text.encode()).hexdigest(), "plugin.cpp", write))
+    except OSError as error:
+        raise Error(f"cannot compile {name}: {error}") from error

@@ -220,7 +220,8 @@ bool CallLayout::stage_overlaps() {
       if (other == written || !may_overlap(written->given, other->given)) continue;
       const bool declared = written->is_output ? !other->is_output && written->spec->alias == other->position
                                                : other->is_output && other->spec->alias == written->position;
-      if (declared && same_elements(written->given, other->given)) continue;
+      const bool elementwise = form_->elementwise && !other->written;
+      if ((declared || elementwise) && same_elements(written->given, other->given)) continue;
       if (other->written) {
         refuse("'{}' and '{}' are both written, so they must not share memory", name_of(*written),
                name_of(*other));

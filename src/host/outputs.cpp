@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "base/huge_pages.h"
+
 namespace dlop::impl {
 namespace {
 
@@ -65,6 +67,7 @@ void allocate_part(const DlopArguments& arguments, int32_t output, DlopPart part
   }
   if (!is_aligned(tensor))
     refuse("the memory allocated for '{}' is not aligned for {}", name, describe(tensor.dtype));
+  if (tensor.device.device_type == kDLCPU) advise_huge_pages(tensor.data, byte_count(tensor));
 }
 
 void allocate_deferred(CallLayout& layout, const DlopArguments& arguments, int32_t output, int64_t count,

@@ -99,10 +99,19 @@ struct Resource::Functions {
     });
   }
 
+  static DlopStatus run_elementwise(const DlopCall* call, const DlopElementwise* function) {
+    return serve(call->resource,
+                 [&](Resource& resource) { resource.elementwise_.run(resource, *call, function); });
+  }
+
   static const void* extension(DlopOpResource* self, const char* name, uint32_t version) {
-    const DlopServices& services = of(self).context_.services();
-    return services.extension != nullptr && name != nullptr ? services.extension(services.user, name, version)
-                                                            : nullptr;
+    if (name == nullptr) return nullptr;
+    if (const DlopServices& services = of(self).context_.services(); services.extension != nullptr) {
+      if (const void* replaced = services.extension(services.user, name, version)) return replaced;
+    }
+    static constexpr DlopElementwiseService kElementwise{sizeof kElementwise, run_elementwise};
+    const bool ours = std::string_view(name) == DLOP_ELEMENTWISE && version == DLOP_ELEMENTWISE_VERSION;
+    return ours ? &kElementwise : nullptr;
   }
 };
 

@@ -5,6 +5,7 @@
 #include "base/failure.h"
 #include "host/context.h"
 #include "host/device.h"
+#include "host/elementwise.h"
 #include "host/helpers.h"
 #include "host/workspace.h"
 
@@ -34,7 +35,10 @@ class Resource final : public Launch {
 
   // Drops the plans of any other device.
   void set_device(DLDevice device);
-  void drop_plans() { helpers_.reset(); }
+  void drop_plans() {
+    helpers_.reset();
+    elementwise_.drop_plan();
+  }
 
   // Ends a run: workspace goes back, and a failure that the kernel got over is forgotten.
   void finish() noexcept {
@@ -66,6 +70,7 @@ class Resource final : public Launch {
   Backend* backend_;
   Workspace workspace_;
   std::unique_ptr<PlannedHelpers> helpers_;
+  ElementwiseRunner elementwise_;
 };
 
 // One run's use of a resource on a stream. The resource's device is current while it lives.

@@ -77,6 +77,7 @@ Op::Op(const DlopLibrary& owner, const DlopOpDef& definition)
     if (parsed->needs_callback() && infer == nullptr)
       refuse("its signature has a '?', but it has no inference callback");
     copy_kernels(definition);
+    elementwise = find_elementwise(*parsed, {extensions, static_cast<size_t>(num_extensions)});
   } catch (const Error&) {
     rethrow_about(name);
   }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "registry/elementwise.h"
 #include "registry/signature.h"
 
 namespace dlop::impl {
@@ -46,6 +47,7 @@ class Op : public DlopOp {
   const std::string backward_name;
   const decltype(DlopOpDef::infer) infer;
   void* const infer_context;
+  std::optional<DlopElementwise> elementwise;
 
  private:
   void copy_kernels(const DlopOpDef& definition);

@@ -8,6 +8,7 @@ add_executable(host_tests
   array.cpp
   script.cpp
   test_backward.cpp
+  test_elementwise.cpp
   test_inference.cpp
   test_layout.cpp
   test_loading.cpp

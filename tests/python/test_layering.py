@@ -12,18 +12,29 @@ ROOT = Path(__file__).resolve().parents[2]
 LIBDLOP = Path(dlop.__file__).parent / "lib/libdlop.so"
 
 BASE = ["lib_api.h", "base/"]
-PLUGIN = ["lib_api.h", "dlop/plugin"]
+PLUGIN = ["lib_api.h", "dlop/plugin", "dlop/elementwise.hpp"]
+CODEGEN = ["dlop/plugin/elementwise.h", "codegen/"]
 EMBEDDER = ["lib_api.h", "dlop/host."]
 # What the files under each path may include of the project's. The longest path that matches decides.
 # The registry and the host fill in host.h's structs, so they see that header.
 MAY_INCLUDE = {
     "include/lib_api.h": [],
     "include/dlop/plugin": PLUGIN,
+    "include/dlop/elementwise.hpp": PLUGIN,
     "include/dlop/host": EMBEDDER,
     "src/base/": BASE,
-    "src/backend/": [*BASE, "backend/"],
-    "src/registry/": [*BASE, "dlop/host.h", "registry/"],
-    "src/host/": [*BASE, "dlop/host.h", "registry/", "backend/backend.h", "host/"],
+    "src/codegen/": [*BASE, *CODEGEN],
+    "src/backend/": [*BASE, *CODEGEN, "backend/"],
+    "src/registry/": [*BASE, *CODEGEN, "dlop/host.h", "registry/"],
+    "src/host/": [
+        *BASE,
+        *CODEGEN,
+        "dlop/host.h",
+        "registry/",
+        "backend/backend.h",
+        "backend/elementwise.h",
+        "host/",
+    ],
     "src/capi/": [*BASE, "dlop/host.h", "registry/", "host/", "capi/"],
     "python/": EMBEDDER,
     "bridges/": EMBEDDER,

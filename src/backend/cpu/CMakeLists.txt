@@ -5,7 +5,7 @@ set(vector_options -O3 -fopenmp-simd -fno-trapping-math -fno-math-errno -Wno-psa
 find_path(DLOP_OMP_DIR omp.h HINTS ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES} NO_DEFAULT_PATH REQUIRED)
 add_compile_options(-idirafter${DLOP_OMP_DIR})
 
-add_library(dlop_cpu OBJECT backend.cpp copy.cpp indices.cpp sum.cpp threads.cpp)
+add_library(dlop_cpu OBJECT backend.cpp copy.cpp elementwise.cpp indices.cpp sum.cpp threads.cpp tiles.cpp)
 target_link_libraries(dlop_cpu PRIVATE dlop_base)
 target_compile_options(dlop_cpu PRIVATE ${vector_options})
 target_link_libraries(dlop PRIVATE dlop_cpu)

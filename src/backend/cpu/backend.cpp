@@ -1,11 +1,10 @@
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <cstring>
 
 #include "backend/cpu/modules.h"
 #include "backend/cpu/operations.h"
 #include "backend/cpu/threads.h"
+#include "base/huge_pages.h"
 
 namespace dlop::impl::cpu {
 namespace {
@@ -33,15 +32,6 @@ class ThreadedPlan final : public Plan<Request> {
   std::unique_ptr<Plan<Request>> plan_;
   int threads_ = 0;
 };
-
-// It is only advice, so a kernel without huge pages may refuse it.
-void advise_huge_pages(void* memory, size_t bytes) {
-  constexpr size_t kWorthwhile = size_t{4} << 20;
-  constexpr size_t kPage = 4096;
-  if (bytes < kWorthwhile) return;
-  const size_t lead = reinterpret_cast<uintptr_t>(memory) % kPage;
-  madvise(static_cast<char*>(memory) - lead, bytes + lead, MADV_HUGEPAGE);
-}
 
 class CpuBackend final : public Backend {
  public:

@@ -1,0 +1,173 @@
+// A graph as a loop over vectors, for one instruction set. loops.hpp includes this once for each, with:
+//   DLOP_ISA_      the namespace to define
+//   DLOP_BYTES_    the size of a vector
+//   DLOP_TARGET_   the attributes of every function here. GCC fixes the form of a vector comparison before it
+//                  inlines, so one set of templates cannot serve all instruction sets.
+//   DLOP_MVEC_F32_, DLOP_MVEC_F64_   how glibc's names for these vectors start
+//   DLOP_SQRT_, DLOP_ROUND_          the instructions, without their last letter, if there are any
+
+namespace dlop::detail::DLOP_ISA_ {
+
+using F32 = float __attribute__((vector_size(DLOP_BYTES_)));
+using F64 = double __attribute__((vector_size(DLOP_BYTES_)));
+using Bits = uint64_t __attribute__((vector_size(DLOP_BYTES_)));
+
+#define DLOP_LANES_ inline __attribute__((always_inline, DLOP_TARGET_))
+
+// One lane at a time, for what has no vector form.
+#define DLOP_EACH_LANE_(name, parameters, ...)                                                    \
+  template <class V>                                                                              \
+  DLOP_LANES_ V name parameters {                                                                 \
+    for (size_t i = 0; i < sizeof a / sizeof a[0]; ++i) {                                         \
+      a[i] = sizeof a[0] == 4 ? __builtin_##name##f(__VA_ARGS__) : __builtin_##name(__VA_ARGS__); \
+    }                                                                                             \
+    return a;                                                                                     \
+  }
+
+#ifdef DLOP_HAS_LIBMVEC_
+#define DLOP_UNARY_(name, OPCODE)                                                                     \
+  __attribute__((const, nothrow, DLOP_TARGET_)) F32 name(F32) __asm__(DLOP_MVEC_F32_ "v_" #name "f"); \
+  __attribute__((const, nothrow, DLOP_TARGET_)) F64 name(F64) __asm__(DLOP_MVEC_F64_ "v_" #name);
+#define DLOP_BINARY_(name)                                                                                  \
+  __attribute__((const, nothrow, DLOP_TARGET_)) F32 name(F32, F32) __asm__(DLOP_MVEC_F32_ "vv_" #name "f"); \
+  __attribute__((const, nothrow, DLOP_TARGET_)) F64 name(F64, F64) __asm__(DLOP_MVEC_F64_ "vv_" #name);
+#else
+#define DLOP_UNARY_(name, OPCODE) DLOP_EACH_LANE_(name, (V a), a[i])
+#define DLOP_BINARY_(name) DLOP_EACH_LANE_(name, (V a, V b), a[i], b[i])
+#endif
+DLOP_LIBM_FUNCTIONS_(DLOP_UNARY_)
+DLOP_BINARY_(pow)
+DLOP_BINARY_(atan2)
+DLOP_BINARY_(hypot)
+DLOP_EACH_LANE_(fmod, (V a, V b), a[i], b[i])
+#undef DLOP_UNARY_
+#undef DLOP_BINARY_
+
+// Assembly, since <immintrin.h> takes longer to compile than all the rest.
+#define DLOP_INSTRUCTION_(name, mnemonic, mode)     \
+  DLOP_LANES_ F32 name(F32 a) {                     \
+    __asm__(mnemonic "s " mode "%0, %0" : "+v"(a)); \
+    return a;                                       \
+  }                                                 \
+  DLOP_LANES_ F64 name(F64 a) {                     \
+    __asm__(mnemonic "d " mode "%0, %0" : "+v"(a)); \
+    return a;                                       \
+  }
+#ifdef DLOP_SQRT_
+DLOP_INSTRUCTION_(sqrt, DLOP_SQRT_, "")
+#else
+DLOP_EACH_LANE_(sqrt, (V a), a[i])
+#endif
+#ifdef DLOP_ROUND_
+DLOP_INSTRUCTION_(rint, DLOP_ROUND_, "$8, ")
+DLOP_INSTRUCTION_(floor, DLOP_ROUND_, "$9, ")
+DLOP_INSTRUCTION_(ceil, DLOP_ROUND_, "$10, ")
+DLOP_INSTRUCTION_(trunc, DLOP_ROUND_, "$11, ")
+#else
+DLOP_EACH_LANE_(rint, (V a), a[i])
+DLOP_EACH_LANE_(floor, (V a), a[i])
+DLOP_EACH_LANE_(ceil, (V a), a[i])
+DLOP_EACH_LANE_(trunc, (V a), a[i])
+#endif
+#undef DLOP_INSTRUCTION_
+#undef DLOP_EACH_LANE_
+
+// A bool is a lane of all ones or all zeros. Operands that the opcode lacks are ignored.
+template <DlopOpcode Opcode, class V>
+DLOP_LANES_ V apply([[maybe_unused]] V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
+  [[maybe_unused]] const Bits sign = Bits(-V{});
+#define DLOP_CASE_(OPCODE, result) \
+  if constexpr (Opcode == DLOP_OPCODE_##OPCODE) return V(result);
+#define DLOP_CALL_(name, OPCODE) DLOP_CASE_(OPCODE, name(a))
+  DLOP_CASE_(WHERE, (Bits(a) & Bits(b)) | (~Bits(a) & Bits(c)))
+  DLOP_CASE_(LESS, a < b)
+  DLOP_CASE_(LESS_EQUAL, a <= b)
+  DLOP_CASE_(EQUAL, a == b)
+  DLOP_CASE_(NOT, ~Bits(a))
+  DLOP_CASE_(AND, Bits(a) & Bits(b))
+  DLOP_CASE_(OR, Bits(a) | Bits(b))
+  DLOP_CASE_(ADD, a + b)
+  DLOP_CASE_(SUBTRACT, a - b)
+  DLOP_CASE_(MULTIPLY, a * b)
+  DLOP_CASE_(DIVIDE, a / b)
+  DLOP_CASE_(FMOD, fmod(a, b))
+  DLOP_CASE_(COPYSIGN, (Bits(a) & ~sign) | (Bits(b) & sign))
+  DLOP_CASE_(POW, pow(a, b))
+  DLOP_CASE_(ATAN2, atan2(a, b))
+  DLOP_CASE_(HYPOT, hypot(a, b))
+  DLOP_CASE_(NEGATE, -a)
+  DLOP_CASE_(FABS, Bits(a) & ~sign)
+  DLOP_CALL_(rint, RINT)
+  DLOP_CALL_(floor, FLOOR)
+  DLOP_CALL_(ceil, CEIL)
+  DLOP_CALL_(trunc, TRUNC)
+  DLOP_CALL_(sqrt, SQRT)
+  DLOP_LIBM_FUNCTIONS_(DLOP_CALL_)
+#undef DLOP_CALL_
+#undef DLOP_CASE_
+}
+
+template <class Program, class T, class Nodes = Indices<Program::kGraph.size>>
+struct Loop;
+
+template <class Program, class T, int... Nodes>
+struct Loop<Program, T, std::integer_sequence<int, Nodes...>> {
+  using V = std::conditional_t<sizeof(T) == 4, F32, F64>;
+
+  template <int Index>
+  static DLOP_LANES_ V compute(const V* values, const T* const* inputs, const T* attrs, int64_t at) {
+    constexpr DlopNode kNode = Program::kGraph.nodes[Index];
+    if constexpr (kNode.opcode == DLOP_OPCODE_INPUT) {
+      V loaded;
+      __builtin_memcpy(&loaded, inputs[kNode.index] + at, sizeof loaded);
+      return loaded;
+    } else if constexpr (kNode.opcode == DLOP_OPCODE_ATTR) {
+      return attrs[kNode.index] - V{};
+    } else if constexpr (kNode.opcode == DLOP_OPCODE_CONSTANT) {
+      return static_cast<T>(kNode.constant) - V{};
+    } else {
+      constexpr int kA = kNode.operands[0];
+      constexpr int kB = kNode.operands[1] < 0 ? kA : kNode.operands[1];
+      constexpr int kC = kNode.operands[2] < 0 ? kA : kNode.operands[2];
+      return apply<kNode.opcode>(values[kA], values[kB], values[kC]);
+    }
+  }
+
+  __attribute__((DLOP_TARGET_ DLOP_NO_FMA_)) static DlopStatus run(void*, const void* const* inputs,
+                                                                   void* const* outputs, const double* attrs,
+                                                                   int64_t count) {
+    // Copies, which no store can change, so that they stay in registers.
+    const T* from[Program::kInputs];
+    T* to[Program::kOutputs];
+    T scalars[Program::kAttrs + 1] = {};
+    for (int i = 0; i < Program::kInputs; ++i) from[i] = static_cast<const T*>(inputs[i]);
+    for (int i = 0; i < Program::kOutputs; ++i) to[i] = static_cast<T*>(outputs[i]);
+    for (int i = 0; i < Program::kAttrs; ++i) scalars[i] = static_cast<T>(attrs[i]);
+    for (int64_t at = 0; at < count; at += sizeof(V) / sizeof(T)) {
+      V values[sizeof...(Nodes)];
+      // A list, since Clang limits a fold to 256 terms.
+      [[maybe_unused]] const bool steps[] = {
+          (values[Nodes] = compute<Nodes>(values, from, scalars, at), true)...};
+      store(values, to, at, Indices<Program::kOutputs>());
+    }
+    return DLOP_OK;
+  }
+
+  template <int... Outputs>
+  static DLOP_LANES_ void store(const V* values, T* const* to, int64_t at,
+                                std::integer_sequence<int, Outputs...>) {
+    (__builtin_memcpy(to[Outputs] + at, &values[Program::kGraph.results[Outputs]], sizeof(V)), ...);
+  }
+};
+
+#undef DLOP_LANES_
+
+}  // namespace dlop::detail::DLOP_ISA_
+
+#undef DLOP_ISA_
+#undef DLOP_BYTES_
+#undef DLOP_TARGET_
+#undef DLOP_MVEC_F32_
+#undef DLOP_MVEC_F64_
+#undef DLOP_SQRT_
+#undef DLOP_ROUND_

@@ -1,0 +1,92 @@
+"""`dlop.elementwise`: an op from a scalar Python function."""
+
+import functools
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any, overload
+
+from dlop import _cache, _files
+from dlop._elementwise._plugin import PluginSource
+from dlop._elementwise._reader import Inlinable
+from dlop._errors import ArgumentError, Error
+from dlop._op import Op
+from dlop.library import Library, _load, _path
+
+
+def _scalar_function(given: object, role: str) -> FunctionType:
+    function = given.__wrapped__ if isinstance(given, Inlinable) else given
+    if not isinstance(function, FunctionType):
+        raise ArgumentError(f"elementwise: '{role}' must be a Python function; got {type(given).__name__}")
+    return function
+
+
+class Elementwise(Inlinable):
+    """A scalar function as an op: `f(*arrays, **attributes, out=None)`. It is compiled at first use."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any], vjp: Callable[..., Any] | None) -> None:
+        scalar = _scalar_function(function, "function")
+        super().__init__(scalar, None if vjp is None else _scalar_function(vjp, "vjp"))
+        self._plugin = PluginSource(scalar, self._custom_vjp)
+        functools.update_wrapper(self, scalar, updated=())
+
+    @property
+    def source(self) -> str:
+        """The plugin's C++."""
+        return self._plugin.text(self._plugin.name)
+
+    @functools.cached_property
+    def library(self) -> Library:
+        """The loaded plugin. Its name ends in a hash, so that it never takes another library's."""
+        name = f"{self._plugin.name}_{hashlib.sha256(self.source.encode()).hexdigest()[:8]}"
+        return _load(_cache.cached_plugin_from_text(self._plugin.name, self._plugin.text(name)), replace=True)
+
+    @functools.cached_property
+    def op(self) -> Op:
+        return self.library[self._plugin.name]
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        return self.op(*arguments, **named)
+
+    def vjp(self, /, *inputs_then_output_grads: Any, **attributes: Any) -> Any:
+        """The gradient of the input, or a tuple with one for each input if there are several."""
+        return self.op.vjp(*inputs_then_output_grads, **attributes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a plugin that needs no Python. Its library and its op both have the function's name."""
+        target = Path(_path(path, "save"))
+        with _files.scratch_beside(target) as scratch:
+            plugin = _cache.cached_plugin_from_text(self._plugin.name, self.source)
+            try:
+                _files.move_into_place(Path(shutil.copy(plugin, scratch)), target)
+            except OSError as error:
+                raise Error(f"cannot write '{target}': {error.strerror}") from None
+
+    def __reduce__(self) -> str:
+        """Pickled by name and never copied, as a function is."""
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<dlop elementwise {self.__qualname__}>"
+
+
+@overload
+def elementwise(function: Callable[..., Any], /, *, vjp: Callable[..., Any] | None = None) -> Elementwise: ...
+@overload
+def elementwise(*, vjp: Callable[..., Any] | None = None) -> Callable[[Callable[..., Any]], Elementwise]: ...
+def elementwise(
+    function: Callable[..., Any] | None = None, /, *, vjp: Callable[..., Any] | None = None
+) -> Elementwise | Callable[[Callable[..., Any]], Elementwise]:
+    """Make an op over arrays from a function of floats, with its derivative, for the CPU and CUDA.
+
+    A parameter that has a default, is keyword-only, or is an int or a bool, is an attribute. `vjp` replaces
+    the derivative: it takes the inputs, each output's gradient and the attributes, and returns each
+    input's gradient.
+    """
+    return functools.partial(Elementwise, vjp=vjp) if function is None else Elementwise(function, vjp)

@@ -1,0 +1,50 @@
+#include "registry/elementwise.h"
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "codegen/graph.h"
+
+namespace dlop::impl {
+namespace {
+
+void check_tensors(const Signature& signature, const std::vector<TensorSpec>& specs, uint32_t allowed_flags) {
+  const int variable = signature.inputs[0].type_variable;
+  for (const TensorSpec& spec : specs) {
+    const bool plain = spec.format == DLOP_FORMAT_DENSE && spec.dims.size() == 1 &&
+                       (spec.flags & ~allowed_flags) == DLOP_PARAM_BATCHED;
+    if (!plain || variable < 0 || spec.type_variable != variable ||
+        !std::ranges::all_of(signature.type_variables[variable].allowed, is_float)) {
+      refuse("it is elementwise, so '{}' must be T[...], for one T of f16, bf16, f32 or f64; got {}",
+             spec.name, spec.type_text);
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<DlopElementwise> find_elementwise(const Signature& signature,
+                                                std::span<const DlopExtension> extensions) {
+  const auto found = std::ranges::find_if(extensions, [](const DlopExtension& extension) {
+    return std::string_view(extension.name) == DLOP_ELEMENTWISE &&
+           extension.version == DLOP_ELEMENTWISE_VERSION;
+  });
+  if (found == extensions.end()) return std::nullopt;
+  const DlopElementwise function = codegen::validated(static_cast<const DlopElementwise*>(found->data));
+  if (function.num_inputs != std::ssize(signature.inputs) ||
+      function.num_attrs != std::ssize(signature.attrs) ||
+      function.num_outputs != std::ssize(signature.outputs)) {
+    refuse("its elementwise function has {} inputs, {} attributes and {} outputs, unlike its signature",
+           function.num_inputs, function.num_attrs, function.num_outputs);
+  }
+  check_tensors(signature, signature.inputs, 0);
+  check_tensors(signature, signature.outputs, DLOP_PARAM_OPTIONAL | DLOP_PARAM_REUSES);
+  for (const AttrSpec& attr : signature.attrs) {
+    if (attr.type != DLOP_ATTR_FLOAT && attr.type != DLOP_ATTR_INT && attr.type != DLOP_ATTR_BOOL) {
+      refuse("it is elementwise, so '{}' must be a float, an int or a bool; got {}", attr.name,
+             attr_type_name(attr.type));
+    }
+  }
+  return function;
+}
+
+}  // namespace dlop::impl

@@ -1,0 +1,73 @@
+"""Makes scalar functions from text, and references that run the very same text one element at a time."""
+
+import math
+import re
+import runpy
+from types import SimpleNamespace
+
+import numpy as np
+import scipy.special
+import torch
+
+import dlop
+import dlop._cache
+
+MATH_NAMES = [name for name in dir(math) if callable(getattr(math, name)) and not name.startswith("_")]
+
+
+def define(folder, text):
+    path = folder / "functions.py"
+    path.write_text(f"import math\nimport dlop\n{text}", encoding="utf-8")
+    return SimpleNamespace(**runpy.run_path(str(path)))
+
+
+def one_plugin(name, functions, prelude=""):
+    """Compiles the C++ of many functions at once, which is much quicker than one by one."""
+    lambdas, statements = [], []
+    for i, function in enumerate(functions):
+        parts = re.fullmatch(r"#include .*?\n(.*)DLOP_LIBRARY.*?\{(.*)\}\n", function.source, re.DOTALL)
+        lambdas.append(f"namespace f{i} {{{parts[1]}}}")
+        statements.append(f"{{ using namespace f{i}; {parts[2]} }}")
+    text = [
+        prelude,
+        "#include <dlop/elementwise.hpp>",
+        *lambdas,
+        f"DLOP_LIBRARY({name}, lib) {{",
+        *statements,
+        "}",
+    ]
+    return dlop.library._load(dlop._cache.cached_plugin_from_text(name, "\n".join(text)), replace=True)
+
+
+def _with_math(function, functions):
+    module = SimpleNamespace(**{**vars(math), **functions})
+    return type(function)(
+        function.__code__, {**function.__globals__, "math": module}, closure=function.__closure__
+    )
+
+
+def by_numpy(function, *arrays):
+    """NumPy's scalars give NaN and infinity where Python's raise."""
+    table = {name: getattr(np, name) for name in MATH_NAMES if hasattr(np, name)}
+    scalar = _with_math(function, table | {"erf": scipy.special.erf, "erfc": scipy.special.erfc})
+    arrays = np.broadcast_arrays(*arrays)
+    with np.errstate(all="ignore"):
+        results = [scalar(*point) for point in zip(*(array.flat for array in arrays), strict=True)]
+        return np.array(results, dtype=arrays[0].dtype).reshape(arrays[0].shape)
+
+
+def _on_tensors(function):
+    return lambda *values: function(*(torch.as_tensor(value, dtype=torch.float64) for value in values))
+
+
+def by_torch(function, *arrays_then_grad):
+    """Gradients from autograd, which sees only the branch that each element takes."""
+    table = {name: getattr(torch, name) for name in MATH_NAMES if hasattr(torch, name)}
+    table |= {"cbrt": lambda x: x.sign() * x.abs() ** (1 / 3), "fabs": torch.abs}
+    scalar = _with_math(function, {name: _on_tensors(each) for name, each in table.items()})
+    *inputs, grad = (
+        torch.tensor(np.array(array, dtype=np.float64), requires_grad=True) for array in arrays_then_grad
+    )
+    columns = [tensor.reshape(-1).unbind() for tensor in torch.broadcast_tensors(*inputs, grad)]
+    total = sum((g * scalar(*point) for *point, g in zip(*columns, strict=True)), 0 * grad.sum())
+    return [each.numpy() for each in torch.autograd.grad(total, inputs, materialize_grads=True)]
