@@ -226,9 +226,9 @@ bool CallLayout::stage_overlaps() {
         refuse("'{}' and '{}' are both written, so they must not share memory", name_of(*written),
                name_of(*other));
       }
-      // A view is copied once the kernel is done, and a staged tensor is apart from all others.
-      if (written->is_view() || written->staged || other->staged) continue;
-      (written->is_output ? written : other)->set_staged(true);
+      // A staged tensor is apart from all others. No kernel writes a view, so it is never staged itself.
+      if (written->staged || other->staged) continue;
+      (written->is_output && !written->is_view() ? written : other)->set_staged(true);
       staged_for_overlap_ = true;
     }
   }

@@ -161,7 +161,7 @@ void BoundCall::compute(const DlopArguments& arguments) {
 void BoundCall::stage_out() {
   // Views come first, since a staged output may be about to overwrite their input.
   for (const Slot& slot : layout_.outputs()) {
-    if (slot.source == Source::Absent || !slot.is_view()) continue;
+    if (slot.source == Source::Absent || slot.source == Source::Viewed || !slot.is_view()) continue;
     DLTensor from = slot.dense;
     from.data = layout_.inputs()[slot.spec->alias].tensor.dl.data;
     if (!same_elements(from, slot.given)) copy_helper(resource_.site(), &from, &slot.given);

@@ -201,6 +201,25 @@ TEST(Layout, Views) {
   EXPECT_EQ(y.values, x.values);
 }
 
+TEST(Layout, ViewsMayBeWrittenOverEachOthersInputs) {
+  const DlopOp& op = load_ops({{"f(a: T[N], b: T[N]) -> (p: T[N] views a, q: T[N] views b)", nullptr}});
+  const Array a({2}, {1, 2});
+  const Array b({2}, {3, 4});
+  host::BoundCall(host::Context(), op).run({&a, &b}, {&b, &a});
+  EXPECT_EQ(a.values, (Floats{3, 4}));
+  EXPECT_EQ(b.values, (Floats{1, 2}));
+}
+
+TEST(Layout, AViewDoesNotUndoAWriteToItsBuffer) {
+  host::BoundCall call(host::Context(),
+                       load_op("f(x: f32[N], w: mut f32[N]) -> (y: f32[N] views x)",
+                               [](const DlopCall& made) { return element(made.inputs[1], 0) = 9, DLOP_OK; }));
+  const Array x({2}, {1, 2});
+  call.run(Arguments({&x, &x}));
+  EXPECT_EQ(x.values, (Floats{9, 2}));
+  EXPECT_EQ(call.result().outputs[0]->dl.data, x.dl.data);
+}
+
 TEST(Layout, RunningAgainOnOtherMemory) {
   host::BoundCall add = basics("add");
   EXPECT_EQ(error_of([&] { add.run_again({}); }),
