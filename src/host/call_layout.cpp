@@ -83,6 +83,7 @@ void CallLayout::plan_given(Slot& slot, const DlopTensor& tensor) {
 
   slot.given_dense = is_dense(slot.given);
   slot.refused_flags = slot.written ? DLOP_TENSOR_READ_ONLY : 0;
+  slot.dropped_flags = 0;
   if (!slot.is_sparse()) slot.span = byte_span(slot.given);
   slot.alignment_mask = slot.span.end == 0 ? 0 : element_alignment(tensor.dl.dtype) - 1;
   slot.misalignment = reinterpret_cast<uintptr_t>(slot.given.data) & slot.alignment_mask;
@@ -125,7 +126,9 @@ void CallLayout::plan_input(Slot& slot, const Inference& inference) {
     if (!std::ranges::equal(shape, shape_of(slot.given))) {
       slot.broadcast.broadcast_to(shape);
       check_layout(slot.broadcast, slot.spec->name);
-      if (slot.written && element_count(slot.broadcast) != element_count(slot.given)) {
+      const bool stretched = element_count(slot.broadcast) != element_count(slot.given);
+      if (stretched) slot.dropped_flags = DLOP_TENSOR_VOUCHED;
+      if (slot.written && stretched) {
         refuse("'{}' is written, so it cannot be broadcast and must be {}; got {}", name_of(slot),
                describe(slot.broadcast), describe(slot.given));
       }

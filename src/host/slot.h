@@ -37,7 +37,7 @@ struct Slot {
       } while (++i < dl.ndim);
     }
     set_data(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr): `data` may be null
-    tensor.flags = other.flags;
+    tensor.flags = other.flags & ~dropped_flags;
     tensor.identity = other.identity;
     tensor.version = other.version;
     return true;
@@ -61,6 +61,7 @@ struct Slot {
   bool staged_for_layout = false;
   bool staged = false;  // for its layout, or in this run because of an overlap
   uint32_t refused_flags = 0;
+  uint32_t dropped_flags = 0;  // those that do not hold of what the kernel sees
   uintptr_t alignment_mask = 0;
   uintptr_t misalignment = 0;
   DLDevice memory_device{};

@@ -153,6 +153,8 @@ void Op::add_form(Op& form) {
     refuse("{}: its forms must have the same inputs, outputs and attributes; got\n  {}\n  {}", name,
            signature, form.signature);
   }
+  if (form.draws != draws)
+    refuse("{}: its forms must declare the same draws; got {} and {}", name, draws, form.draws);
   Op& last = later_forms_.empty() ? *this : *later_forms_.back();
   later_forms_.push_back(&form);
   last.next_form = &form;

@@ -101,6 +101,29 @@ TEST(State, AVouchDoesNotCarryOverToOtherMemory) {
   EXPECT_EQ(identity, 0);
 }
 
+TEST(State, AVouchDoesNotCarryOverToABroadcast) {
+  bool vouched = false;
+  host::BoundCall call(host::Context(), load_ops({{"f(x: f32[..., N], w: f32[..., N]) -> ()",
+                                                   [&](const DlopCall& made) {
+                                                     vouched = made.inputs[1]->flags == DLOP_TENSOR_VOUCHED;
+                                                     return DLOP_OK;
+                                                   },
+                                                   {.flags = DLOP_OP_STRIDED}}}));
+  Array w({2});
+  w.flags = DLOP_TENSOR_VOUCHED;
+  for (const int rows : {1, 1, 3, 3, 1}) {
+    const Array x({rows, 2});
+    call.run({&x, &w}, {});
+    EXPECT_EQ(vouched, rows == 1);
+  }
+}
+
+TEST(Random, TheFormsOfAnOpDeclareTheSameDraws) {
+  EXPECT_EQ(load_error_of(entry_of({{"f(a: f32[M, K]) -> ()"},
+                                    {.signature = "f(a: csr f32[M, K]) -> ()", .extra = {.draws = 2}}})),
+            "f: its forms must declare the same draws; got 0 and 2");
+}
+
 TEST(Random, ConcurrentCallsNeverShareCounters) {
   const DlopOp& op = load_ops({{.signature = "f() -> ()", .extra = {.draws = 3}}});
   host::Context context;
