@@ -14,6 +14,11 @@ struct Resource::Functions {
   static DlopStatus serve(DlopOpResource* self, Body body) noexcept {
     Resource& resource = of(self);
     return resource.failure_.guard([&] {
+      if (resource.in_ranges_) {
+        impl::fail(DLOP_FAILED,
+                   "its kernel used its resource in the body of a parallel_for; take workspace and call "
+                   "helpers before or after the loop");
+      }
       try {
         body(resource);
       } catch (const ServiceFailure& failed) {
@@ -27,7 +32,7 @@ struct Resource::Functions {
   static DlopStatus serve_helper(DlopOpResource* self, Body body) noexcept {
     const Workspace::Mark mark = of(self).workspace_.mark();
     const DlopStatus status = serve(self, body);
-    of(self).workspace_.rewind(mark);
+    if (!of(self).in_ranges_) of(self).workspace_.rewind(mark);
     return status;
   }
 
@@ -41,11 +46,15 @@ struct Resource::Functions {
 
   static DlopStatus parallel_for(DlopOpResource* self, int64_t count, int64_t grain, DlopRangeBody body,
                                  void* context) {
+    Resource& resource = of(self);
+    const bool nested = resource.in_ranges_;
+    if (!nested) resource.in_ranges_ = true;
     DlopStatus result = DLOP_OK;
-    const DlopStatus status = serve(self, [&](Resource& resource) {
+    const DlopStatus status = resource.failure_.guard([&] {
       if (count < 0) refuse("parallel_for: the count must not be negative; got {}", count);
-      result = resource.parallel_ranges(count, grain, body, context);
+      result = resource.parallel_ranges(count, nested ? count : grain, body, context);
     });
+    if (!nested) resource.in_ranges_ = false;
     return status != DLOP_OK ? status : result;
   }
 

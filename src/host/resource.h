@@ -64,6 +64,7 @@ class Resource final : public Launch {
 
   Table table_;
   int32_t used_workspace_ = 0;
+  bool in_ranges_ = false;  // a kernel's parallel_for is running, so other threads may be here
   Failure failure_;
   Context& context_;
   ResourceOwner* owner_;

@@ -12,6 +12,7 @@ add_executable(host_tests
   test_inference.cpp
   test_layout.cpp
   test_loading.cpp
+  test_parallel_for.cpp
   test_resource.cpp
   test_signature.cpp
   test_sparse.cpp
