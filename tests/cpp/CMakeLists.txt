@@ -16,19 +16,22 @@ add_executable(host_tests
   test_resource.cpp
   test_signature.cpp
   test_sparse.cpp
+  test_warm_helpers.cpp
 )
-target_link_libraries(host_tests PRIVATE dlop::dlop GTest::gtest GTest::gtest_main Threads::Threads)
+target_link_libraries(host_tests PRIVATE dlop::dlop GTest::gtest GTest::gtest_main Threads::Threads ${CMAKE_DL_LIBS})
 # GoogleTest may need the newer libstdc++ that lies beside it.
 target_link_directories(host_tests PRIVATE $<TARGET_FILE_DIR:GTest::gtest>)
 target_compile_definitions(host_tests PRIVATE
   SCRIPTED_PLUGIN="$<TARGET_FILE:scripted>"
   SIGNATURES_MANUAL="${PROJECT_SOURCE_DIR}/docs/signatures.md"
   BASICS_PLUGIN="$<TARGET_FILE:basics>"
+  CONV_RELU_PLUGIN="$<TARGET_FILE:conv_relu>"
+  GEMM_RELU_PLUGIN="$<TARGET_FILE:gemm_relu>"
   HOST_LIBRARY="$<TARGET_FILE:dlop>")
 # Tests spend their time compiling, not running.
 target_compile_options(host_tests PRIVATE -O0)
 set_target_properties(host_tests PROPERTIES ENABLE_EXPORTS ON)
-add_dependencies(host_tests scripted basics runtime)
+add_dependencies(host_tests scripted basics conv_relu gemm_relu runtime)
 
 include(GoogleTest)
 gtest_discover_tests(host_tests DISCOVERY_MODE PRE_TEST)

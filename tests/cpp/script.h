@@ -37,5 +37,7 @@ std::string error_of(const std::function<void()>& action);
 // The same for a load, without its opening "cannot load 'path': ".
 std::string load_error_of(const Entry& entry);
 
-// How many times this thread has called operator new.
+// How many times this thread has called operator new or posix_memalign.
 size_t allocations_so_far();
+// Those of them that `action` makes, but for oneDNN's own.
+size_t allocations_outside_onednn(const std::function<void()>& action);

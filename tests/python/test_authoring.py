@@ -185,6 +185,18 @@ def test_arithmetic_on_sizes_is_pythons(lib, a, own):
     assert got == (0, *sizes, a == b, a != b, a < b, a > b, a <= b)
 
 
+def test_an_inference_callback_stays_symbolic(lib):
+    tiled = lib.tiled_zeros.infer(("i16", ("N", 3)), ("f32", ("M",)), times=[2, 5])
+    assert tiled == dlop.TensorType("f32", ("N * 2", 15))
+    pair = [("f32", ("P",)), ("f32", ("Q",))]
+    sizes = lib.arithmetic.infer(pair).shape
+    for p, q in (1, 1), (1, 2), (3, 4):
+        ran = lib.arithmetic([np.ones(p, np.float32), np.ones(q, np.float32)])
+        assert tuple(eval(str(size), {"P": p, "Q": q}) for size in sizes) == ran.shape
+    with pytest.raises(dlop.Error, match="arithmetic: inference needs a number for a size that is symbolic"):
+        lib.arithmetic.infer(pair, own=3)
+
+
 def test_arithmetic_on_sizes_is_guarded(lib):
     with pytest.raises(dlop.Error, match="arithmetic: the tensors need two elements between them"):
         lib.arithmetic([f32(1)])
