@@ -24,7 +24,7 @@ MAY_INCLUDE = {
     "include/dlop/host": EMBEDDER,
     "src/base/": BASE,
     "src/codegen/": [*BASE, *CODEGEN],
-    "src/backend/": [*BASE, *CODEGEN, "backend/"],
+    "src/backend/": [*BASE, *CODEGEN, "backend/", "dlop/plugin/half.hpp"],
     "src/registry/": [*BASE, *CODEGEN, "dlop/host.h", "registry/"],
     "src/host/": [
         *BASE,
