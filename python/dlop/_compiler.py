@@ -1,8 +1,10 @@
 """Turn a plugin's sources into a shared library, with the system's compiler."""
 
 import os
+import re
 import shlex
 import subprocess
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,6 +20,8 @@ INCLUDE_DIR = Path(__file__).absolute().parent / "include"
 _COMPILE_FLAGS = ("-O3", "-fPIC", "-fvisibility=hidden")
 _LINK_FLAGS = ("-shared", "-Wl,--no-undefined", "-Wl,--no-undefined-version", "-Wl,--as-needed")
 _EXPORTS = "{ global: dlop_plugin_entry; local: *; };\n"
+_ENTRY_IS_MISSING = re.compile(r"dlop_plugin_entry(: undefined version|' failed: symbol not defined)")
+_NO_ENTRY = " a plugin needs DLOP_LIBRARY(name, lib) { ... }, or dlop_plugin_entry as lib_api.h declares it"
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -45,7 +49,9 @@ class Language:
         return [*self.compiler(), *_COMPILE_FLAGS, *self.flags, *_setting(self.flags_variable)]
 
 
-_C = Language("CC", "cc", "CFLAGS", ("-std=gnu11", "-Werror=implicit-function-declaration"), ".i")
+_C = Language(
+    "CC", "cc", "CFLAGS", ("-std=gnu11", "-Wreturn-type", "-Werror=implicit-function-declaration"), ".i"
+)
 _CXX = Language("CXX", "c++", "CXXFLAGS", ("-std=gnu++17", "-fvisibility-inlines-hidden"), ".ii")
 _LANGUAGES = {".c": _C, ".cc": _CXX, ".cpp": _CXX, ".cxx": _CXX}
 
@@ -78,8 +84,11 @@ def _run(command: Sequence[str | Path], action: str) -> bytes:
             f"cannot {action}: cannot run '{command[0]}' ({error.strerror}); "
             "install a compiler, or name one in $CC and $CXX"
         ) from None
+    said = done.stderr.decode(errors="replace").rstrip()
     if done.returncode != 0:
-        raise Error(f"cannot {action}:\n{done.stderr.decode(errors='replace').rstrip()}")
+        raise Error(f"cannot {action}:{_NO_ENTRY if _ENTRY_IS_MISSING.search(said) else ''}\n{said}")
+    if said:
+        warnings.warn(said, stacklevel=1)
     return done.stdout
 
 

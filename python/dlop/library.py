@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from dlop import _native
-from dlop._errors import ArgumentError
+from dlop._errors import ArgumentError, Error
 from dlop._op import Op
 
 __all__ = ["Library", "Op", "compile", "load"]
@@ -86,4 +86,9 @@ def compile(path: str | os.PathLike[str]) -> Library:
     """
     from dlop._cache import cached_plugin
 
-    return _load(cached_plugin(_path(path, "compile")), replace=True)
+    source = _path(path, "compile")
+    plugin = cached_plugin(source)
+    try:
+        return _load(plugin, replace=True)
+    except Error as error:
+        raise type(error)(str(error).replace(str(plugin), source, 1)) from None

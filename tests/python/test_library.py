@@ -53,7 +53,7 @@ def test_a_plugin_exports_only_its_entry(plugin):
     [
         ("int x = ;", r"-op\.c:1:"),
         ('#include "absent.h"', r"absent\.h"),
-        ("int x;", "dlop_plugin_entry"),
+        ("int x;", "a plugin needs DLOP_LIBRARY"),
         ("int absent(void); int dlop_plugin_entry(void) { return absent(); }", "undefined.*absent"),
     ],
 )
@@ -62,6 +62,26 @@ def test_a_failed_compile_says_why_and_leaves_nothing(source, tmp_path, text, me
     with pytest.raises(dlop.Error, match=message):
         dlop.library.compile(source)
     assert not list(tmp_path.glob("cache/plugins/*"))
+
+
+@pytest.mark.parametrize(
+    ("code", "warning"),
+    [("int forgot(void) {}", "return-type"), ("float* cast(int* p) { return p; }", "incompatible-pointer")],
+)
+def test_the_compilers_warnings_are_passed_on(source, monkeypatch, code, warning):
+    monkeypatch.setenv("CFLAGS", "-O0 -Wno-error=incompatible-pointer-types")
+    with source.open("a") as file:
+        file.write(code)
+    with pytest.warns(UserWarning, match=rf"-op\.c:\d+:.*{warning}"):
+        assert dlop.library.compile(source).square(THREE) == 9
+
+
+def test_a_fault_found_at_load_names_the_source(source):
+    source.write_text(BASICS.replace("nonzero(x: T[N])", "nonzero(x: float[N])"))
+    with pytest.raises(
+        dlop.Error, match=f"^cannot load '{re.escape(str(source))}': the signature of 'nonzero'"
+    ):
+        dlop.library.compile(source)
 
 
 def test_bad_paths_and_compilers(source, monkeypatch):
