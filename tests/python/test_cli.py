@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,12 @@ def test_build_replaces_by_rename_and_only_on_success(capsys):
     assert "add(a: T[...], b: T[...])" in command("inspect", f"./{plugin}")
 
 
+def test_build_shows_the_compilers_warnings(capsys):
+    Path("w.c").write_text("int dlop_plugin_entry(void) {}")
+    assert main(["build", "w.c", "-o", "w.so"]) == 0
+    assert "return-type" in capsys.readouterr().err
+
+
 def test_version():
     assert command("--version") == f"dlop {dlop.__version__}\n"
 
@@ -68,6 +75,18 @@ def test_run_with_attributes_several_outputs_and_mut(bindings):
     np.save("n.npy", np.uint8([1]))
     assert main([*run, "increment", "n.npy", "-o", "m.npy"]) == 0
     assert (np.load("n.npy"), np.load("m.npy")) == (1, 2)
+
+
+def test_options_may_stand_before_the_inputs(bindings):
+    assert main(["run", bindings.__file__, "fill", "-a", "n=2", "x.npy", "-o", "y.npy"]) == 0
+    assert np.load("y.npy").tolist() == [5, 5]
+
+
+def test_run_does_not_write_over_its_plugin(basics):
+    shutil.copy(basics.__file__, "b.so")
+    run = [sys.executable, "-m", "dlop", "run", "b.so", "square", "x.npy", "-o", "./b.so"]
+    assert "-o names the plugin" in subprocess.run(run, capture_output=True, text=True).stderr
+    assert Path("b.so").read_bytes() == Path(basics.__file__).read_bytes()
 
 
 def test_run_with_a_seed(plugin):

@@ -7,6 +7,7 @@ help. A subcommand fails by raising `dlop.Error`, and imports optional packages 
 import argparse
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 
 from dlop import __version__
@@ -24,9 +25,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.add_arguments(command)
-    args = parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    if words and words[0] in commands.choices:
+        # Only a parser with no subcommands lets options stand between positional arguments.
+        args = commands.choices[words[0]].parse_intermixed_args(words[1:])
+    else:
+        args = parser.parse_args(words)
     try:
-        args.run(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(message, file=sys.stderr)
+            args.run(args)
     except (Error, OSError) as error:
         print(f"dlop: error: {error}", file=sys.stderr)
         return 1

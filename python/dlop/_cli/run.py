@@ -116,6 +116,8 @@ def run(args: argparse.Namespace) -> None:
     targets: list[Path] = args.output
     if len({target.resolve() for target in targets}) < len(targets):
         raise ArgumentError("-o names one file twice")
+    if any(target.exists() and target.samefile(args.plugin) for target in targets):
+        raise ArgumentError(f"-o names the plugin, '{args.plugin}'")
     attributes = _attributes(form, args.attr)
     inputs = _inputs(form, args.inputs)
     if args.seed is not None:
