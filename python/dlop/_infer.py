@@ -45,6 +45,8 @@ def _type_of(value: Any) -> TensorType:
         given = TensorType(value.dtype, value.shape, _sparse.format_of(value))
     else:
         raise ArgumentError(f"must be an array or a (dtype, shape) pair; got {type(value).__name__}")
+    if isinstance(given.shape, str):
+        raise ArgumentError(f"must have a tuple of sizes as its shape; got {given.shape!r}")
     return TensorType(_dtypes.name_of(given.dtype), tuple(map(_size, given.shape)), given.format)
 
 

@@ -30,6 +30,11 @@ class RowSparse:
             object.__setattr__(self, "shape", tuple(map(operator.index, self.shape)))
         except TypeError:
             raise ArgumentError(f"RowSparse: 'shape' must be a tuple of ints; got {self.shape!r}") from None
+        if not all(0 <= size <= 2**62 for size in self.shape):
+            raise ArgumentError(f"RowSparse: 'shape' must have sizes from 0 to 2**62; got {self.shape}")
+        for name, part in ("indices", self.indices), ("values", self.values):
+            if not hasattr(part, "__dlpack__"):
+                raise ArgumentError(f"RowSparse: '{name}' must be an array; got {type(part).__name__}")
 
     @property
     def dtype(self) -> Any:

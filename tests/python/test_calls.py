@@ -171,6 +171,8 @@ def test_inference(basics, bindings, plugin):
     )
     with pytest.raises(dlop.ArgumentError, match="add: "):
         basics.add.infer(("f32", (2,)), ("f32", (3,)))
+    with pytest.raises(dlop.ArgumentError, match="'x' must have a tuple of sizes as its shape; got 'batch'"):
+        basics.square.infer(("f32", "batch"))
 
 
 def test_help_comes_from_signatures(basics, plugin):

@@ -71,3 +71,16 @@ def test_row_sparse_converts_sparse_gradients(sparse):
     torch.testing.assert_close(table.weight, expected)
     with pytest.raises(dlop.ArgumentError, match="one sparse dimension"):
         dlop.RowSparse.from_torch(dense.to_sparse())
+
+
+@pytest.mark.parametrize(
+    ("indices", "shape", "message"),
+    [
+        ([0], (4, 2), "'indices' must be an array; got list"),
+        (np.array([0]), (2**70, 2), r"'shape' must have sizes from 0 to 2\*\*62"),
+        (np.array([0]), (4.0, 2), "'shape' must be a tuple of ints"),
+    ],
+)
+def test_a_bad_row_sparse_is_refused_where_it_is_made(indices, shape, message):
+    with pytest.raises(dlop.ArgumentError, match=f"RowSparse: {message}"):
+        dlop.RowSparse(indices, np.ones((1, 2)), shape)
