@@ -11,7 +11,7 @@ namespace dlop {
 // its parameters and results, as in "f(x, y, scale: float = 1) -> (a, b)"; a lone result needs no name.
 template <const auto& Function>
 OpDef& elementwise(Library& library, const char* signature) {
-  using Forward = detail::Traced<Function>;
+  using Forward = detail::Traced<detail::Lambda<Function>>;
   return detail::define_elementwise(library, signature, detail::compiled<detail::Program<Forward>>(),
                                     detail::compiled<detail::Program<detail::Derived<Forward>>>());
 }
@@ -20,14 +20,25 @@ OpDef& elementwise(Library& library, const char* signature) {
 // attributes, and returns each input's gradient.
 template <const auto& Function, const auto& Vjp>
 OpDef& elementwise(Library& library, const char* signature) {
-  using Forward = detail::Program<detail::Traced<Function>>;
-  using Backward = detail::Program<detail::Traced<Vjp>>;
-  static_assert(Backward::kInputs == Forward::kInputs + Forward::kOutputs &&
-                    Backward::kAttrs == Forward::kAttrs && Backward::kOutputs == Forward::kInputs,
-                "dlop: a vjp takes the inputs, each output's gradient and the attributes, and returns each "
-                "input's gradient");
+  detail::check_vjp<detail::Lambda<Function>, detail::Lambda<Vjp>>();
+  using Forward = detail::Program<detail::Traced<detail::Lambda<Function>>>;
+  using Backward = detail::Program<detail::Traced<detail::Lambda<Vjp>>>;
   return detail::define_elementwise(library, signature, detail::compiled<Forward>(),
                                     detail::compiled<Backward>());
+}
+
+// Calls `Function` from another elementwise function, whose derivative then uses `Vjp` for this step.
+template <const auto& Function, const auto& Vjp, class... Arguments>
+constexpr auto with_vjp(Arguments... arguments) {
+  using Forward = detail::Lambda<Function>;
+  static_assert(sizeof...(Arguments) == Forward::kParameters,
+                "dlop: give with_vjp all the function's arguments");
+  const auto results = detail::record_override<Forward, detail::Lambda<Vjp>>({arguments...});
+  if constexpr (Forward::kOutputs == 1) {
+    return results[0];
+  } else {
+    return results;
+  }
 }
 
 }  // namespace dlop

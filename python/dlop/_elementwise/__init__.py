@@ -32,8 +32,8 @@ class Elementwise(Inlinable):
 
     def __init__(self, function: Callable[..., Any], vjp: Callable[..., Any] | None) -> None:
         scalar = _scalar_function(function, "function")
-        super().__init__(scalar, None if vjp is None else _scalar_function(vjp, "vjp"))
-        self._plugin = PluginSource(scalar, self._custom_vjp)
+        self._plugin = PluginSource(scalar, None if vjp is None else _scalar_function(vjp, "vjp"))
+        super().__init__(scalar, self._plugin.own_vjp)
         functools.update_wrapper(self, scalar, updated=())
 
     @property
@@ -51,7 +51,14 @@ class Elementwise(Inlinable):
     def op(self) -> Op:
         return self.library[self._plugin.name]
 
+    def _compile(self) -> bool:
+        return self.op is not None
+
+    # torch.compile runs a function with this mark, where it could not trace the first use of `op`.
+    _compile._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        self._compile()
         return self.op(*arguments, **named)
 
     def vjp(self, /, *inputs_then_output_grads: Any, **attributes: Any) -> Any:

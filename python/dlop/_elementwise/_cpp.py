@@ -57,6 +57,8 @@ class _Writer:
             text = f"{term.spelling}({', '.join(map(self.text, term.operands))})"
         elif term.binding is Binding.PREFIX:
             text = term.spelling + self.text(first, term.binding)
+        elif term.binding is Binding.SUFFIX:
+            text = self.text(first) + term.spelling
         else:
             left = self.text(first, max(term.binding - 1, Binding.LOGIC))
             text = f"{left} {term.spelling} {self.text(rest[0], term.binding)}"

@@ -59,14 +59,15 @@ def _read_parameters(definition: Definition) -> tuple[list[str], dict[str, str]]
     return inputs, attributes
 
 
-def _translate(definition: Definition, cpp_name: str, is_differentiated: bool) -> _Lambda:
+def _translate(definition: Definition, cpp_name: str) -> _Lambda:
     inputs, attributes = _read_parameters(definition)
-    terms = {name: Term(name, name=name) for name in [*inputs, *attributes]}
+    terms = {name: Term(name, name=name, varies=name in inputs) for name in [*inputs, *attributes]}
+    job = _reader.Job(cpp_name)
     with definition.blaming(definition.tree):
         if not inputs:
             raise Unsupported("it needs an input: a float parameter with no default")
         try:
-            value = _reader.evaluate(definition, terms, _reader.Job(is_differentiated))
+            value = _reader.evaluate(definition, terms, job)
         except RecursionError:
             raise Unsupported("its calls, branches and expressions nest too deep") from None
         results = [_terms.real(item) for item in (value if isinstance(value, tuple) else [value])]
@@ -75,11 +76,12 @@ def _translate(definition: Definition, cpp_name: str, is_differentiated: bool) -
         text = _cpp.write_lambda(
             cpp_name, [terms[name] for name in inputs], [terms[name] for name in attributes], results
         )
-    return _Lambda(text, inputs, attributes, len(results))
+    callees = [f"namespace {space} {{\n{callee.lambdas}}}\n\n" for callee, space in job.namespaces.items()]
+    return _Lambda("".join(callees) + text, inputs, attributes, len(results))
 
 
 def _translate_vjp(definition: Definition, forward: _Lambda) -> _Lambda:
-    vjp = _translate(definition, "vjp", is_differentiated=False)
+    vjp = _translate(definition, "vjp")
     wanted = len(forward.inputs) + forward.num_outputs, list(forward.attributes), len(forward.inputs)
     with definition.blaming(definition.tree):
         if (len(vjp.inputs), list(vjp.attributes), vjp.num_outputs) != wanted:
@@ -103,7 +105,7 @@ def _signature(name: str, forward: _Lambda) -> str:
 class PluginSource:
     def __init__(self, function: FunctionType, vjp: FunctionType | None) -> None:
         definition = Definition(function)
-        forward = _translate(definition, "function", is_differentiated=vjp is None)
+        forward = _translate(definition, "function")
         self.name = definition.tree.name
         with definition.blaming(definition.tree):
             if not self.name.isascii():
@@ -114,8 +116,10 @@ class PluginSource:
                 raise Unsupported(f"it may have at most {_MAX_ATTRIBUTES} attributes")
             signature = _cpp.string_literal(_signature(self.name, forward))
         self._lambdas = forward.text
+        self.own_vjp = None
         if vjp is not None:
             self._lambdas += "\n" + _translate_vjp(Definition(vjp), forward).text
+            self.own_vjp = _reader.OwnVjp(self._lambdas, len(forward.inputs), forward.num_outputs)
         self._statement = f"dlop::elementwise<{'function, vjp' if vjp else 'function'}>(lib, {signature})"
         if function.__doc__:
             self._statement += f"\n      .doc({_cpp.string_literal(inspect.cleandoc(function.__doc__))})"

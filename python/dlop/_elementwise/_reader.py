@@ -3,7 +3,7 @@
 import ast
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import TypeAlias
 
@@ -24,21 +24,40 @@ _NAMES = {
 }  # fmt: skip
 
 
+@dataclass(frozen=True)
+class OwnVjp:
+    """A function whose author has supplied its derivative."""
+
+    lambdas: str  # the C++ that defines `function` and `vjp`
+    num_inputs: int
+    num_outputs: int
+
+
 class Inlinable:
     """An object that stands for a scalar function, which others may call."""
 
-    def __init__(self, function: FunctionType, vjp: FunctionType | None) -> None:
+    def __init__(self, function: FunctionType, own_vjp: OwnVjp | None) -> None:
         self.__wrapped__ = function
-        self._custom_vjp = vjp
+        self._own_vjp = own_vjp
 
 
 @dataclass
 class Job:
     """What all the calls within one function share."""
 
-    is_differentiated: bool
+    label: str
+    namespaces: dict[OwnVjp, str] = field(default_factory=dict)
     steps: int = 0
     nesting: int = 0
+
+    def call(self, callee: OwnVjp, arguments: Sequence[Value]) -> Value:
+        if any(isinstance(each, Term) and each.varies for each in arguments[callee.num_inputs :]):
+            raise Unsupported("an attribute of a function with its own vjp must not depend on an input")
+        space = self.namespaces.setdefault(callee, f"{self.label}_callee{len(self.namespaces)}")
+        results = _terms.call(f"with_vjp<{space}::function, {space}::vjp>", *arguments)
+        if callee.num_outputs == 1:
+            return results
+        return tuple(Term(f"[{i}]", (results,), _terms.Binding.SUFFIX) for i in range(callee.num_outputs))
 
 
 def _unsupported(node: ast.AST) -> Unsupported:
@@ -228,10 +247,9 @@ class _Reader:
 
     def _call(self, node: ast.Call) -> Value:
         function, name = self._outer(node.func), ast.unparse(node.func)
+        own_vjp = None
         if isinstance(function, Inlinable):
-            if function._custom_vjp is not None and self.job.is_differentiated:
-                raise Unsupported(f"{name} has its own vjp, so a function that calls it must have one too")
-            function = function.__wrapped__
+            own_vjp, function = function._own_vjp, function.__wrapped__
         if not callable(function) or not (
             isinstance(function, FunctionType) or _operations.is_known(function)
         ):
@@ -255,4 +273,6 @@ class _Reader:
         for each in signature.parameters.values():
             if each.name not in given:
                 given[each.name] = _operations.constant(each.default)
+        if own_vjp is not None and any(isinstance(each, Term) and each.varies for each in given.values()):
+            return self.job.call(own_vjp, [given[parameter] for parameter in signature.parameters])
         return evaluate(Definition(function), given, self.job)

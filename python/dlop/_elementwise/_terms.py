@@ -15,6 +15,7 @@ class Binding(IntEnum):
     PRODUCT = 4
     PREFIX = 5
     CALL = 6
+    SUFFIX = 7
 
 
 class Unsupported(Exception):
@@ -23,14 +24,18 @@ class Unsupported(Exception):
 
 @dataclass(eq=False)
 class Term:
-    """A number that differs from element to element. With no operands, it is a parameter."""
+    """A number that is not known until the op runs. With no operands, it is a parameter."""
 
     spelling: str
     operands: tuple["Scalar", ...] = ()
     binding: Binding = Binding.CALL
     is_bool: bool = False
     name: str | None = None  # of the first variable that held it
+    varies: bool = False  # whether it depends on an input
     serial: int = field(default_factory=itertools.count().__next__)
+
+    def __post_init__(self) -> None:
+        self.varies |= any(isinstance(operand, Term) and operand.varies for operand in self.operands)
 
 
 Scalar: TypeAlias = Term | float

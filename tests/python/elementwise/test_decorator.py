@@ -11,6 +11,7 @@ import time
 
 import numpy as np
 import pytest
+import torch
 from elementwise_tools import define
 from toolchain import ROOT, run
 
@@ -92,3 +93,15 @@ def test_the_manual_runs_and_quotes_the_example(tmp_path):
     )
     module = define(tmp_path, "".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
     np.testing.assert_allclose(module.x, [0, 1 / 24, 4 / 3])
+
+
+def test_pytorch_takes_it_as_any_other_op():
+    x = torch.tensor([-2.0, 3.0], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(leaky, x)
+    torch.library.opcheck(dlop.torch.register(leaky.library).leaky.default, (x, 0.25))
+
+
+def test_the_first_call_may_be_under_torch_compile():
+    fresh = dlop.elementwise(leaky.__wrapped__)
+    compiled = torch.compile(lambda f, x: f(x, slope=0.25) + 1, backend="eager", fullgraph=True)
+    assert compiled(fresh, torch.from_numpy(X)).tolist() == [0.5, 4]

@@ -80,6 +80,24 @@ def quantize(x, step=1.0):
     return round(x / step) * step
 
 
+def pair_vjp(a, b, grad_sum, grad_product):
+    return 10 * grad_sum, 100 * grad_product
+
+
+@dlop.elementwise(vjp=pair_vjp)
+def pair(a, b):
+    return a + b, a * b
+
+
+@dlop.elementwise
+def caller(x):
+    total = x * quantize(3 * x, 0.5) + quantize(1.2)
+    if x > 0:
+        first, second = pair(b=x, a=math.sqrt(x))
+        total += first + 2 * second
+    return total
+
+
 def scaled_by(factor):
     @dlop.elementwise
     def scaled(x):
@@ -88,7 +106,7 @@ def scaled_by(factor):
     return scaled
 
 
-FUNCTIONS = [calls, loops, logic, awkward_names, constants, quantize, scaled_by(3)]
+FUNCTIONS = [calls, loops, logic, awkward_names, constants, quantize, caller, scaled_by(3)]
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +116,8 @@ def library():
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
 def test_it_means_what_python_does(library, function, monkeypatch):
-    monkeypatch.setitem(globals(), "clamp", clamp.__wrapped__)
+    for called in (clamp, quantize, pair):
+        monkeypatch.setitem(globals(), called.__name__, called.__wrapped__)
     monkeypatch.setitem(globals(), "SLOPE", float(SLOPE))
     arrays = [np.arange(-40, 41) / 8] * (2 if function is awkward_names else 1)
     expected = [function.__wrapped__(*point) for point in np.transpose(arrays).tolist()]
@@ -211,12 +230,21 @@ def test_errors_in_the_definition(tmp_path, text, reason):
         define(tmp_path, f"{text}\ndlop.elementwise(f)\n")
 
 
-def test_a_supplied_derivative_is_never_dropped():
-    def caller(x):
-        return 2 * quantize(x)
+def test_a_supplied_derivative_serves_callers_too(library):
+    x = np.array([-3, -0.3, 0.9, 2.2])
+    through_quantize = np.where(abs(3 * x) <= 1, 3 * x, 0) + np.round(3 * x / 0.5) * 0.5
+    through_pair = np.where(x > 0, 10 / (2 * np.sqrt(abs(x))) + 100 * 2, 0)
+    np.testing.assert_allclose(library.caller.vjp(x, np.ones(4)), through_quantize + through_pair)
 
-    with pytest.raises(dlop.Error, match="quantize has its own vjp"):
-        dlop.elementwise(caller)
+
+def test_a_supplied_derivative_has_none_for_an_attribute():
+    def varying_step(x):
+        return quantize(1, step=x)
+
+    with pytest.raises(
+        dlop.Error, match="an attribute of a function with its own vjp must not depend on an input"
+    ):
+        dlop.elementwise(varying_step)
 
 
 def test_a_file_with_a_bom_and_crlf(tmp_path):

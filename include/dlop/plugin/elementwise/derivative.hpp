@@ -14,6 +14,7 @@ inline constexpr double kTwoOverRootPi = 1.12837916709551257390;
 constexpr Value pull_back(DlopOpcode opcode, Value a, Value y, Value g) {
   // clang-format off
   switch (opcode) {
+    case kCopy: return g;
     case DLOP_OPCODE_NEGATE: return -g;
     case DLOP_OPCODE_FABS: return g * where(a > 0, 1, where(a < 0, -1, 0));
     case DLOP_OPCODE_SQRT: return g / (2 * y);
@@ -77,7 +78,7 @@ class Gradients {
       const DlopNode& node = tape.nodes[i];
       const bool steps = node.opcode >= DLOP_OPCODE_RINT && node.opcode <= DLOP_OPCODE_TRUNC;
       if (node.type == DLOP_NODE_BOOL || steps) continue;
-      varies_[i] = node.opcode == DLOP_OPCODE_INPUT;
+      varies_[i] = node.opcode == DLOP_OPCODE_INPUT || node.opcode == kOverridden;
       for (const int32_t operand : node.operands)
         varies_[i] = varies_[i] || (operand >= 0 && varies_[operand]);
     }
@@ -87,7 +88,12 @@ class Gradients {
 
   constexpr void propagate() {
     for (int32_t i = Size - 1; i >= 0; --i) {
-      if (sums_[i].reached) pass_on(tape_.nodes[i], value(i), value(sums_[i].node), sums_[i].when);
+      const DlopNode node = tape_.nodes[i];
+      if (node.opcode == kOverridden) {
+        if (i == tape_.overrides[node.index].first_result) pass_on(tape_.overrides[node.index]);
+      } else if (sums_[i].reached) {
+        pass_on(node, value(i), value(sums_[i].node), sums_[i].when);
+      }
     }
   }
 
@@ -108,6 +114,9 @@ class Gradients {
   constexpr int32_t both(int32_t when, Condition also) const {
     return (when == kAlways ? also : condition(when) && also).term.node;
   }
+  constexpr int32_t either(int32_t a, int32_t b) const {
+    return a == kAlways || b == kAlways ? kAlways : (condition(a) || condition(b)).term.node;
+  }
 
   constexpr Value settled(const Sum& sum) const {
     if (sum.when == kAlways || sum.zero_elsewhere) return value(sum.node);
@@ -123,10 +132,26 @@ class Gradients {
     } else if (sum.when == when) {
       sum = {true, false, (value(sum.node) + gradient).term.node, when};
     } else {
-      const bool always = sum.when == kAlways || when == kAlways;
-      const int32_t either = always ? kAlways : (condition(sum.when) || condition(when)).term.node;
-      sum = {true, true, (settled(sum) + settled(more)).term.node, either};
+      sum = {true, true, (settled(sum) + settled(more)).term.node, either(sum.when, when)};
     }
+  }
+
+  constexpr void pass_on(Override call) {
+    int32_t nodes[2 * kMaxParameters] = {};
+    Sum any{};
+    for (int i = 0; i < call.inputs; ++i) nodes[i] = call.first_argument + i;
+    for (int i = 0; i < call.outputs; ++i) {
+      const Sum& sum = sums_[call.first_result + i];
+      if (sum.reached) any = {true, false, 0, any.reached ? either(any.when, sum.when) : sum.when};
+      nodes[call.inputs + i] = of(call.first_result + i).term.on(tape_);
+    }
+    if (!any.reached) return;
+    for (int i = 0; i < call.attrs; ++i) {
+      const int32_t attr = nodes[call.inputs + call.outputs + i] = call.first_argument + call.inputs + i;
+      if (varies_[attr]) an_attribute_of_a_function_with_its_own_vjp_must_not_depend_on_an_input();
+    }
+    call.vjp(tape_, nodes);
+    for (int i = 0; i < call.inputs; ++i) add(call.first_argument + i, value(nodes[i]), any.when);
   }
 
   constexpr void pass_on(DlopNode node, Value y, Value g, int32_t when) {

@@ -8,8 +8,6 @@
 
 namespace dlop::detail {
 
-inline constexpr int kMaxParameters = 64;
-
 template <int Count>
 using Indices = std::make_integer_sequence<int, Count>;
 
@@ -43,7 +41,7 @@ constexpr Arity arity_of() {
 // A function's steps, which start with its inputs and then its attributes.
 struct Trace {
   Tape tape;
-  int32_t results[kMaxParameters];
+  int32_t results[2 * kMaxParameters];
   int32_t inputs;
   int32_t attrs;
   int32_t outputs;
@@ -51,33 +49,83 @@ struct Trace {
   constexpr Term leaf(DlopOpcode opcode, int32_t index) {
     return {&tape, tape.add({opcode, DLOP_NODE_REAL, {-1, -1, -1}, index, 0})};
   }
-  constexpr void finish(Value result) { results[outputs++] = result.term.on(tape); }
-  template <int Count>
-  constexpr void finish(const Values<Count>& several) {
-    static_assert(Count <= kMaxParameters, "dlop: an elementwise function has at most 64 results");
-    for (const Value& result : several.items) finish(result);
-  }
 };
 
-template <int Inputs, class Function, int... Positions>
-constexpr Trace trace_with(const Function& function, std::integer_sequence<int, Positions...>) {
-  Trace trace{};
-  trace.inputs = Inputs;
-  trace.attrs = int{sizeof...(Positions)} - Inputs;
-  for (int i = 0; i < trace.inputs; ++i) trace.leaf(DLOP_OPCODE_INPUT, i);
-  for (int i = 0; i < trace.attrs; ++i) trace.leaf(DLOP_OPCODE_ATTR, i);
-  trace.finish(function(ParameterAt<Positions, Inputs>(Term{&trace.tape, Positions})...));
-  return trace;
+constexpr Values<1> as_values(Value result) { return {result}; }
+template <int Count>
+constexpr Values<Count> as_values(const Values<Count>& results) {
+  static_assert(Count <= kMaxParameters, "dlop: an elementwise function has at most 64 results");
+  return results;
 }
 
 template <const auto& Function>
-struct Traced {
+struct Lambda {
   static constexpr Arity kArity = arity_of<decltype(Function)>();
   static_assert(kArity.inputs > 0,
                 "dlop: an elementwise function takes its inputs as `auto` or dlop::Value, and then its "
                 "attributes as dlop::Attribute");
-  static constexpr Trace kTrace =
-      trace_with<kArity.inputs>(Function, Indices<kArity.inputs + kArity.attrs>());
+  static constexpr int kParameters = kArity.inputs + kArity.attrs;
+
+  template <int... Positions>
+  static constexpr auto call(Tape& tape, const int32_t* nodes, std::integer_sequence<int, Positions...>) {
+    return as_values(Function(ParameterAt<Positions, kArity.inputs>(Term{&tape, nodes[Positions]})...));
+  }
+
+  // Records the function on the nodes of its arguments, and replaces the first of those with its results.
+  static constexpr void record(Tape& tape, int32_t* nodes) {
+    for (const Value& result : call(tape, nodes, Indices<kParameters>()).items)
+      *nodes++ = result.term.on(tape);
+  }
+
+  static constexpr int kOutputs =
+      sizeof(call(std::declval<Tape&>(), nullptr, Indices<kParameters>()).items) / sizeof(Value);
+};
+
+template <class Function, class Vjp>
+constexpr void check_vjp() {
+  static_assert(Vjp::kArity.inputs == Function::kArity.inputs + Function::kOutputs &&
+                    Vjp::kArity.attrs == Function::kArity.attrs && Vjp::kOutputs == Function::kArity.inputs,
+                "dlop: a vjp takes the inputs, each output's gradient and the attributes, and returns each "
+                "input's gradient");
+}
+
+template <class Function, class Vjp>
+constexpr auto record_override(const Values<Function::kParameters>& arguments) {
+  check_vjp<Function, Vjp>();
+  Tape* tape = nullptr;
+  for (const Value& argument : arguments.items) tape = argument.term.tape ? argument.term.tape : tape;
+  if (!tape) a_dlop_function_needs_an_input_among_its_arguments_so_write_this_constant_as_a_number();
+  int32_t nodes[2 * kMaxParameters] = {};
+  const auto copy = [&](DlopOpcode opcode, int count) {
+    for (int i = 0; i < count; ++i) {
+      nodes[i] = tape->add({opcode, DLOP_NODE_REAL, {nodes[i], -1, -1}, tape->num_overrides, 0});
+    }
+    return nodes[0];
+  };
+  for (int i = 0; i < Function::kParameters; ++i) nodes[i] = arguments[i].term.on(*tape);
+  const int32_t first_argument = copy(kCopy, Function::kParameters);
+  Function::record(*tape, nodes);
+  const int32_t first_result = copy(kOverridden, Function::kOutputs);
+  if (tape->num_overrides == kMaxOverrides) the_elementwise_function_has_too_many_steps();
+  tape->overrides[tape->num_overrides++] = {
+      Vjp::record,       first_argument, first_result, Function::kArity.inputs, Function::kArity.attrs,
+      Function::kOutputs};
+  Values<Function::kOutputs> results;
+  for (int i = 0; i < Function::kOutputs; ++i) results.items[i] = Value(Term{tape, nodes[i]});
+  return results;
+}
+
+template <class Function>
+struct Traced {
+  static constexpr Trace run() {
+    Trace trace{{}, {}, Function::kArity.inputs, Function::kArity.attrs, Function::kOutputs};
+    for (int i = 0; i < trace.inputs; ++i) trace.results[i] = trace.leaf(DLOP_OPCODE_INPUT, i).node;
+    for (int i = 0; i < trace.attrs; ++i)
+      trace.results[trace.inputs + i] = trace.leaf(DLOP_OPCODE_ATTR, i).node;
+    Function::record(trace.tape, trace.results);
+    return trace;
+  }
+  static constexpr Trace kTrace = run();
 };
 
 // Takes the inputs and then the outputs' gradients, and gives the inputs' gradients.
@@ -90,8 +138,8 @@ struct Derived {
       gradients.seed(trace.results[i], Value(trace.leaf(DLOP_OPCODE_INPUT, trace.inputs++)));
     }
     gradients.propagate();
-    trace.outputs = 0;
-    for (int i = 0; i < Forward::kTrace.inputs; ++i) trace.finish(gradients.of(i));
+    trace.outputs = Forward::kTrace.inputs;
+    for (int i = 0; i < trace.outputs; ++i) trace.results[i] = gradients.of(i).term.on(trace.tape);
     return trace;
   }
   static constexpr Trace kTrace = derive();
@@ -120,8 +168,8 @@ constexpr Graph<Size> prune(const Trace& trace) {
     if (!needed[i]) continue;
     DlopNode node = trace.tape.nodes[i];
     for (int32_t& operand : node.operands) operand = operand < 0 ? -1 : moved[operand];
-    moved[i] = graph.size;
-    graph.nodes[graph.size++] = node;
+    moved[i] = node.opcode < 0 ? node.operands[0] : graph.size;
+    if (node.opcode >= 0) graph.nodes[graph.size++] = node;
   }
   for (int i = 0; i < trace.outputs; ++i) graph.results[i] = moved[trace.results[i]];
   return graph;

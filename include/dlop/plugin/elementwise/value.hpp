@@ -11,10 +11,33 @@ namespace detail {
 // These are not constexpr, so reaching one stops the compiler with a message that holds its name.
 void the_elementwise_function_has_too_many_steps();
 void a_dlop_function_needs_an_input_among_its_arguments_so_write_this_constant_as_a_number();
+void an_attribute_of_a_function_with_its_own_vjp_must_not_depend_on_an_input();
+
+inline constexpr int kMaxParameters = 64;
+inline constexpr int kMaxOverrides = 1024;
+
+// Opcodes that only a tape has. Each copies its operand; the second is a result of the Override `index`.
+inline constexpr DlopOpcode kCopy = -1;
+inline constexpr DlopOpcode kOverridden = -2;
+
+struct Tape;
+
+// A call of a function that has its own vjp. Its arguments are neighbouring nodes, as are its results.
+struct Override {
+  // Records the vjp on the nodes of its arguments, and replaces the first of those with its results.
+  void (*vjp)(Tape& tape, int32_t* nodes);
+  int32_t first_argument;
+  int32_t first_result;
+  int32_t inputs;
+  int32_t attrs;
+  int32_t outputs;
+};
 
 struct Tape {
   DlopNode nodes[DLOP_MAX_NODES];
+  Override overrides[kMaxOverrides];
   int32_t size;
+  int32_t num_overrides;
 
   constexpr int32_t add(const DlopNode& node) {
     if (size == DLOP_MAX_NODES) the_elementwise_function_has_too_many_steps();
