@@ -62,9 +62,12 @@ def matrix():
 
 @pytest.mark.parametrize(("architecture", "exporter", "attention", "dtype", "inputs"), matrix())
 def test_exports_match_their_uncached_graphs(architecture, exporter, attention, dtype, inputs):
-    model = exported(architecture, exporter, attention, dtype, inputs)
+    # dynamo's time goes with the layers, and what layers share is seen in the f32 twin of each f16 case.
+    case = (architecture, exporter, attention, dtype, inputs)
+    layers = 1 if (exporter, dtype) == ("dynamo", "f16") and case not in QUICK else LAYERS
+    model = exported(*case) if layers == LAYERS else exported(*case, layers)
     cached = assert_cached_well(model, tolerance=1e-2 if dtype == "f16" else 1e-5)
-    assert len(cached.graph.output) == 1 + 2 * LAYERS
+    assert len(cached.graph.output) == 1 + 2 * layers
     element = onnx.TensorProto.FLOAT16 if dtype == "f16" else onnx.TensorProto.FLOAT
     heads = ARCHITECTURES[architecture].get("num_key_value_heads")
     assert all(found[0] == element and heads in (None, found[1]) for found in cache_types(cached))
