@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     with file.staged(args.output) as draft:
         if not args.no_verify:
             _progress("loading both models in ONNX Runtime")
-            verifier = Verifier(injection, args.input, draft)
+            verifier = Verifier(injection, file, draft)
             outcomes = []
             for number, scenario in enumerate(verifier.scenarios, 1):
                 _progress(f"verifying {number}/{len(verifier.scenarios)}: {scenario.name}")

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from dlop.onnx._operators import is_plugin
 from dlop.onnx._sizes import TRIALS, product
-from dlop.onnx._trials import Trials, operand
+from dlop.onnx._trials import Kind, Trials, operand
 
 AxisMap: TypeAlias = dict[int, int]
 """From such axes of one input to the axes of the output that they become."""
@@ -129,6 +129,8 @@ def sliced_axes(node: ir.Node, trials: Trials) -> list[int]:
 
 
 def _slice(site: Site) -> AxisMap:
+    if not site.trials.knows(site.node, 3, 4):
+        return _by_resizing(site, site.trials[operand(site.node, 1)].dims[0][0])
     steps = site.trials.parameter(site.node, "steps", 4) or []
     flipped = [
         axis for axis, step in zip(sliced_axes(site.node, site.trials), steps, strict=False) if step < 0
@@ -136,7 +138,19 @@ def _slice(site: Site) -> AxisMap:
     return site.all_but([*_resized(site), *flipped])
 
 
+def _by_resizing(site: Site, listed: int) -> AxisMap:
+    """For a node whose `listed` axes were not loaded. One that keeps its size may be flipped or shifted.
+
+    A decoder may do that to its positions, but is trusted not to do it to its tokens.
+    """
+    resized = _resized(site)
+    is_trusted = site.trials[site.node.outputs[0]].kind == Kind.ACTIVATION
+    return site.all_but(resized) if is_trusted or len(resized) == listed else {}
+
+
 def _pad(site: Site) -> AxisMap:
+    if not site.trials.knows(site.node, 1, 3):
+        return _by_resizing(site, site.rank)
     pads = site.trials.parameter(site.node, "pads", 1) or []
     axes = site.trials.parameter(site.node, "axes", 3) or range(site.rank)
     return site.all_but([*_resized(site), *(axis for axis, pad in zip(axes, pads, strict=False) if pad)])
@@ -207,7 +221,15 @@ def _by_size(site: Site) -> AxisMap:
     return {axis: after.index(dim) for axis, dim in enumerate(before) if after.count(dim) == 1}
 
 
+def _cumulative_sum(site: Site) -> AxisMap:
+    if not site.trials.knows(site.node, 1):
+        return {}
+    return site.all_but(site.trials.parameter(site.node, "axis", 1) or [])
+
+
 def _reduce(site: Site) -> AxisMap:
+    if not site.trials.knows(site.node, 1):
+        return site.all_but(_resized(site)) if site.rank == site.output_rank else _by_size(site)
     everything = range(0 if site.attribute("noop_with_empty_axes", 0) else site.rank)
     return site.all_but(site.trials.parameter(site.node, "axes", 1) or everything)
 
@@ -236,7 +258,7 @@ _RULES: dict[str, Callable[[Site], AxisMap]] = {
     ),
     "ConstantOfShape": lambda site: {},
     "Conv": _first_input(lambda site: {0: 0}),
-    "CumSum": _first_input(lambda site: site.all_but(site.trials.parameter(site.node, "axis", 1) or [])),
+    "CumSum": _first_input(_cumulative_sum),
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
     "OneHot": _first_input(_one_hot),

@@ -1,6 +1,7 @@
 """Checks that a token's result does not depend on what follows it, as any cache assumes.
 
-Where the values needed are not at hand, as in a model loaded without its weights, the checks pass.
+Where the values needed are not at hand, as in a model loaded without its weights, a mask passes if its
+nodes could order the tokens, and the other checks pass.
 """
 
 import math
@@ -15,10 +16,29 @@ from dlop.onnx._trials import Kind, Trials, operand, operands
 
 _LATER = np.triu(np.ones((LENGTHS[0], LENGTHS[0]), bool), 1)
 _NEGLIGIBLE_WEIGHT = 1e-6
+_SPREADING = {"Add", "And", "Cast", "CastLike", "ConstantOfShape", "Expand", "Identity", "Mul", "Not"}
+_SPREADING |= {"Reshape", "Sub", "Unsqueeze", "Where"}
 
 
 def _not_causal(node: ir.Node) -> UnsupportedModelError:
     return refusal(f"the model is not causal, like an encoder: {describe(node)} lets tokens see later ones")
+
+
+def _may_order_tokens(mask: ir.Value, trials: Trials) -> bool:
+    """False for a mask that only spreads rows and columns over the square, as one for padding does."""
+    stack, seen = [mask], set()
+    while stack:
+        value = stack.pop()
+        if value not in seen and len(trials.sequence_axes(value)) > 1 and (node := value.producer()):
+            seen.add(value)
+            if node.op_type not in _SPREADING or _is_regrouped(node, trials):
+                return True
+            stack += [each for _, each in operands(node)]
+    return False
+
+
+def _is_regrouped(node: ir.Node, trials: Trials) -> bool:
+    return node.op_type == "Reshape" and len(trials.sequence_axes(operand(node, 0))) < 2
 
 
 def _token_indices(shape: tuple[int, ...], axis: int, step: Dim) -> Array:
@@ -40,8 +60,8 @@ def check_softmax(
         node, facts = value.producer(), trials[value]
         is_square = len(trials.sequence_axes(value)) > 1
         if facts.kind != Kind.ACTIVATION:
-            has_mask |= is_square
             known[value] = trials.value(value, 0)
+            has_mask |= is_square and (known[value] is not None or _may_order_tokens(value, trials))
         elif node is None or node is product or not is_square:
             known[value] = np.ones(facts.shape(0), facts.dtype.numpy())
         else:
@@ -74,6 +94,8 @@ def check_attention_operator(node: ir.Node, trials: Trials) -> None:
             values = bias > bias.max(axis=-1, keepdims=True) + math.log(_NEGLIGIBLE_WEIGHT)
         if (values & _LATER).any():
             raise _not_causal(node)
+    elif not _may_order_tokens(mask, trials):
+        raise _not_causal(node)
 
 
 def check_stable(node: ir.Node, value: ir.Value, trials: Trials) -> None:

@@ -4,12 +4,13 @@ import math
 
 import onnx_ir as ir
 
-from dlop.onnx._interface import declared, reader
+from dlop.onnx._interface import reader
 from dlop.onnx._lowering import lower
 from dlop.onnx._operators import Operand, OperatorError, is_plugin
 from dlop.onnx._refusal import UnsupportedModelError, describe, refusal
-from dlop.onnx._sizes import LENGTHS, TRIALS, Dim, fixed, is_fixed
+from dlop.onnx._sizes import LENGTHS, TRIALS, fixed, is_fixed
 from dlop.onnx._trials import Facts, Kind, Trials, operand, operands, stored_tensor
+from dlop.onnx._unloaded import stated_dims
 
 # The operators whose output shapes depend on the values of their inputs, from this input on.
 _FIRST_PARAMETER = {
@@ -63,6 +64,8 @@ def _infer(node: ir.Node, trials: Trials) -> list[Facts]:
     guessed = any(facts.guessed for facts in inputs)
     results = [_infer_trial(node, trial, trials) for trial in TRIALS]
     if not all(_is_complete(outputs[0]) for outputs in results):
+        if stated := _stated_outputs(node, kind, guessed, trials):
+            return stated
         guessed = True
         results = [_run_trial(node, trial, trials) for trial in TRIALS]
     found = []
@@ -78,12 +81,31 @@ def _infer(node: ir.Node, trials: Trials) -> list[Facts]:
     return found
 
 
+def _stated_outputs(node: ir.Node, kind: Kind, guessed: bool, trials: Trials) -> list[Facts] | None:
+    """What value_info declares, for a node whose parameters are external data that was not loaded."""
+    parameters = [value for index, value in operands(node) if index >= _first_parameter(node)]
+    if any(trials[value].kind == Kind.ACTIVATION for value in parameters):
+        return None
+    if all(trials.value(value, 0) is not None for value in parameters):
+        return None
+    found = []
+    for output in node.outputs:
+        if output.dtype is None or (dims := stated_dims(node, output, trials)) is None:
+            return None
+        found.append(Facts(kind, output.dtype, dims, guessed))
+    return found
+
+
+def _first_parameter(node: ir.Node) -> int:
+    return 1 if node.op_type.startswith("Reduce") else _FIRST_PARAMETER.get(node.op_type, len(node.inputs))
+
+
 def _is_complete(output: Operand | None) -> bool:
     return output is not None and None not in output.shape
 
 
 def _infer_trial(node: ir.Node, trial: int, trials: Trials) -> list[Operand | None]:
-    first = 1 if node.op_type.startswith("Reduce") else _FIRST_PARAMETER.get(node.op_type, len(node.inputs))
+    first = _first_parameter(node)
 
     def described(index: int, value: ir.Value, doubt: bool) -> Operand:
         facts = trials[value]
@@ -121,8 +143,8 @@ def _run_trial(node: ir.Node, trial: int, trials: Trials) -> list[Operand | None
         return [Operand(ir.DataType.from_numpy(array.dtype), array.shape) for array in arrays]
     cause = "depends on the tokens, or is not known to onnx"
     for index, value in operands(node):
-        if index and known[value] is None and trials[value].kind != Kind.ACTIVATION:
-            cause = f"depends on {value.name!r}; if that is external data, load it with the model"
+        if index >= _first_parameter(node) and known[value] is None and trials[value].kind != Kind.ACTIVATION:
+            cause = f"depends on {value.name!r}, whose values are unknown, and value_info does not declare it"
     raise refusal(f"the shape of the output of {describe(node)} {cause}")
 
 
@@ -151,11 +173,7 @@ def _plugin_output(node: ir.Node, output: ir.Value, kind: Kind, trials: Trials) 
                 likely[-1] = weight.dims[1 - weight.dims.index(likely[-1])]
                 break
 
-    named = {str(trials.interface.batch): trials.batches, str(trials.interface.length): LENGTHS}
-    named.pop("None", None)
-    stated: list[Dim | None] = [
-        fixed(d) if isinstance(d, int) else named.get(str(d)) for d in declared(output)
-    ]
+    stated = trials.declarations.dims(output)
     if output.shape is None:
         stated = [None] * len(likely)
     dtype = output.dtype or (main and main.dtype)

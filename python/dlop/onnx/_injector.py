@@ -11,11 +11,12 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from dlop.onnx._axes import ELEMENTWISE
+from dlop.onnx._checker import check
 from dlop.onnx._cut import choose_cuts
 from dlop.onnx._inference import infer_shapes
 from dlop.onnx._interface import Interface, find_interface
 from dlop.onnx._operators import is_plugin
-from dlop.onnx._refusal import describe, refusal
+from dlop.onnx._refusal import UnsupportedModelError, describe, refusal, refusing_invalid
 from dlop.onnx._rewrite import Rewrite
 from dlop.onnx._storage import EditableModel
 from dlop.onnx._tokens import Layout, Tokens
@@ -46,10 +47,19 @@ class KeyValueCacheInjector:
                 f"'model' must be an onnx.ModelProto, as onnx.load returns; got {type(model).__name__}"
             )
         editable = EditableModel(model)
-        injection = inject(editable.model, self.model_type)
+        unloaded = editable.external_tensors()
+        try:
+            injection = inject(editable.model, self.model_type)
+        except UnsupportedModelError as error:
+            if not any(tensor.dtype == ir.DataType.INT64 for tensor in unloaded):
+                raise
+            raise UnsupportedModelError(
+                f"{error}. That may be because its sizes and indices are external data that is not loaded: "
+                "load the model with its data, or use `dlop kv-cache`"
+            ) from None
         for caveat in injection.caveats:
             warnings.warn(caveat, stacklevel=2)
-        if editable.external_tensors():
+        if unloaded:
             warnings.warn(
                 "the model's external data is not loaded, so the result could not be validated; "
                 "save it beside that data",
@@ -92,7 +102,7 @@ def inject(model: ir.Model, model_type: str | None = None) -> Injection:
     Rewrite(graph, trials, tokens, cuts).apply()
     graph.sort()
     passes.RemoveUnusedNodesPass()(model)
-    _check(model, "the result")
+    check(model, "the result")
 
     label = f" in the {model_type} model" if model_type else ""
     summary = f"Found {2 * len(cuts)} matches{label}: the keys and values of {len(cuts)} layers"
@@ -119,17 +129,22 @@ def _vocabulary(nodes: list[ir.Node], trials: Trials) -> int:
 def _prepare(model: ir.Model) -> None:
     if not model.graph.outputs:
         raise refusal("the model is empty: its graph has no outputs")
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
     opset = model.opset_imports.get("", 0)
     if opset < _OLDEST_OPSET:
         raise refusal(f"the model's opset must be {_OLDEST_OPSET} or later; got {opset}")
-    _check(model, "the model")
+    with refusing_invalid():
+        model.graph.sort()  # ONNX Runtime takes nodes in any order, and its own tools leave them so.
+    check(model, "the model")
     if model.functions:
         passes.InlinePass(lambda function: not _treats_tokens_apart(function))(model)
-    # An export may give out its keys and values, yet take none in. The cache's outputs replace those.
-    for output in list(model.graph.outputs):
-        if re.fullmatch(r"present\.\d+\.(key|value)", output.name or "") and output.producer():
-            model.graph.outputs.remove(output)
-            output.name = f"kv_cache/new_{output.name}"
+    # An export may name its keys and values, and give them out, yet take none in. The cache takes over.
+    for value in [value for node in model.graph for value in node.outputs]:
+        if re.fullmatch(r"(present|past_key_values)\.\d+\.(key|value)", value.name or ""):
+            if value.is_graph_output():
+                model.graph.outputs.remove(value)
+            value.name = f"kv_cache/new_{value.name}"
     passes.RemoveUnusedNodesPass()(model)
 
 
@@ -137,27 +152,6 @@ def _treats_tokens_apart(function: ir.Function) -> bool:
     """Such a function may be a plugin op's fallback, and stays a node. Others must be seen into."""
     plain = ELEMENTWISE | {"Constant", "Gemm", "MatMul"}
     return function.domain != "pkg.onnxscript.torch_lib" and all(node.op_type in plain for node in function)
-
-
-def _check(model: ir.Model, what: str) -> None:
-    """Runs onnx.checker on a graph that takes the weights as inputs, and so at any size, reading none."""
-    graph = model.graph
-    weights = [value for value in graph.initializers.values() if not value.is_graph_input()]
-    proto = onnx.ModelProto(ir_version=model.ir_version)
-    proto.opset_import.extend(onnx.helper.make_opsetid(*opset) for opset in model.opset_imports.items())
-    proto.functions.extend(map(ir.serde.serialize_function, model.functions.values()))
-    proto.graph.name = graph.name or "graph"
-    proto.graph.input.extend(map(ir.serde.serialize_value, [*graph.inputs, *weights]))
-    proto.graph.output.extend(map(ir.serde.serialize_value, graph.outputs))
-    for node in graph:
-        if node.op_type == "Constant":
-            proto.graph.node.add(op_type="Constant", output=[node.outputs[0].name or ""])
-        else:
-            ir.serde.serialize_node_into(proto.graph.node.add(), node)
-    try:
-        onnx.checker.check_model(proto)
-    except onnx.checker.ValidationError as error:
-        raise refusal(f"{what} is not valid ONNX: {' '.join(str(error).split())}") from error
 
 
 def _caveats(dynamic: list[ir.Node], plugins: list[ir.Node]) -> Iterator[str]:

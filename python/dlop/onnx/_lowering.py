@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from dlop.onnx._refusal import describe, refusal
 from dlop.onnx._sizes import is_fixed
-from dlop.onnx._trials import Kind, Trials, operand, stored_tensor
+from dlop.onnx._trials import Kind, Trials, is_unloaded, operand, stored_tensor
 
 
 def lower(node: ir.Node, trials: Trials) -> bool:
@@ -46,7 +46,8 @@ def _take_branch(node: ir.Node, trials: Trials) -> None:
         value.name = f"{node.outputs[0].name}/{value.name}"
     for value in initializers:
         assert node.graph is not None and value.const_value is not None
-        value.const_value = ir.Tensor(value.const_value.numpy(), value.const_value.dtype)
+        if not isinstance(value.const_value, ir.ExternalTensor):
+            value.const_value = ir.Tensor(value.const_value.numpy(), value.const_value.dtype)
         node.graph.register_initializer(value)
     for untaken in ir.traversal.RecursiveGraphIterator(
         node.attributes["else_branch" if taken.all() else "then_branch"].as_graph()
@@ -65,8 +66,8 @@ def _slice_pieces(node: ir.Node, trials: Trials) -> None:
     bounds = sorted({0, *ends, dim[0]})
     for each in readers:
         place = stored_tensor(operand(each, 1))
-        if place is None:
-            raise refusal(f"{describe(each)} picks from a sequence of tensors by a computed index")
+        if place is None or is_unloaded(place):
+            raise refusal(f"{describe(each)} picks from a sequence of tensors by an unknown index")
         index = int(place.numpy().item()) % (len(bounds) - 1)
         limits = [ir.node("Constant", [], {"value_ints": [n]}) for n in (*bounds[index : index + 2], axis)]
         piece = ir.node("Slice", [source, *(limit.outputs[0] for limit in limits)])

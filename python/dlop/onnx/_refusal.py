@@ -1,5 +1,9 @@
 """How a model that cannot take a cache is turned down."""
 
+import contextlib
+from collections.abc import Iterator
+
+import onnx
 import onnx_ir as ir
 
 from dlop._errors import Error
@@ -20,6 +24,18 @@ def describe(node: ir.Node) -> str:
 
 def refusal(cause: str) -> UnsupportedModelError:
     return UnsupportedModelError(f"cannot inject a KV cache: {cause}")
+
+
+@contextlib.contextmanager
+def refusing_invalid(what: str = "the model") -> Iterator[None]:
+    """For calls into onnx and onnx_ir that fail only on a damaged model."""
+    try:
+        yield
+    except (onnx.checker.ValidationError, ir.serde.SerdeError, ValueError) as error:
+        cause: BaseException = error
+        while isinstance(cause, ir.serde.SerdeError) and cause.__cause__:
+            cause = cause.__cause__
+        raise refusal(f"{what} is not valid ONNX: {' '.join(str(cause).split())}") from error
 
 
 def mixing(node: ir.Node, how: str = "works along the sequence axis") -> UnsupportedModelError:

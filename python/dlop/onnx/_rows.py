@@ -91,8 +91,10 @@ class Rows:
 
     def _slices_table(self, node: ir.Node, axis: int) -> bool:
         """Whether the node takes consecutive rows, one for each token, from a table of fixed size."""
-        steps = self._trials.parameter(node, "steps", 4) or []
-        return is_fixed(self._trials[operand(node, 0)].dims[axis]) and all(step == 1 for step in steps)
+        trials = self._trials
+        if not is_fixed(trials[operand(node, 0)].dims[axis]) or not trials.knows(node, 3, 4):
+            return False
+        return all(step == 1 for step in trials.parameter(node, "steps", 4) or [])
 
     def _shift(self, op_type: str, node: ir.Node, indices: ir.Value | None, component: int) -> ir.Value:
         """Moves one component, on the last axis of the node's second input, by the cache's length."""
@@ -104,7 +106,8 @@ class Rows:
     def _target(self, node: ir.Node, axis: int) -> ir.Value:
         build, trials = self._build, self._trials
         target, facts = operand(node, _TARGET[node.op_type]), trials[node.outputs[0]]
-        entries = trials.entries(target) or []
+        if (entries := trials.entries(target)) is None:
+            return self._shape(facts.dims, axis)
         place = axis - len(facts.dims) + len(entries)
         if place < 0 or not trials.grows(entries[place]):
             return target

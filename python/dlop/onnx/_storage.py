@@ -1,7 +1,6 @@
 """Models as protobufs and as files. Weights are shared or streamed, and never converted."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +9,8 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from dlop._errors import Error
-from dlop.onnx._refusal import refusal
+from dlop._files import move_into_place, scratch_beside
+from dlop.onnx._refusal import refusing_invalid
 
 # Smaller tensors stay in the graph's file, where shape inference looks for them.
 _SMALLEST_EXTERNAL_BYTES = 1024
@@ -22,10 +22,8 @@ class EditableModel:
     """A model in onnx_ir, which has no sparse weights: they are inputs until it is serialized."""
 
     def __init__(self, proto: onnx.ModelProto) -> None:
-        try:
+        with refusing_invalid():
             self.model = ir.serde.deserialize_model(proto)
-        except ir.serde.SerdeError as error:
-            raise refusal(f"the model is not valid ONNX: {error.__cause__ or error}") from error
         self._sparse = {sparse.values.name: sparse for sparse in proto.graph.sparse_initializer}
         for value in dict.fromkeys(value for node in self.model.graph for value in node.inputs):
             if value and (sparse := self._sparse.get(value.name)):
@@ -33,28 +31,37 @@ class EditableModel:
                 self.model.graph.inputs.append(value)
 
     def serialize(self) -> onnx.ModelProto:
-        proto = ir.serde.serialize_model(self.model)
+        with refusing_invalid():
+            proto = ir.serde.serialize_model(self.model)
         for value in [value for value in proto.graph.input if value.name in self._sparse]:
             proto.graph.input.remove(value)
             proto.graph.sparse_initializer.append(self._sparse[value.name])
         return proto
 
     def external_tensors(self) -> list[ir.ExternalTensor]:
-        graph = self.model.graph
-        stored = [value.const_value for value in graph.initializers.values()]
-        stored += [attribute.value for node in graph for attribute in node.attributes.values()]
+        stored = [value.const_value for value in self._initializers()]
+        stored += [attribute.value for node in self._nodes() for attribute in node.attributes.values()]
         return [tensor for tensor in stored if isinstance(tensor, ir.ExternalTensor)]
+
+    def _initializers(self) -> Iterator[ir.Value]:
+        return (value for graph in self.model.graphs() for value in graph.initializers.values())
+
+    def _nodes(self) -> Iterator[ir.Node]:
+        bodies: list[ir.Graph | ir.Function] = [self.model.graph, *self.model.functions.values()]
+        return (node for body in bodies for node in body.all_nodes())
 
 
 class ModelFile(EditableModel):
     def __init__(self, path: Path) -> None:
+        _require_utf8(path)
         try:
             super().__init__(onnx.load(path, format="protobuf", load_external_data=False))
         except DecodeError as error:
             raise Error(f"'{path}' is not an ONNX model, or is cut short") from error
-        ir.external_data.set_base_dir(self.model.graph, path.absolute().parent)
+        self.folder = path.absolute().parent
         data_files: set[Path] = set()
         for tensor in self.external_tensors():
+            tensor.base_dir = self.folder
             data = Path(tensor.path)
             data_files.add(data)
             try:
@@ -66,21 +73,41 @@ class ModelFile(EditableModel):
             tensor.release()
         self._files = [path, *data_files]
         self._is_split = bool(data_files) or path.stat().st_size > _LARGEST_INLINE_BYTES
+        self.original: Path | bytes = path
+        """The unedited model, as ONNX Runtime can load it: it reads no size or index from external data."""
+        if any(map(_is_small_and_external, self.external_tensors())):
+            self._load_small_tensors()
+            self.original = self.serialize().SerializeToString()
+
+    def _load_small_tensors(self) -> None:
+        load = ir.external_data.convert_tensors_from_external
+        for value in self._initializers():
+            if value.const_value and _is_small_and_external(value.const_value):
+                (value.const_value,) = load([value.const_value])
+        for node in self._nodes():
+            for name, attribute in list(node.attributes.items()):
+                if _is_small_and_external(attribute.value):
+                    node.attributes[name] = ir.AttrTensor(name, load([attribute.value])[0])
 
     def check_destination(self, path: Path) -> None:
+        _require_utf8(path)
         if not path.parent.is_dir():
             raise Error(f"cannot write '{path}': there is no folder '{path.parent}'")
         for target in (path, _data_file(path)) if self._is_split else (path,):
-            if target.exists() and not target.is_file():
-                raise Error(f"cannot write '{target}': it exists, and is not a file")
             if target.exists() and any(map(target.samefile, self._files)):
                 raise Error(f"cannot write '{target}': it is part of the input model; choose another name")
+            if self._is_split and target.is_symlink():
+                raise Error(
+                    f"cannot write '{target}': it is a link, which would part a model from its weights"
+                )
+            with scratch_beside(target):
+                pass  # A place that cannot be written is refused before the work.
 
     @contextlib.contextmanager
     def staged(self, path: Path) -> Iterator[Path]:
         """Saves the model aside, and moves it to `path` if the block succeeds."""
-        with tempfile.TemporaryDirectory(prefix=".dlop-", dir=path.parent) as folder:
-            draft = Path(folder, path.name)
+        with scratch_beside(path) as folder:
+            draft = folder / path.name
             if self._is_split:
                 ir.external_data.unload_from_model(
                     self.model, folder, _data_file(draft).name, size_threshold_bytes=_SMALLEST_EXTERNAL_BYTES
@@ -90,8 +117,19 @@ class ModelFile(EditableModel):
             if _data_file(draft).exists():
                 # An older graph must never be left pointing into the new weights.
                 path.unlink(missing_ok=True)
-                _data_file(draft).replace(_data_file(path))
-            draft.replace(path)
+                move_into_place(_data_file(draft), _data_file(path))
+            move_into_place(draft, path)
+
+
+def _require_utf8(path: Path) -> None:
+    try:
+        str(path.absolute()).encode()
+    except UnicodeEncodeError:
+        raise Error(f"ONNX takes only paths in UTF-8; got {bytes(path.absolute())!r}") from None
+
+
+def _is_small_and_external(tensor: object) -> bool:
+    return isinstance(tensor, ir.ExternalTensor) and tensor.nbytes < _SMALLEST_EXTERNAL_BYTES
 
 
 def _data_file(path: Path) -> Path:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from dlop.onnx._declarations import Declarations
 from dlop.onnx._interface import Interface, declared
 from dlop.onnx._operators import Array, OperatorError, Operators, is_plugin
-from dlop.onnx._refusal import UnsupportedModelError, describe, refusal
+from dlop.onnx._refusal import UnsupportedModelError, describe, refusal, refusing_invalid
 from dlop.onnx._sizes import BATCHES, LENGTHS, TRIALS, Dim, Size, fit, fixed
 
 _MOST_ELEMENTS_COMPUTED = 1 << 26
@@ -67,6 +68,7 @@ class Trials:
         for value in model.graph.inputs:
             if not value.is_initializer():
                 self._add_input(value)
+        self.declarations = Declarations({value: facts.dims for value, facts in self.facts.items()})
 
     def __getitem__(self, value: ir.Value) -> Facts:
         if value not in self.facts:
@@ -93,6 +95,11 @@ class Trials:
                 return None
             lists.append(array.ravel().tolist())
         return list(zip(*lists, strict=True)) if len(set(map(len, lists))) == 1 else None
+
+    def knows(self, node: ir.Node, *places: int) -> bool:
+        """Whether the values of the node's inputs at those places, where it has them, are at hand."""
+        given = (value for place, value in operands(node) if place in places)
+        return all(self.value(value, 0) is not None for value in given)
 
     def parameter(self, node: ir.Node, name: str, index: int) -> list[int] | None:
         """Integers, in the first trial, that are an attribute in old opsets and an input in new ones."""
@@ -146,6 +153,8 @@ class Trials:
     def run(self, node: ir.Node, known: dict[ir.Value, Array | None]) -> list[Array] | None:
         if is_plugin(node) or any(known[value] is None for _, value in operands(node)):
             return None
+        if any(is_unloaded(attribute.value) for attribute in node.attributes.values()):
+            return None
         arrays = [v and known.get(v, np.zeros(0, self[v].dtype.numpy())) for v in node.inputs]
         try:
             return self.operators.of(node).run(arrays)  # type: ignore[arg-type]
@@ -177,11 +186,15 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     node = value.producer()
     if node is not None and node.op_type == "Constant" and "value" in node.attributes:
         return node.attributes["value"].as_tensor()
-    return ir.convenience.get_const_tensor(value)
+    with refusing_invalid(f"the tensor {value.name!r}"):
+        return ir.convenience.get_const_tensor(value)
+
+
+def is_unloaded(tensor: object) -> bool:
+    return isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir
 
 
 def _stored(value: ir.Value) -> Array | None:
     tensor = stored_tensor(value)
-    if tensor is None or (isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir):
-        return None
-    return tensor.numpy()
+    with refusing_invalid(f"the tensor {value.name!r}"):
+        return None if tensor is None or is_unloaded(tensor) else tensor.numpy()

@@ -15,8 +15,10 @@ from dlop.onnx._injector import Injection
 from dlop.onnx._interface import cache_names, declared
 from dlop.onnx._operators import Array
 from dlop.onnx._sizes import LENGTHS
+from dlop.onnx._storage import ModelFile
 
 _LONGEST_RUN = 24
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class Scenario(NamedTuple):
@@ -33,17 +35,14 @@ class Outcome(NamedTuple):
 
 
 class Verifier:
-    def __init__(self, injection: Injection, original: Path, cached: Path) -> None:
+    def __init__(self, injection: Injection, original: ModelFile, cached: Path) -> None:
         self._injection = injection
         self._interface = injection.interface
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        # Fused integer kernels round in their own ways, and the two graphs would be fused differently.
-        if injection.is_quantized:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry("session.disable_prepacking", "1")
-        self._original = _Runner("the original model", original, options)
-        self._cached = _Runner("the cached model", cached, options)
+        options = self._options()
+        if isinstance(original.original, bytes):
+            options.add_session_config_entry(_DATA_FOLDER, str(original.folder))
+        self._original = _Runner("the original model", original.original, options)
+        self._cached = _Runner("the cached model", cached, self._options())
         self._random = np.random.default_rng(0)
         self.scenarios = self._plan()
 
@@ -57,6 +56,15 @@ class Verifier:
         if not largest:
             raise Error(f"cannot verify {scenario.name}: the original model yields only NaN, infinity or 0")
         return Outcome(scenario.name, error, largest, error < self._tolerance(scenario) * largest)
+
+    def _options(self) -> onnxruntime.SessionOptions:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        # Fused integer kernels round in their own ways, and the two graphs would be fused differently.
+        if self._injection.is_quantized:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        return options
 
     def _tolerance(self, scenario: Scenario) -> float:
         """Over the largest output. In a quantised model, one rounding may fall the other way."""
@@ -156,10 +164,10 @@ def _empty(past: ir.Value, batch: int) -> Array:
 class _Runner:
     """A session whose failures, which have no common class, say which model failed."""
 
-    def __init__(self, label: str, path: Path, options: onnxruntime.SessionOptions) -> None:
+    def __init__(self, label: str, model: Path | bytes, options: onnxruntime.SessionOptions) -> None:
         self._label = label
         try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         except Exception as error:
             raise self._failure("load", error) from error
 

@@ -1,6 +1,8 @@
 import copy
+import os
 import re
 import shutil
+import sys
 
 import numpy as np
 import onnx
@@ -90,11 +92,15 @@ def test_external_weights_follow_the_result_to_another_folder(tmp_path):
     assert largest_error(exported(*LLAMA), target / "cached 1.onnx") < 1e-5
 
 
-def test_shapes_stored_as_external_data_are_read():
-    model = exported("opt", "dynamo", "sdpa", "f32", "ids")
-    onnx.save(copy.deepcopy(model), "model.onnx", save_as_external_data=True, size_threshold=0)
-    assert main(["kv-cache", "model.onnx", "cached.onnx", "--no-verify"]) == 0
-    assert largest_error(model, "cached.onnx") < 1e-5
+@pytest.mark.parametrize("case", [LLAMA, ("opt", "dynamo", "sdpa", "f32", "ids")], ids="-".join)
+def test_sizes_and_attributes_stored_as_external_data(case, tmp_path, capsys):
+    (tmp_path / "é").mkdir()
+    options = {"save_as_external_data": True, "size_threshold": 0, "convert_attribute": True}
+    onnx.save(copy.deepcopy(exported(*case)), "é/model.onnx", **options)
+    assert main(["kv-cache", "é/model.onnx", "cached.onnx"]) == 0
+    assert "Largest error" in capsys.readouterr().out
+    shutil.rmtree("é")
+    assert largest_error(exported(*case), "cached.onnx") < 1e-5
 
 
 def test_a_wrong_result_is_caught_and_an_older_output_kept(tmp_path, failure, monkeypatch):
@@ -130,11 +136,31 @@ def test_the_input_is_never_overwritten(tmp_path, failure):
 
 
 def test_bad_paths(failure):
+    sys.stderr.reconfigure(errors="backslashreplace")  # As it is outside pytest.
     save(handwritten())
     assert "No such file or directory: 'absent.onnx'" in failure("absent.onnx", "cached.onnx")
     assert "Is a directory" in failure(".", "cached.onnx")
     assert "there is no folder 'absent'" in failure("model.onnx", "absent/cached.onnx")
-    assert "it exists, and is not a file" in failure("model.onnx", ".")
+    assert "it is not a regular file" in failure("model.onnx", ".")
+    latin = os.fsdecode(b"caf\xe9.onnx")
+    assert "only paths in UTF-8" in failure("model.onnx", latin)
+    shutil.copy("model.onnx", latin)
+    assert "only paths in UTF-8" in failure(latin, "cached.onnx")
+
+
+def test_a_place_that_cannot_be_written_is_refused_before_the_work(tmp_path, failure):
+    save(exported("bert"))
+    (tmp_path / "cached.onnx").symlink_to("absent/cached.onnx")
+    assert failure("model.onnx", "cached.onnx") == "cannot write 'cached.onnx': No such file or directory\n"
+
+
+def test_an_output_that_is_a_link(tmp_path, failure):
+    save(handwritten())
+    save(handwritten(), "split.onnx", "weights")
+    (tmp_path / "link.onnx").symlink_to("cached.onnx")
+    assert "it is a link" in failure("split.onnx", "link.onnx")
+    assert main(["kv-cache", "model.onnx", "link.onnx"]) == 0
+    assert onnx.load("cached.onnx") == inject(handwritten())
 
 
 def test_bad_files(tmp_path, failure):

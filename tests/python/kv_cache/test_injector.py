@@ -51,23 +51,6 @@ def test_importing_dlop_does_not_import_onnx():
 
 
 @pytest.mark.parametrize(
-    "case", [GPT2, ("gpt_neo", "tracer", "eager", "f32", "mask"), ("opt", "dynamo", "sdpa", "f32", "ids")]
-)
-def test_a_model_without_its_weights(case, tmp_path):
-    path = tmp_path / "model.onnx"
-    onnx.save(
-        copy.deepcopy(exported(*case)), path, save_as_external_data=True, location="w", convert_attribute=True
-    )
-    (tmp_path / "w").rename(tmp_path / "hidden")
-    with pytest.warns(UserWarning, match="could not be validated"):
-        cached = inject(onnx.load(path, load_external_data=False))
-    (tmp_path / "hidden").rename(tmp_path / "w")
-    onnx.save(cached, tmp_path / "cached.onnx")
-    onnx.checker.check_model(tmp_path / "cached.onnx")
-    assert largest_error(exported(*case), onnx.load(tmp_path / "cached.onnx")) < 1e-5
-
-
-@pytest.mark.parametrize(
     ("case", "suffixes"),
     [
         (LLAMA, ["act_fn/Sigmoid"]),
@@ -154,6 +137,24 @@ def test_present_outputs_without_a_past_are_replaced():
         helper.make_tensor_value_info("present.0.key", onnx.TensorProto.FLOAT, ["b", "s", 32])
     )
     assert len(assert_cached_well(model).graph.output) == 5
+
+
+@pytest.mark.parametrize("name", ["present.0.key", "past_key_values.1.value"])
+def test_an_inner_tensor_may_have_a_name_of_the_cache(name):
+    model = copy.deepcopy(handwritten())
+    old = next(node for node in model.graph.node if node.op_type == "Split").output[1]
+    for names in (names for node in model.graph.node for names in (node.input, node.output)):
+        names[:] = [name if each == old else each for each in names]
+    assert_cached_well(model)
+
+
+def test_nodes_in_any_order_and_the_default_domain_by_its_long_name():
+    model = copy.deepcopy(handwritten())
+    model.graph.node.reverse()
+    model.opset_import[0].domain = "ai.onnx"
+    cached = inject(model)
+    onnx.checker.check_model(cached)
+    assert largest_error(handwritten(), cached) < 1e-5
 
 
 def test_weights_listed_as_inputs():

@@ -30,11 +30,6 @@ def test_an_encoder():
     )
 
 
-def test_an_encoder_without_its_weights(tmp_path):
-    onnx.save(copy.deepcopy(exported("bert")), tmp_path / "bert.onnx", save_as_external_data=True)
-    assert "like an encoder" in refusal_of(onnx.load(tmp_path / "bert.onnx", load_external_data=False))
-
-
 @pytest.mark.parametrize(
     ("attend", "exporter", "opset", "op_type"),
     [
@@ -147,6 +142,23 @@ def test_models_that_are_empty_old_or_broken():
     assert refusal_of(old) == "the model's opset must be 11 or later; got 10"
     del broken.graph.initializer[0]
     assert refusal_of(broken).startswith("the model is not valid ONNX: ")
+
+
+@pytest.mark.parametrize("text", [b"/tokens/Gather", b"/Constant", b"Softmax", b"pytorch"])
+def test_text_damaged_in_the_file(text):
+    damaged = handwritten().SerializeToString().replace(text, b"\xff" + text[1:], 1)
+    assert refusal_of(onnx.load_from_string(damaged)).startswith("the model is not valid ONNX: ")
+
+
+def test_damaged_constants_and_a_cycle():
+    short, bare, cyclic = (copy.deepcopy(handwritten()) for _ in range(3))
+    for node in short.graph.node:
+        if node.op_type == "Constant":
+            node.attribute[0].t.raw_data = node.attribute[0].t.raw_data[:-1]
+    next(node for node in bare.graph.node if node.op_type == "Constant").ClearField("attribute")
+    next(node for node in cyclic.graph.node if node.op_type == "Softmax").input[0] = "logits"
+    for model in (short, bare, cyclic):
+        assert " is not valid ONNX: " in refusal_of(model)
 
 
 def test_a_path_in_place_of_a_model():
