@@ -31,6 +31,7 @@ find_package(Threads REQUIRED)
 
 # The build tree is laid out as the Python package is installed: lib/, lib/dlop/ and include/.
 set(DLOP_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/dlop)
+include(cmake/Cuda.cmake)
 include(cmake/Headers.cmake)
 include(cmake/Modules.cmake)
 include(cmake/DlopAddPlugin.cmake)
@@ -46,4 +47,5 @@ if(DLOP_DEVELOPER)
   add_subdirectory(examples)
   add_subdirectory(tests/cpp)
   add_subdirectory(benchmarks)
+  add_subdirectory(tests/device)
 endif()

@@ -47,5 +47,8 @@ target_sources(dlop PRIVATE
   registry/signature_resolver.cpp
 )
 add_subdirectory(backend/cpu)
+if(DLOP_HAS_CUDA)
+  add_subdirectory(backend/cuda)
+endif()
 add_subdirectory(host/helpers)
 add_subdirectory(codegen)

@@ -1,19 +1,18 @@
-// What each op makes of one element's random number, for any device's kernel to apply.
+// What each op makes of an element and its random number, for any device's kernel to apply.
 #pragma once
 
 #include <dlop/plugin.hpp>
 
 template <class T>
 struct Drop {
-  Drop(const T* input, double p)
-      : x(input), threshold(float(p)), scale(p < 1 ? dlop::Wide<T>(1 / (1 - p)) : 0) {}
+  explicit Drop(double p) : threshold(float(p)), scale(p < 1 ? dlop::Wide<T>(1 / (1 - p)) : 0) {}
 
-  DLOP_HOST_DEVICE T operator()(int64_t i, float uniform) const {
-    const dlop::Wide<T> value = x[i];
+  DLOP_HOST_DEVICE T operator()(T x, float uniform) const {
+    const dlop::Wide<T> value = x;
     return T((uniform >= threshold ? value : 0) * scale);
   }
 
-  const T* x;
+  static constexpr bool kNormal = false;
   float threshold;
   dlop::Wide<T> scale;
 };
@@ -21,15 +20,29 @@ struct Drop {
 template <class T>
 struct Uniform {
   // Drops the digits that T lacks, since rounding them could give 1.
-  DLOP_HOST_DEVICE T operator()(int64_t, float uniform) const {
+  DLOP_HOST_DEVICE T operator()(T /*like*/, float uniform) const {
     constexpr float kSteps = std::is_same_v<T, dlop::bf16>  ? 0x1p8f
                              : std::is_same_v<T, dlop::f16> ? 0x1p11f
                                                             : 0x1p24f;
     return T(float(int(uniform * kSteps)) / kSteps);
   }
+
+  static constexpr bool kNormal = false;
 };
 
 template <class T>
 struct Normal {
-  DLOP_HOST_DEVICE T operator()(int64_t, float normal) const { return T(normal); }
+  DLOP_HOST_DEVICE T operator()(T /*like*/, float normal) const { return T(normal); }
+
+  static constexpr bool kNormal = true;
 };
+
+// Calls `body(T{}, element)` with the op's element for a dtype.
+template <template <class> class Element, class Body, class... Attributes>
+void with_element(dlop::DType dtype, const Body& body, Attributes... attributes) {
+  dlop::dispatch_float(dtype, [&](auto zero) { body(zero, Element<decltype(zero)>{attributes...}); });
+}
+
+// In dropout.cu.
+template <template <class> class Element, class... Attributes>
+void generate_on_gpu(dlop::OpResource& res, dlop::Input x, dlop::Output y, Attributes... attributes);

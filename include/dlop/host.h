@@ -189,6 +189,8 @@ DLOP_API void dlop_bound_call_free(DlopBoundCall* call); /* takes null too */
 /* Checks the arguments, and runs the op. A refused call writes nothing. Tensors may have any strides
  * and may overlap, but no two elements that the op writes may share memory.
  *
+ * A random op that is captured in a graph with no key takes the context's next key at each replay.
+ *
  * A view that is not given a tensor is its input's buffer if that is dense, and otherwise a copy. */
 DLOP_API DlopError* dlop_run(DlopBoundCall* call, const DlopArguments* arguments);
 
@@ -223,6 +225,9 @@ DLOP_API DlopError* dlop_run_backward(DlopBoundCall* call, const DlopArguments* 
 
 /* Validates a sparse tensor's indices and sets DLOP_TENSOR_VALIDATED, so that runs need not. */
 DLOP_API DlopError* dlop_validate_sparse(DlopContext* context, DlopTensor* tensor, void* stream);
+
+/* Waits for the work queued on a stream, for an embedder that has no way of its own to order that work. */
+DLOP_API DlopError* dlop_wait(DLDevice device, void* stream);
 
 /* Symbolic dimensions are numbered: first the caller's symbols, then the nodes that inference makes. */
 #define DLOP_DIM_SYMBOL(number) (INT64_MIN + (number))

@@ -5,6 +5,7 @@
 
 #include <lib_api.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -75,9 +76,14 @@ struct IndexFault {
   int64_t value;
 };
 
+// A seed and an offset, as DlopRandomKey's `on_device` has them, and what gives the next. It runs on any
+// thread.
+using KeyWords = std::array<uint64_t, 2>;
+using KeySource = std::function<KeyWords()>;
+
 // One object serves all threads and all devices of its type, and is never destroyed. It fails by throwing
 // Error. Tensors have been checked, are not empty, and have `strides` set and `byte_offset` 0. Work is
-// queued on the launch's stream, and only `read_back` and `find_index_fault` wait for it.
+// queued on the launch's stream, and only `wait`, `read_back` and `find_index_fault` wait for it.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -86,6 +92,12 @@ class Backend {
   virtual int32_t exchange_device(int32_t device_id) = 0;
   // Whether work on the stream is being recorded into a graph.
   virtual bool capturing(void* stream) = 0;
+  // Under capture: device memory that lasts as long as the graph, and that each replay fills from `source`
+  // when it gets this far.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param)
+  virtual const uint64_t* record_key(Launch& /*launch*/, KeySource /*source*/) {
+    fail(DLOP_UNSUPPORTED, "it cannot be captured in a graph, since replays would repeat its random numbers");
+  }
   // Opens and closes a range for the device's profiler.
   virtual void begin_trace(const char* name) = 0;
   virtual void end_trace() noexcept = 0;
@@ -94,6 +106,8 @@ class Backend {
   virtual void* allocate(size_t bytes, void* stream) = 0;
   virtual void release(void* memory, void* stream) noexcept = 0;
 
+  // Waits for the work queued so far.
+  virtual void wait(void* /*stream*/) {}
   virtual void read_back(Launch& launch, const void* from, void* to, size_t bytes) = 0;
   virtual void zero(Launch& launch, void* memory, size_t bytes) = 0;
   // One shape and dtype, and no overlap. Any strides, and any alignment.

@@ -50,3 +50,12 @@ DlopError* dlop_validate_sparse(DlopContext* context, DlopTensor* tensor, void* 
     tensor->flags |= DLOP_TENSOR_VALIDATED;
   });
 }
+
+DlopError* dlop_wait(DLDevice device, void* stream) {
+  return guarded([&] {
+    Backend& backend = backend_for(computing_device(device));
+    const DeviceScope scope(backend, computing_device(device));
+    if (backend.capturing(stream)) fail(DLOP_UNSUPPORTED, "cannot wait for a stream during its capture");
+    backend.wait(stream);
+  });
+}

@@ -65,6 +65,10 @@ struct Resource::Functions {
 
   static DlopStatus read_back(DlopOpResource* self, const void* from, void* to, size_t bytes) {
     return serve(self, [&](Resource& resource) {
+      if (resource.backend_->capturing(resource.stream())) {
+        impl::fail(DLOP_UNSUPPORTED,
+                   "it cannot be captured in a graph, since its kernel waits for the device");
+      }
       if (bytes > 0) resource.backend_->read_back(resource, from, to, bytes);
     });
   }

@@ -1,0 +1,167 @@
+// Activations and epilogues, with PyTorch's results for NaN.
+#include "backend/cuda/operations.h"
+#include "backend/cuda/scalars.h"
+
+namespace dlop::impl::cuda {
+namespace {
+
+template <typename T>
+struct Formulas {
+  static constexpr T kHalf = 0.5;
+  static constexpr T kRootHalf = 0.70710678118654752;
+  static constexpr T kRootTwoOverPi = 0.79788456080286536;
+  static constexpr T kCubic = 0.044715;
+
+  static DLOP_DEVICE T sigmoid(T x) { return 1 / (1 + std::exp(-x)); }
+  static DLOP_DEVICE T normal_cdf(T x) { return kHalf * (1 + std::erf(x * kRootHalf)); }
+  static DLOP_DEVICE T gelu_tanh_of(T x) { return std::tanh(kRootTwoOverPi * (x + kCubic * x * x * x)); }
+
+  static DLOP_DEVICE T value(DlopActivation which, T x) {
+    if (which == DLOP_ACTIVATION_NONE) return x;
+    if (which == DLOP_ACTIVATION_RELU) return x < 0 ? 0 : x;
+    if (which == DLOP_ACTIVATION_GELU) return x * normal_cdf(x);
+    if (which == DLOP_ACTIVATION_GELU_TANH) return kHalf * x * (1 + gelu_tanh_of(x));
+    if (which == DLOP_ACTIVATION_TANH) return std::tanh(x);
+    return (which == DLOP_ACTIVATION_SILU ? x : 1) * sigmoid(x);
+  }
+
+  static DLOP_DEVICE T gradient(DlopActivation which, T x, T grad) {
+    if (which == DLOP_ACTIVATION_NONE) return grad;
+    if (which == DLOP_ACTIVATION_RELU) return x <= 0 ? 0 : grad;
+    if (which == DLOP_ACTIVATION_GELU) {
+      return grad * (normal_cdf(x) + x * kHalf * kRootTwoOverPi * std::exp(-kHalf * x * x));
+    }
+    if (which == DLOP_ACTIVATION_GELU_TANH) {
+      const T t = gelu_tanh_of(x);
+      return grad * kHalf * (1 + t + x * (1 - t * t) * kRootTwoOverPi * (1 + 3 * kCubic * x * x));
+    }
+    const T s = which == DLOP_ACTIVATION_TANH ? std::tanh(x) : sigmoid(x);
+    if (which == DLOP_ACTIVATION_SILU) return grad * s * (1 + x * (1 - s));
+    return grad * (which == DLOP_ACTIVATION_SIGMOID ? s * (1 - s) : 1 - s * s);
+  }
+};
+
+// A thread takes 16 bytes of each tensor, in one access if it can.
+template <typename T>
+struct ActivatePack {
+  static constexpr int kSize = 16 / sizeof(T);
+  struct alignas(16) Pack {
+    T values[kSize];
+  };
+
+  DLOP_DEVICE Pack read(const T* data, int64_t first) const {
+    if (first < packed) return *reinterpret_cast<const Pack*>(data + first);
+    Pack pack{};
+    for (int j = 0; j < kSize; ++j) {
+      if (first + j < count) pack.values[j] = data[first + j];
+    }
+    return pack;
+  }
+
+  DLOP_DEVICE void operator()(int64_t i) const {
+    const int64_t first = i * kSize;
+    Pack pack = read(x, first);
+    if (grad == nullptr) {
+      DLOP_UNROLL
+      for (int j = 0; j < kSize; ++j) pack.values[j] = T(Formulas<Wide<T>>::value(which, pack.values[j]));
+    } else {
+      const Pack grads = read(grad, first);
+      DLOP_UNROLL
+      for (int j = 0; j < kSize; ++j) {
+        pack.values[j] = T(Formulas<Wide<T>>::gradient(which, pack.values[j], grads.values[j]));
+      }
+    }
+    if (first < packed) {
+      *reinterpret_cast<Pack*>(y + first) = pack;
+      return;
+    }
+    for (int j = 0; j < kSize; ++j) {
+      if (first + j < count) y[first + j] = pack.values[j];
+    }
+  }
+
+  const T* x;
+  const T* grad;
+  T* y;
+  int64_t count;
+  int64_t packed;  // elements before this lie in whole, aligned packs
+  DlopActivation which;
+};
+
+template <typename T>
+void activate_as(Launch& launch, const DlopActivate& request) {
+  constexpr int kSize = ActivatePack<T>::kSize;
+  const auto* x = static_cast<const T*>(request.x->data);
+  const auto* grad = request.grad != nullptr ? static_cast<const T*>(request.grad->data) : nullptr;
+  auto* y = static_cast<T*>(request.y->data);
+  const int64_t count = element_count(*request.x);
+  const auto address = [](const T* data) { return reinterpret_cast<uintptr_t>(data); };
+  const bool aligned = (address(x) | address(grad) | address(y)) % 16 == 0;
+  for_each(launch, (count + kSize - 1) / kSize,
+           ActivatePack<T>{x, grad, y, count, aligned ? count - count % kSize : 0, request.activation});
+}
+
+struct Strided {
+  explicit Strided(const DLTensor& tensor)
+      : data(tensor.data),
+        dtype(tensor.dtype),
+        strides{tensor.strides[0], tensor.strides[1], tensor.strides[2]} {}
+
+  DLOP_DEVICE int64_t offset(int64_t batch, int64_t row, int64_t column) const {
+    return batch * strides[0] + row * strides[1] + column * strides[2];
+  }
+
+  void* data;
+  DLDataType dtype;
+  int64_t strides[3];
+};
+
+template <typename T>
+struct TransformElement {
+  DLOP_DEVICE void operator()(uint64_t i) const {
+    const int64_t column = i % columns;
+    const int64_t row = i / columns % rows;
+    const int64_t batch = i / columns / rows;
+    const int64_t at = to.offset(batch, row, column);
+    T value = alpha * load<T>(from.dtype, from.data, from.offset(batch, row, column));
+    if (beta != 0) value += beta * load<T>(to.dtype, to.data, at);
+    if (bias != nullptr) value += load<T>(to.dtype, bias, bias_dimension == 1 ? row : column);
+    store(to.dtype, to.data, at, Formulas<T>::value(activation, value));
+  }
+
+  Strided from;
+  Strided to;
+  uint64_t rows;
+  uint64_t columns;
+  T alpha;
+  T beta;
+  const void* bias;
+  int bias_dimension;
+  DlopActivation activation;
+};
+
+template <typename T>
+void transform_as(Launch& launch, const DLTensor& from, const DLTensor& to, const Epilogue& epilogue) {
+  for_each(launch, element_count(to),
+           TransformElement<T>{Strided(from), Strided(to), static_cast<uint64_t>(to.shape[1]),
+                               static_cast<uint64_t>(to.shape[2]), static_cast<T>(epilogue.alpha),
+                               static_cast<T>(epilogue.beta),
+                               epilogue.bias != nullptr ? epilogue.bias->data : nullptr,
+                               epilogue.bias_dimension, epilogue.activation});
+}
+
+}  // namespace
+
+void activate(Launch& launch, const DlopActivate& request) {
+  const DLDataType dtype = request.x->dtype;
+  if (dtype == kF32) return activate_as<float>(launch, request);
+  if (dtype == kF64) return activate_as<double>(launch, request);
+  dtype == kF16 ? activate_as<f16>(launch, request) : activate_as<bf16>(launch, request);
+}
+
+void transform(Launch& launch, const DLTensor& from, const DLTensor& to, const Epilogue& epilogue) {
+  const bool wide = from.dtype == kF64 || to.dtype == kF64 || to.dtype == kI32;
+  (wide ? transform_as<double> : transform_as<float>)(launch, from, to, epilogue);
+}
+
+}  // namespace dlop::impl::cuda

@@ -1,0 +1,11 @@
+# A simulated asynchronous device, for tests alone. It needs no CUDA Toolkit: the CUDA back end's kernels
+# are compiled as C++, over the headers in stand_ins/.
+add_custom_target(test_device)
+
+set(shared conv.cpp copy.cu elements.cu gemm.cpp indices.cu sum.cu)
+list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/src/backend/cuda/)
+set_source_files_properties(${shared} PROPERTIES LANGUAGE CXX)
+
+dlop_add_module(backend_ext_dev GROUP test_device backend.cpp driver.cpp libraries.cpp machine.cpp ${shared})
+target_include_directories(dlop_backend_ext_dev BEFORE PRIVATE stand_ins .)
+target_compile_options(dlop_backend_ext_dev PRIVATE -O1 -fno-strict-aliasing -UFMT_HEADER_ONLY)
