@@ -6,40 +6,34 @@
 
 using dlop::Input, dlop::OpResource, dlop::Output;
 
-// y[i] = element(i, the number that Fill makes for i)
-template <auto Fill, template <class> class Element, class T>
-void generate(OpResource& res, Output y, Element<T> element) {
+// y[i] = element(x[i], the random number for i)
+template <class T, class Element>
+void generate_on_cpu(OpResource& res, const T* x, T* y, int64_t size, Element element) {
   const DlopRandomKey key = res.random();
-  T* out = y.data<T>();
-  res.parallel_for(y.numel(), 1 << 13, [&](int64_t begin, int64_t end) {
+  res.parallel_for(size, 1 << 13, [&](int64_t begin, int64_t end) {
     constexpr int64_t kTile = 1024;
     float numbers[kTile];
     for (; begin < end; begin += kTile) {
       const int64_t count = end - begin < kTile ? end - begin : kTile;
-      Fill(key, begin, count, 0, numbers);
+      (Element::kNormal ? dlop_random_fill_normal : dlop_random_fill_uniform)(key, begin, count, 0, numbers);
       dlop::vectorized([&] {
-        const auto local = element;  // a copy that no store to `out` can change, as vector code needs
-        for (int64_t i = 0; i < count; ++i) out[begin + i] = local(begin + i, numbers[i]);
+        const auto local = element;  // a copy that no store to `y` can change, as vector code needs
+        for (int64_t i = 0; i < count; ++i) y[begin + i] = local(x[begin + i], numbers[i]);
       });
     }
   });
 }
 
-void dropout(OpResource& res, Input x, double p, Output y) {
+// One entry point for both devices. Where there is no nvcc, the plugin is built with the CPU's path alone.
+template <template <class> class Element, class... Attributes>
+void generate(OpResource& res, Input x, Output y, Attributes... attributes) {
+  if constexpr (dlop::with_cuda) {
+    if (x.device().device_type == kDLCUDA) return generate_on_gpu<Element>(res, x, y, attributes...);
+  }
   dlop::dispatch_float(x.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    generate<dlop_random_fill_uniform>(res, y, Drop<T>(x.data<T>(), p));
+    generate_on_cpu(res, x.data<T>(), y.data<T>(), y.numel(), Element<T>{attributes...});
   });
-}
-
-void uniform(OpResource& res, Input /*like*/, Output y) {
-  dlop::dispatch_float(
-      y.dtype(), [&](auto zero) { generate<dlop_random_fill_uniform>(res, y, Uniform<decltype(zero)>()); });
-}
-
-void normal(OpResource& res, Input /*like*/, Output y) {
-  dlop::dispatch_float(
-      y.dtype(), [&](auto zero) { generate<dlop_random_fill_normal>(res, y, Normal<decltype(zero)>()); });
 }
 
 DLOP_LIBRARY(dropout, lib) {
@@ -47,7 +41,7 @@ DLOP_LIBRARY(dropout, lib) {
          "dropout(x: T[...], p: float = 0.5) -> (y: T[...] reuses x)"
          " where T: f32 | f64 | f16 | bf16, 0 <= p <= 1")
       .doc("Zeroes each element with probability p, and divides the others by 1 - p.")
-      .compute<dropout>()
+      .compute<generate<Drop, double>>(dlop::built_devices)
       .draws(1)
       .backward("dropout_backward");
 
@@ -55,16 +49,16 @@ DLOP_LIBRARY(dropout, lib) {
          "dropout_backward(grad_y: T[...], p: float) -> (grad_x: T[...] reuses grad_y)"
          " where T: f32 | f64 | f16 | bf16, 0 <= p <= 1")
       .doc("The gradient of dropout: the same op again, under the forward's key.")
-      .compute<dropout>()
+      .compute<generate<Drop, double>>(dlop::built_devices)
       .draws(1);
 
   lib.def("uniform(like: T[...]) -> (y: T[...] reuses like) where T: f32 | f64 | f16 | bf16")
       .doc("Uniform numbers in [0, 1), with up to 24 random bits each, in the shape and dtype of `like`.")
-      .compute<uniform>()
+      .compute<generate<Uniform>>(dlop::built_devices)
       .draws(1);
 
   lib.def("normal(like: T[...]) -> (y: T[...] reuses like) where T: f32 | f64 | f16 | bf16")
       .doc("Standard normal numbers, of at most f32's precision, in the shape and dtype of `like`.")
-      .compute<normal>()
+      .compute<generate<Normal>>(dlop::built_devices)
       .draws(2);
 }

@@ -37,12 +37,6 @@ struct Normal {
   static constexpr bool kNormal = true;
 };
 
-// Calls `body(T{}, element)` with the op's element for a dtype.
-template <template <class> class Element, class Body, class... Attributes>
-void with_element(dlop::DType dtype, const Body& body, Attributes... attributes) {
-  dlop::dispatch_float(dtype, [&](auto zero) { body(zero, Element<decltype(zero)>{attributes...}); });
-}
-
 // In dropout.cu.
 template <template <class> class Element, class... Attributes>
 void generate_on_gpu(dlop::OpResource& res, dlop::Input x, dlop::Output y, Attributes... attributes);

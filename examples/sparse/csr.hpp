@@ -30,6 +30,13 @@ auto as_csr(const Tensor& a) {
       a.values().template data<T>()};
 }
 
+// Room for the transpose of `a`.
+template <class I, class T>
+Csr<I, T> transposed_workspace(dlop::OpResource& res, dlop::CsrInput a) {
+  return {a.size(1), a.size(0), res.workspace<I>(a.size(1) + 1), res.workspace<I>(a.count()),
+          res.workspace<T>(a.count())};
+}
+
 // Runs `body(row)` for each row, where an entry costs about `cost` operations.
 template <class Matrix, class Body>
 void for_each_row(dlop::OpResource& res, const Matrix& a, int64_t cost, const Body& body) {

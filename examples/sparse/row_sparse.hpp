@@ -5,6 +5,8 @@
 #include <dlop/plugin.hpp>
 #include <numeric>
 
+#include "gpu.hpp"
+
 // The result stores a row for each column of `a` that holds something other than zero.
 template <class I, class T>
 void transpose(dlop::OpResource& res, dlop::RowSparseInput a, dlop::RowSparseOutput y) {
@@ -55,10 +57,7 @@ void embedding_grad(dlop::OpResource& res, dlop::Input grad_y, dlop::Input index
   const int64_t count = index.size(0), width = grad_y.size(1);
   const I* ids = index.data<I>();
   const I* bad = std::find_if(ids, ids + count, [&](I id) { return id < 0 || id >= rows; });
-  if (bad != ids + count) {
-    dlop::fail(DLOP_INVALID_ARGUMENT, "'index' must lie in [0, rows=%lld); got %lld at position %td",
-               static_cast<long long>(rows), static_cast<long long>(*bad), bad - ids);
-  }
+  if (bad != ids + count) refuse_index(rows, *bad, bad - ids);
 
   int64_t* order = res.workspace<int64_t>(count);
   std::iota(order, order + count, int64_t{0});

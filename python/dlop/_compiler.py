@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from dlop import _nvcc
 from dlop._errors import Error
 
 # Not resolved: in a source tree this file is a link, and the headers lie beside the link.
@@ -40,35 +42,50 @@ class Language:
     default_compiler: str
     flags_variable: str
     flags: tuple[str, ...]
-    preprocessed_suffix: str
+    preprocessed_suffix: str | None  # None if the compiler cannot take preprocessed text
 
     def compiler(self) -> list[str]:
         return _setting(self.compiler_variable, self.default_compiler)
 
     def command(self) -> list[str]:
-        return [*self.compiler(), *_COMPILE_FLAGS, *self.flags, *_setting(self.flags_variable)]
+        given = _setting(self.flags_variable)
+        common = _nvcc.options(_COMPILE_FLAGS, given) if self is _CUDA else _COMPILE_FLAGS
+        return [*self.compiler(), *common, *self.flags, *given]
 
 
 _C = Language(
     "CC", "cc", "CFLAGS", ("-std=gnu11", "-Wreturn-type", "-Werror=implicit-function-declaration"), ".i"
 )
 _CXX = Language("CXX", "c++", "CXXFLAGS", ("-std=gnu++17", "-fvisibility-inlines-hidden"), ".ii")
-_LANGUAGES = {".c": _C, ".cc": _CXX, ".cpp": _CXX, ".cxx": _CXX}
+_CUDA = Language("CUDACXX", "nvcc", "CUDAFLAGS", ("-std=c++17", "--extended-lambda"), None)
+_LANGUAGES = {".c": _C, ".cc": _CXX, ".cpp": _CXX, ".cxx": _CXX, ".cu": _CUDA}
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
     language: Language
+    with_cuda: bool  # whether its plugin has .cu files built in
+
+
+def _has_nvcc() -> bool:
+    return os.environ.get("DLOP_CUDA") != "OFF" and bool(_setting("CUDACXX") or shutil.which("nvcc"))
 
 
 def find_sources(path: Path) -> list[Source]:
-    """The file itself, or the sources that lie directly in a folder."""
+    """The file itself, or the sources that lie directly in a folder: its .cu files only if there is nvcc."""
     if not path.exists():
         raise Error(f"cannot compile '{path}': there is no such file or folder")
     # An absolute path cannot be taken for an option, whatever the file is called.
     files = sorted(path.absolute().glob("[!.]*")) if path.is_dir() else [path.absolute()]
-    sources = [Source(file, _LANGUAGES[file.suffix]) for file in files if file.suffix in _LANGUAGES]
+    has_kernels = any(file.suffix == ".cu" for file in files)
+    with_cuda = has_kernels and _has_nvcc()
+    suffixes = _LANGUAGES.keys() - (set() if with_cuda else {".cu"})
+    sources = [Source(file, _LANGUAGES[file.suffix], with_cuda) for file in files if file.suffix in suffixes]
+    if has_kernels and not sources:
+        raise Error(
+            f"cannot compile '{path}': it needs nvcc, on the PATH or in $CUDACXX, and no DLOP_CUDA=OFF"
+        )
     if not sources:
         raise Error(
             f"cannot compile '{path}': expected a {', '.join(_LANGUAGES)} file, or a folder with some"
@@ -82,7 +99,7 @@ def _run(command: Sequence[str | Path], action: str) -> bytes:
     except OSError as error:
         raise Error(
             f"cannot {action}: cannot run '{command[0]}' ({error.strerror}); "
-            "install a compiler, or name one in $CC and $CXX"
+            "install a compiler, or name one in $CC, $CXX or $CUDACXX"
         ) from None
     said = done.stderr.decode(errors="replace").rstrip()
     if done.returncode != 0:
@@ -98,11 +115,15 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> lis
 
 
 def _translate(source: Source, *options: str | Path) -> bytes:
-    return _run([*source.language.command(), "-I", INCLUDE_DIR, *options], f"compile '{source.path}'")
+    options = ("-I", INCLUDE_DIR, *["-DDLOP_WITH_CUDA"] * source.with_cuda, *options)
+    if source.language is _CUDA:
+        _nvcc.check_paths(option for option in options if isinstance(option, Path))
+    return _run([*source.language.command(), *options], f"compile '{source.path}'")
 
 
 def preprocess(source: Source) -> bytes:
-    return _translate(source, "-E", source.path)
+    passes = _nvcc.PASSES if source.language is _CUDA else [()]
+    return b"".join(_translate(source, "-E", *options, source.path) for options in passes)
 
 
 def toolchain(sources: Sequence[Source]) -> bytes:
@@ -119,18 +140,22 @@ def build(sources: Sequence[Source], scratch: Path, preprocessed: Sequence[bytes
     def compile_one(index: int) -> Path:
         source = sources[index]
         text = source.path
-        if preprocessed is not None:
+        if preprocessed is not None and source.language.preprocessed_suffix:
             text = scratch / f"{index}{source.language.preprocessed_suffix}"
             text.write_bytes(preprocessed[index])
         target = scratch / f"{index}.o"
         _translate(source, "-c", text, "-o", target)
+        if preprocessed is not None and text is source.path and preprocess(source) != preprocessed[index]:
+            raise Error(f"cannot compile '{source.path}': it changed meanwhile")
         return target
 
     objects = in_parallel(compile_one, range(len(sources)))
     exports, plugin = scratch / "exports.map", scratch / "plugin.so"
     exports.write_text(_EXPORTS, encoding="ascii")
-    linker = _CXX if any(source.language is _CXX for source in sources) else _C
+    linker = _CXX if any(source.language is not _C for source in sources) else _C
     options = [*_LINK_FLAGS, "-Xlinker", f"--version-script={exports}", *_setting("LDFLAGS"), "-lm"]
+    if sources[0].with_cuda:
+        options += _nvcc.runtime_options(_CUDA.compiler()[-1])
     names = ", ".join(f"'{source.path}'" for source in sources)
     _run([*linker.command(), *objects, *options, "-o", plugin], f"link {names}")
     return plugin

@@ -80,7 +80,7 @@ def load(path: str | os.PathLike[str]) -> Library:
 
 
 def compile(path: str | os.PathLike[str]) -> Library:
-    """Compile a C or C++ file, or all those in a folder, and load the plugin.
+    """Compile a C, C++ or CUDA file, or all those in a folder, and load the plugin.
 
     The result is cached. After an edit it gives the new code, and ops that you already hold keep the old.
     """

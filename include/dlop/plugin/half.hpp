@@ -31,6 +31,9 @@ struct f16 {
 
   f16() = default;
   DLOP_HOST_DEVICE explicit f16(float value) {
+#ifdef __CUDA_ARCH__
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     const auto whole = detail::bit_cast<uint32_t>(value);
     const uint32_t size = whole & 0x7fffffff;
     // Adding 0.5 leaves a subnormal's bits, rounded, at the bottom of the float.
@@ -39,12 +42,19 @@ struct f16 {
     const uint32_t beyond = size > 0x7f800000 ? 0x7e00 : 0x7c00;
     const uint32_t finite = size < 0x38800000 ? subnormal : normal;
     bits = static_cast<uint16_t>((whole >> 16 & 0x8000) | (size < 0x47800000 ? finite : beyond));
+#endif
   }
   DLOP_HOST_DEVICE operator float() const {
+#ifdef __CUDA_ARCH__
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+#else
     const uint32_t size = bits & 0x7fffu;
     const auto subnormal = detail::bit_cast<uint32_t>(static_cast<float>(static_cast<int>(size)) * 0x1p-24f);
     const uint32_t normal = (size << 13) + (size < 0x7c00 ? 0x38000000 : 0x70000000);
     return detail::bit_cast<float>((bits & 0x8000u) << 16 | (size < 0x400 ? subnormal : normal));
+#endif
   }
 };
 
@@ -54,9 +64,13 @@ struct bf16 {
 
   bf16() = default;
   DLOP_HOST_DEVICE explicit bf16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     const auto whole = detail::bit_cast<uint32_t>(value);
     const bool nan = (whole & 0x7fffffff) > 0x7f800000;
     bits = static_cast<uint16_t>((nan ? whole | 0x400000 : whole + 0x7fff + (whole >> 16 & 1)) >> 16);
+#endif
   }
   DLOP_HOST_DEVICE operator float() const { return detail::bit_cast<float>(uint32_t{bits} << 16); }
 };

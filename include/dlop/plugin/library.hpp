@@ -34,6 +34,14 @@ inline constexpr Devices cpu = kDLCPU;
 inline constexpr Devices cuda = kDLCUDA;
 inline constexpr Devices any_device = Devices::any();
 
+// Whether the plugin's .cu files are built in, as dlop's build tools tell all of its sources.
+#if defined(DLOP_WITH_CUDA) || defined(__CUDACC__)
+constexpr bool with_cuda = true;
+#else
+constexpr bool with_cuda = false;
+#endif
+constexpr Devices built_devices = with_cuda ? cpu | cuda : cpu;
+
 namespace detail {
 
 // Memory that lasts until the entry returns.

@@ -1,4 +1,4 @@
-"""Compile a C or C++ file, or those in a folder, to a plugin."""
+"""Compile a C, C++ or CUDA file, or those in a folder, to a plugin."""
 
 import argparse
 from pathlib import Path
