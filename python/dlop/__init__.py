@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from dlop import _native, library, random
+from dlop import _native, cuda, library, random
 from dlop._constant import Constant
 from dlop._errors import ArgumentError, Error, OutOfMemoryError
 from dlop._infer import TensorType
@@ -21,6 +21,7 @@ __all__ = [
     "OutOfMemoryError",
     "RowSparse",
     "TensorType",
+    "cuda",
     "elementwise",
     "library",
     "random",

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlop import _dtypes
+from dlop._devices import current_stream, is_on_device, namespace_of, package_of
 from dlop._errors import ArgumentError
 
 _DLPACK_CPU = 1
@@ -19,16 +20,6 @@ _IMMUTABLE_PACKAGES = ("jax", "jaxlib", "tensorflow")
 
 def is_torch(array: object) -> bool:
     return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-def _package(array: object) -> str:
-    return type(array).__module__.partition(".")[0]
-
-
-def _namespace(array: Any) -> Any:
-    if hasattr(array, "__array_namespace__"):
-        return array.__array_namespace__()
-    return sys.modules.get(_package(array))
 
 
 def admit_numpy(array: NDArray[Any] | np.generic) -> NDArray[Any]:
@@ -50,6 +41,8 @@ def private_copy(array: Any) -> Any:
         return np.array(admit_numpy(array), dtype=array.dtype.newbyteorder("="), order="C")
     if is_torch(array):
         return array.clone(memory_format=sys.modules["torch"].contiguous_format)
+    if is_on_device(array):
+        return array.copy()
     if hasattr(array, "__array_namespace__"):
         return array.__array_namespace__().asarray(array, copy=True)
     return import_like(np.array(np.from_dlpack(array), order="C"), array)
@@ -57,20 +50,24 @@ def private_copy(array: Any) -> Any:
 
 def export(array: Any) -> object:
     """A DLPack capsule, versioned if the producer can make one."""
+    # On the producer's own stream there is nothing to wait for, which -1 tells it.
+    order = {} if current_stream(array) is None else {"stream": -1}
     try:
-        return array.__dlpack__(max_version=(1, 3))
+        return array.__dlpack__(max_version=(1, 3), **order)
     except TypeError:
-        return array.__dlpack__()
+        return array.__dlpack__(**order)
 
 
 def require_mutable(array: object) -> None:
-    if _package(array) in _IMMUTABLE_PACKAGES:
-        raise ArgumentError(f"is written by the op, but arrays of {_package(array)} are immutable")
+    if package_of(array) in _IMMUTABLE_PACKAGES:
+        raise ArgumentError(f"is written by the op, but arrays of {package_of(array)} are immutable")
 
 
 def import_like(exporter: Any, like: object) -> Any:
     """`exporter` as the type of array that `like` is, or as NumPy's if that library cannot import."""
-    from_dlpack = getattr(_namespace(like), "from_dlpack", np.from_dlpack)
+    if is_on_device(exporter) and isinstance(like, type(exporter)):
+        return exporter
+    from_dlpack = getattr(namespace_of(like), "from_dlpack", np.from_dlpack)
     return from_dlpack(exporter)
 
 

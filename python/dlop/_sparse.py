@@ -1,4 +1,4 @@
-"""Sparse tensors: dlop's own row-sparse class, and the CSR types of SciPy and PyTorch."""
+"""Sparse tensors: dlop's own row-sparse class, and the CSR types of SciPy, CuPy and PyTorch."""
 
 import importlib
 import operator
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from dlop._arrays import is_torch, private_copy
+from dlop._devices import is_on_device
 from dlop._errors import ArgumentError
 
 
@@ -69,11 +70,16 @@ def _is_scipy(tensor: object) -> bool:
     return scipy_sparse is not None and scipy_sparse.issparse(tensor)
 
 
+def _is_cupy(tensor: Any) -> bool:
+    """CuPy's sparse matrices have SciPy's attributes, on a device."""
+    return hasattr(tensor, "format") and is_on_device(getattr(tensor, "data", None))
+
+
 def format_of(tensor: Any) -> str:
     """The format by the name that signatures use, or by its library's name if dlop lacks it."""
     if isinstance(tensor, RowSparse):
         return "row_sparse"
-    if _is_scipy(tensor):
+    if _is_scipy(tensor) or _is_cupy(tensor):
         return str(tensor.format)
     if is_torch(tensor) and tensor.layout != sys.modules["torch"].strided:
         return str(tensor.layout).removeprefix("torch.").removeprefix("sparse_")
@@ -92,15 +98,23 @@ def split(tensor: Any) -> tuple[tuple[int, ...], tuple[Any, ...]]:
         raise ArgumentError(f"must be dense, CSR or row-sparse; got {layout}. Convert it with {remedy}")
     if is_torch(tensor):
         return tensor.shape, (tensor.values(), tensor.col_indices(), tensor.crow_indices())
+    if _is_cupy(tensor):
+        return tensor.shape, (tensor.data, tensor.indices, tensor.indptr)
     # SciPy lets the arrays run on past the last entry.
     stored = slice(max(tensor.indptr[-1], 0)) if len(tensor.indptr) else slice(None)
     return tensor.shape, (tensor.data[stored], tensor.indices[stored], tensor.indptr)
 
 
-def join_csr(shape: tuple[int, ...], values: Any, indices: Any, indptr: Any, like: object) -> Any:
-    """A CSR matrix over these arrays, of the same class as `like` if that is SciPy's."""
+def join_csr(shape: tuple[int, ...], values: Any, indices: Any, indptr: Any, like: Any) -> Any:
+    """A CSR matrix over these arrays, of the same class as `like` if that is SciPy's or CuPy's."""
     if is_torch(values):
         return sys.modules["torch"].sparse_csr_tensor(indptr, indices, values, shape, check_invariants=False)
+    if _is_cupy(like):
+        return type(like)((values, indices, indptr), shape=shape)
+    if is_on_device(values):
+        raise ArgumentError(
+            "is a CSR matrix on a device, which needs PyTorch's inputs or a CSR one of CuPy's"
+        )
     cls: Any = type(like) if _is_scipy(like) else importlib.import_module("scipy.sparse").csr_array
     # SciPy's constructor would narrow the indices, which copies them.
     matrix = cls(shape)

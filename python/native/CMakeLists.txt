@@ -9,6 +9,7 @@ nanobind_add_module(dlop_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlo
   bound_call.cpp
   call.cpp
   describe.cpp
+  device_run.cpp
   dlpack_kind.cpp
   errors.cpp
   module.cpp

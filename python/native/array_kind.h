@@ -11,13 +11,26 @@ struct Operand;
 
 enum class Access : std::uint8_t { kRead, kWrite };
 
+// Where a library has a call on a device queued.
+struct Queue {
+  void* stream = nullptr;
+  // Whether the library's own work is in that stream's order. If not, the call must wait for its end.
+  bool ordered = true;
+
+  bool operator==(const Queue&) const = default;
+};
+
 class ArrayKind {
  public:
   // Makes `operand` describe `operand.array`. One that is only read may be swapped for a copy.
   virtual void view(Operand& operand, Access access) = 0;
 
-  // A dense array for the device, dtype and shape in `tensor`, whose `data` it sets.
-  virtual nb::object allocate(DLTensor& tensor) = 0;
+  // A dense array for the device, dtype and shape in `tensor`, whose `data` it sets. `like` is an array of
+  // this kind on that device, or null on the CPU.
+  virtual nb::object allocate(DLTensor& tensor, nb::handle like) = 0;
+
+  // Whether memory from `allocate` that is dropped at once lasts until the work queued on it is done.
+  virtual bool lends_workspace(nb::handle /*like*/) { return true; }
 
   // An array with the dtype and shape of `tensor` over the memory of `base`, which is dense.
   virtual nb::object alias(const Operand& base, const DLTensor& tensor) = 0;
@@ -25,8 +38,8 @@ class ArrayKind {
   // What the user gets for a result of `allocate` or `alias`, once the op has run.
   virtual nb::object publish(nb::object array, nb::handle /*like*/) { return array; }
 
-  // The stream on which the library is queueing its work for a device other than the CPU.
-  virtual void* stream(DLDevice /*device*/) { return nullptr; }
+  // For an array on a device other than the CPU.
+  virtual Queue queue(DLDevice /*device*/, nb::handle /*array*/) { return {}; }
 
   // Tells the library that an op has written to `array`.
   virtual void mark_written(nb::handle /*array*/) {}

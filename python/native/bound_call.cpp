@@ -4,6 +4,8 @@
 
 #include <ctime>
 
+#include "device_run.h"
+
 namespace dlop::python {
 namespace {
 
@@ -20,7 +22,9 @@ int64_t now(clockid_t clock) {
 DlopContext* context() {
   static DlopContext* const shared = [] {
     DlopContext* made = nullptr;
-    check(dlop_context_create(nullptr, &made));
+    const DlopServices services{
+        .struct_size = sizeof services, .allocate = DeviceRun::allocate, .release = DeviceRun::release};
+    check(dlop_context_create(&services, &made));
     return made;
   }();
   return shared;

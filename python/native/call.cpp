@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "device_run.h"
+
 namespace dlop::python {
 namespace {
 
@@ -83,6 +85,7 @@ void Call::add(TensorList& list, nb::handle value, const char* name, Access acce
   list.add(&operand);
   try {
     operand.view(value, access);
+    if (!operand.tracked && operand.tensor.dl.device.device_type != kDLCPU) join_queue(operand);
   } catch (const nb::python_error& error) {
     blame(error, op_.name, name);
   }
@@ -96,11 +99,23 @@ void Call::add(TensorList& list, nb::handle value, const char* name, Access acce
   for (int i = 0; i < dl.ndim; ++i) fingerprint = mix(fingerprint, dl.shape[i]);
   if (operand.is_sparse()) fingerprint = mix(fingerprint, size_in_bytes(*operand.tensor.values));
   fingerprint_ = mix(fingerprint_, fingerprint);
-  if (dl.device.device_type != kDLCPU && on_device_ == nullptr) on_device_ = &operand;
   if (operand.constant != nullptr &&
       (largest_constant_ == nullptr ||
        size_in_bytes(operand.values().tensor.dl) > size_in_bytes(largest_constant_->values().tensor.dl))) {
     largest_constant_ = &operand;
+  }
+}
+
+void Call::join_queue(const Operand& operand) {
+  const nb::handle array = operand.values().array;
+  if (on_device_ == nullptr) {
+    queue_ = operand.kind->queue(operand.tensor.dl.device, array);
+    on_device_ = &operand;
+  } else if (!array.type().is(on_device_->values().array.type()) &&
+             operand.kind->queue(operand.tensor.dl.device, array) != queue_) {
+    refuse(
+        "is a %s, whose library works on another stream than that of the %s before it; convert one of them",
+        Py_TYPE(array.ptr())->tp_name, Py_TYPE(on_device_->values().array.ptr())->tp_name);
   }
 }
 
@@ -179,8 +194,15 @@ DlopArguments Call::arguments(const TensorList& inputs, const TensorList& output
           .outputs = outputs.tensors.data(),
           .num_inputs = inputs.size(),
           .num_outputs = outputs.size(),
-          .stream = on_device_ != nullptr ? on_device_->kind->stream(on_device_->tensor.dl.device) : nullptr,
+          .stream = queue_.stream,
           .random = key_ ? &*key_ : nullptr};
+}
+
+DlopError* Call::run(const DlopArguments& forward, const DlopArguments* gradients, uint64_t fingerprint) {
+  if (on_device_ == nullptr) return bound_->run(forward, gradients, fingerprint);
+  DeviceRun scope(*bound_, *on_device_);
+  DlopError* error = bound_->run(forward, gradients, fingerprint);
+  return queue_.ordered ? error : scope.wait(error);
 }
 
 const DlopResult& Call::run_forward(bool keep_saved) {
@@ -191,7 +213,7 @@ const DlopResult& Call::run_forward(bool keep_saved) {
     if ((op_.outputs[i]->flags & kDispensable) == kDispensable) forward.unwanted |= uint64_t{1} << i;
   }
   memory.made.prepare(forward, *bound_, op_, outputs_of(op_), memory.operands);
-  DlopError* error = bound_->run(forward, nullptr, fingerprint_);
+  DlopError* error = run(forward, nullptr, fingerprint_);
   // A kernel that fails may have written part of its result.
   if (error == nullptr || dlop_error_status(error) != DLOP_INVALID_ARGUMENT) mark_written();
   if (error != nullptr) memory.made.raise(error);
@@ -264,7 +286,7 @@ nb::object Call::backward() {
   CallMemory& memory = *memory_;
   DlopArguments gradients = arguments(memory.output_grads, {});
   memory.made.prepare(gradients, *bound_, op_, inputs_of(op_), memory.operands);
-  DlopError* error = bound_->run(arguments(memory.inputs, memory.outputs), &gradients, ~fingerprint_);
+  DlopError* error = run(arguments(memory.inputs, memory.outputs), &gradients, ~fingerprint_);
   if (error != nullptr) memory.made.raise(error);
   const DlopResult& result = *dlop_result(bound_->get());
   return gather(inputs_of(op_), variadic_count(), [&](size_t index) {

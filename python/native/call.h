@@ -53,11 +53,13 @@ class Call {
   void add(TensorList& list, nb::handle value, const char* name, Access access);
   void add_all(TensorList& list, const DlopParam& param, nb::handle value, const char* name, Access access);
   void add_visible(TensorList& list, PyObject* const* values, const char* name, Access access);
+  void join_queue(const Operand& operand);
   size_t variadic_count() const { return memory_->inputs.tensors.size() + 1 - op_.num_inputs; }
   const DlopOp& form() const;
 
   void bind();
   DlopArguments arguments(const TensorList& inputs, const TensorList& outputs) const;
+  DlopError* run(const DlopArguments& forward, const DlopArguments* gradients, uint64_t fingerprint);
   const DlopResult& run_forward(bool keep_saved);
   void mark_written();
   nb::object output(const DlopResult& result, size_t index);
@@ -69,7 +71,8 @@ class Call {
   std::unique_ptr<BoundCall> bound_;
   std::optional<DlopRandomKey> key_;
   const Operand* largest_constant_ = nullptr;
-  const Operand* on_device_ = nullptr;
+  const Operand* on_device_ = nullptr;  // the first that is not on the CPU
+  Queue queue_;
   const char* tracked_ = nullptr;
   uint64_t fingerprint_ = 0;
 };

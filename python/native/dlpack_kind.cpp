@@ -64,14 +64,30 @@ class DlpackKind final : public ArrayKind {
     imported("dlop._arrays", "require_mutable")(operand.array);
   }
 
-  nb::object allocate(DLTensor& tensor) override {
+  nb::object allocate(DLTensor& tensor, nb::handle like) override {
     if (tensor.device.device_type != kDLCPU) {
-      refuse("must be given in out=, since dlop allocates arrays of this type only on the CPU");
+      Operand made;
+      made.array =
+          imported("dlop._devices", "empty")(like, shape_tuple(tensor), dlop_dtype_name(tensor.dtype));
+      view(made, Access::kRead);
+      tensor.data = made.tensor.dl.data;
+      tensor.byte_offset = made.tensor.dl.byte_offset;
+      return made.array;
     }
     tensor.data = operator new(size_in_bytes(tensor), kAlignment, std::nothrow);
     if (tensor.data == nullptr) checked(PyErr_NoMemory());
     const nb::capsule owner(tensor.data, [](void* data) noexcept { operator delete(data, kAlignment); });
     return exporter(tensor, owner, false);
+  }
+
+  bool lends_workspace(nb::handle like) override {
+    return nb::cast<bool>(imported("dlop._devices", "lends_workspace")(like));
+  }
+
+  Queue queue(DLDevice /*device*/, nb::handle array) override {
+    const nb::object stream = imported("dlop._devices", "current_stream")(array);
+    if (stream.is_none()) return {.ordered = false};
+    return {PyLong_AsVoidPtr(stream.attr("ptr").ptr())};
   }
 
   nb::object alias(const Operand& base, const DLTensor& tensor) override {

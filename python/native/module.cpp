@@ -29,6 +29,8 @@ void define(nb::module_& module) {
   });
   module.def("set_num_threads",
              [](int64_t count) { check(dlop_context_set(context(), DLOP_SETTING_THREADS, count)); });
+  module.def("set_switch",
+             [](DlopSetting setting, bool on) { check(dlop_context_set(context(), setting, on)); });
   module.def("set_random_state", [](uint64_t seed, uint64_t offset) {
     check(dlop_context_set_random_state(context(), seed, offset));
   });

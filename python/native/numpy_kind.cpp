@@ -58,7 +58,7 @@ class NumpyKind final : public ArrayKind {
     if (!PyArray_ISWRITEABLE(array)) operand.tensor.flags = DLOP_TENSOR_READ_ONLY;
   }
 
-  nb::object allocate(DLTensor& tensor) override {
+  nb::object allocate(DLTensor& tensor, nb::handle /*like*/) override {
     nb::object array = make(tensor, nullptr, 0);
     tensor.data = PyArray_DATA(as_array(array));
     return array;

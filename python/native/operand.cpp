@@ -120,7 +120,8 @@ Constant::Constant(nb::handle array) {
   DlopTensor& tensor = operand.tensor;
   if (operand.is_sparse()) {
     const DLDevice device = tensor.dl.device;
-    void* stream = device.device_type == kDLCPU ? nullptr : operand.kind->stream(device);
+    void* stream =
+        device.device_type == kDLCPU ? nullptr : operand.kind->queue(device, operand.values().array).stream;
     PyThreadState* thread = PyEval_SaveThread();
     DlopError* error = dlop_validate_sparse(context(), &tensor, stream);
     take_gil(thread);

@@ -42,16 +42,13 @@ const Operand* Outputs::model(bool sparse) const {
   return best;
 }
 
-ArrayKind& Outputs::kind(bool sparse) const {
-  const Operand* like = model(sparse);
-  return like != nullptr ? *like->kind : numpy_kind();
-}
-
 DlopStatus Outputs::allocate(void* context, int32_t output, DlopPart part, DLTensor* tensor) noexcept {
   auto& self = *static_cast<Outputs*>(context);
   const BoundCall::Callback gil(*self.call_);
   try {
-    nb::object array = self.kind(part != DLOP_PART_DENSE).allocate(*tensor);
+    const Operand* like = self.model(part != DLOP_PART_DENSE);
+    nb::object array = like != nullptr ? like->kind->allocate(*tensor, like->values().array)
+                                       : numpy_kind().allocate(*tensor, {});
     self.allocations_.push_back({static_cast<size_t>(output), part, std::move(array)});
     return DLOP_OK;
   } catch (nb::python_error& error) {

@@ -36,7 +36,6 @@ class Outputs {
 
   static DlopStatus allocate(void* context, int32_t output, DlopPart part, DLTensor* tensor) noexcept;
   const Operand* model(bool sparse) const;
-  ArrayKind& kind(bool sparse) const;
   nb::object take_part(size_t index, DlopPart part);
   nb::object view(const DLTensor& tensor, const Operand* base) const;
 

@@ -39,7 +39,7 @@ class TorchKind final : public ArrayKind {
     view(operand, access);
   }
 
-  nb::object allocate(DLTensor& tensor) override {
+  nb::object allocate(DLTensor& tensor, nb::handle /*like*/) override {
     nb::object made = runtime_->empty(tensor);
     tensor.data = borrow(made).data;
     if (tensor.data == nullptr && size_in_bytes(tensor) > 0) refuse("cannot be made while tensors are fake");
@@ -51,12 +51,12 @@ class TorchKind final : public ArrayKind {
                                                    dlop_dtype_name(tensor.dtype));
   }
 
-  void* stream(DLDevice device) override {
+  Queue queue(DLDevice device, nb::handle /*array*/) override {
     void* current = nullptr;
     if (runtime_->exchange().current_work_stream(device.device_type, device.device_id, &current) != 0) {
       throw nb::python_error();
     }
-    return current;
+    return {current};
   }
 
   void mark_written(nb::handle array) override { runtime_->bump_version(array); }

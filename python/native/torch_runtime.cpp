@@ -75,6 +75,7 @@ TorchRuntime::TorchRuntime(nb::handle torch, bool shortcuts)
   symbols.require(delete_, "aoti_torch_delete_tensor_object");
   strided_ = symbols.constant("aoti_torch_layout_strided");
   cpu_ = symbols.constant("aoti_torch_device_type_cpu");
+  cuda_ = symbols.constant("aoti_torch_device_type_cuda");
   find_handle_offset();
   if (!shortcuts) return;
 
@@ -153,7 +154,8 @@ int32_t TorchRuntime::code_of(DLDataType dtype) {
 
 // The exchange API's allocator is slower than either way here, and its tensors cannot be resized.
 nb::object TorchRuntime::empty(const DLTensor& like) {
-  if (to_python_ == nullptr || dtype_code_ == nullptr || like.device.device_type != kDLCPU ||
+  const bool on_cuda = like.device.device_type == kDLCUDA;
+  if (to_python_ == nullptr || dtype_code_ == nullptr || (like.device.device_type != kDLCPU && !on_cuda) ||
       size_in_bytes(like) > kShortcutBytes) {
     return imported("dlop._arrays", "torch_empty")(shape_tuple(like), dlop_dtype_name(like.dtype),
                                                    static_cast<int>(like.device.device_type),
@@ -167,7 +169,8 @@ nb::object TorchRuntime::empty(const DLTensor& like) {
   }
   Handle made = nullptr;
   void* object = nullptr;
-  if (empty_strided_(like.ndim, like.shape, strides.data(), code_of(like.dtype), cpu_, 0, &made) == 0) {
+  if (empty_strided_(like.ndim, like.shape, strides.data(), code_of(like.dtype), on_cuda ? cuda_ : cpu_,
+                     like.device.device_id, &made) == 0) {
     to_python_(made, nullptr, &object);
     delete_(made);
   }

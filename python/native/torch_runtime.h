@@ -49,6 +49,7 @@ class TorchRuntime {
   size_t handle_offset_ = 0;
   int32_t strided_ = 0;
   int32_t cpu_ = 0;
+  int32_t cuda_ = 0;
   std::vector<DtypeCode> codes_;
 
   bool (*grad_enabled_)() = nullptr;

@@ -16,7 +16,9 @@ Backend& open_backend(int32_t type) {
     const auto module = SharedLibrary::open_module("backend_" + device_type_name(type));
     return *module.find<decltype(dlop_backend_entry)>("dlop_backend_entry")();
   } catch (const Error& error) {
-    fail(DLOP_UNSUPPORTED, "cannot use {} tensors: {}", device_type_name(type), error.what());
+    fail(DLOP_UNSUPPORTED, "cannot use {} tensors: {}{}", device_type_name(type),
+         error.status() == DLOP_LOAD_FAILED ? "dlop was built without a back end for them that loads: " : "",
+         error.what());
   }
 }
 
