@@ -4,8 +4,11 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from toolchain import source_of
 
 import dlop
+
+pytest_plugins = ["devices.fixtures"]
 
 ROOT = Path(__file__).resolve().parents[2]
 os.environ["DLOP_CACHE_DIR"] = str(ROOT / "build" / "cache")
@@ -31,8 +34,7 @@ def plugin():
 
     @functools.cache
     def load(name):
-        (source,) = [*ROOT.glob(f"examples/{name}"), *ROOT.glob(f"tests/plugins/{name}.*")]
-        return dlop.library.compile(source)
+        return dlop.library.compile(source_of(name))
 
     return load
 

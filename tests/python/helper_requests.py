@@ -83,8 +83,11 @@ def tensor(array):
     return made
 
 
-def _pointers(*operands):
-    return [x if x is None else c.pointer(x if isinstance(x, Tensor) else tensor(x)) for x in operands]
+def _request(kind, before, operands, after):
+    operands = [x if x is None or isinstance(x, Tensor) else tensor(x) for x in operands]
+    request = kind(c.sizeof(kind), *before, *(x if x is None else c.pointer(x) for x in operands), *after)
+    request.operands = operands
+    return request
 
 
 def _number(name, names):
@@ -92,11 +95,13 @@ def _number(name, names):
 
 
 def gemm_request(a, b, out, bias=None, alpha=1.0, beta=0.0, activation="none"):
-    return Gemm(c.sizeof(Gemm), *_pointers(a, b, out, bias), alpha, beta, _number(activation, ACTIVATIONS))
+    return _request(Gemm, (), (a, b, out, bias), (alpha, beta, _number(activation, ACTIVATIONS)))
 
 
 class Helpers:
     """The helpers, called through the loaded plugin."""
+
+    device = "cpu"
 
     def __init__(self, library):
         self.library = library
@@ -110,12 +115,12 @@ class Helpers:
 
     def conv(self, which, x, w, y, bias=None, activation="none", groups=1, **window):
         lists = [window.get(n, [v] * 3) for n, v in (("stride", 1), ("padding", 0), ("dilation", 1))]
-        head = c.sizeof(Conv), _number(which, PASSES), _number(activation, ACTIVATIONS)
-        self.send("conv", Conv(*head, *_pointers(x, w, y, bias), *map(tuple, lists), groups))
+        head = _number(which, PASSES), _number(activation, ACTIVATIONS)
+        self.send("conv", _request(Conv, head, (x, w, y, bias), (*map(tuple, lists), groups)))
 
     def activate(self, activation, x, y, grad=None):
         number = _number(activation, ACTIVATIONS)
-        self.send("activate", Activate(c.sizeof(Activate), *_pointers(x, grad, y), number))
+        self.send("activate", _request(Activate, (), (x, grad, y), (number,)))
 
     def copy(self, source, target):
         self._move(self.library.copy, tensor(source), tensor(target))

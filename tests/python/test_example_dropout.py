@@ -15,8 +15,8 @@ DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 
 
 @pytest.fixture(scope="module")
-def lib(plugin):
-    return plugin("dropout")
+def lib(device):
+    return device.plugin("dropout")
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

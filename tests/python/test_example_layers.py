@@ -47,21 +47,21 @@ def conv(*inputs, **window):
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 @pytest.mark.parametrize("a", [(5, 7), (2, 3, 4, 7), (0, 7), (3, 0)], ids=str)
 @pytest.mark.parametrize("count", [2, 3], ids=["no bias", "bias"])
-def test_gemm_relu(plugin, dtype, a, count):
-    check(plugin("gemm_relu").gemm_relu, linear, operands(dtype, a, (a[-1], 6), (6,))[:count])
+def test_gemm_relu(device, dtype, a, count):
+    check(device.plugin("gemm_relu").gemm_relu, linear, operands(dtype, a, (a[-1], 6), (6,))[:count])
 
 
-def test_gemm_relu_takes_any_strides(plugin):
+def test_gemm_relu_takes_any_strides(device):
     a, b, bias = operands(torch.float32, (10, 21), (6, 7), (12,))
-    check(plugin("gemm_relu").gemm_relu, linear, [a[::2, ::3], b.T, bias[::2]])
+    check(device.plugin("gemm_relu").gemm_relu, linear, [a[::2, ::3], b.T, bias[::2]])
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 @pytest.mark.parametrize("window", [{}, {"stride": 2, "padding": 1}, {"groups": 2, "padding": 2}], ids=str)
 @pytest.mark.parametrize("count", [2, 3], ids=["no bias", "bias"])
-def test_conv_relu(plugin, dtype, window, count):
+def test_conv_relu(device, dtype, window, count):
     inputs = operands(dtype, (2, 4, 7, 6), (6, 4 // window.get("groups", 1), 3, 2), (6,))
-    check(plugin("conv_relu").conv_relu, conv, inputs[:count], **window)
+    check(device.plugin("conv_relu").conv_relu, conv, inputs[:count], **window)
 
 
 @pytest.mark.parametrize("wanted", list(itertools.product([True, False], repeat=3))[:-1], ids=str)

@@ -13,8 +13,8 @@ types = {"dtype": st.sampled_from([np.float32, np.float64]), "index": st.sampled
 
 
 @pytest.fixture(scope="module")
-def lib(plugin):
-    return plugin("sparse")
+def lib(device):
+    return device.plugin("sparse")
 
 
 def integers(shape, dtype, seed=0):
@@ -78,6 +78,7 @@ def test_csr_ops_on_unsorted_and_repeated_columns(lib, m, k, count, n, dtype, in
 
 @pytest.mark.parametrize("shape", [(3000, 700), (2, 5000), (5000, 1)], ids=str)
 @pytest.mark.parametrize("index", [np.int32, np.int64])
+@pytest.mark.slow_to_simulate
 def test_csr_ops_large_enough_for_threads(lib, shape, index):
     a = untidy_csr(*shape, 300_000, np.float32, index)
     check_transpose(lib, a)
@@ -90,7 +91,8 @@ def test_repeated_columns_add_up(lib):
     assert lib.spmm(a, np.array([[1.0], [10], [100]])).tolist() == [[402]]
 
 
-def test_a_column_at_two_to_the_31(lib, tmp_path):
+def test_a_column_at_two_to_the_31(plugin, tmp_path):
+    lib = plugin("sparse")
     a = csr((1, 2**31 + 1), np.float32([3]), [2**31], [0, 1], np.int64)
     b = np.memmap(tmp_path / "mostly_a_hole", np.float32, "w+", shape=(2**31 + 1, 1))
     b[-1] = 5
@@ -107,7 +109,8 @@ def test_bad_indices_are_refused(lib, indices, indptr, field):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
-def test_pytorch_csr_and_its_gradients(lib):
+def test_pytorch_csr_and_its_gradients(plugin):
+    lib = plugin("sparse")
     whole = torch.from_numpy(integers((5, 4), np.float32))
     a, b = whole.to_sparse_csr(), torch.from_numpy(integers((4, 3), np.float32))
     assert torch.equal(lib.transpose(a).to_dense(), whole.T)

@@ -10,8 +10,8 @@ import dlop
 
 
 @pytest.fixture(scope="module")
-def helpers(plugin):
-    return Helpers(plugin("helpers"))
+def helpers(device):
+    return device.helpers()
 
 
 def check_all_passes(helpers, rng, x, w, bias, activation="none", **window):
@@ -25,10 +25,12 @@ def check_all_passes(helpers, rng, x, w, bias, activation="none", **window):
     helpers.conv("forward", x, w, actual_y, bias, activation, **window)
     helpers.conv("grad_input", grad_x, w, grad_y, **window)
     helpers.conv("grad_weight", x, grad_w, grad_y, grad_bias, **window)
-    assert_close(actual_y, ACTIVATIONS[activation](y.detach()), 1 + float(y.detach().abs().max()))
+    # A device rounds 16-bit products before the bias, and cuDNN may pick Winograd's algorithm or an FFT.
+    slack = 1 if helpers.device == "cpu" else 200 if x.itemsize == 2 else 10
+    assert_close(actual_y, ACTIVATIONS[activation](y.detach()), slack * (1 + float(y.detach().abs().max())))
     for actual, tensor in zip((grad_x, grad_w, grad_bias), wide, strict=True):
         if tensor is not None:
-            assert_close(actual, tensor.grad, 1 + float(tensor.grad.abs().max()))
+            assert_close(actual, tensor.grad, slack * (1 + float(tensor.grad.abs().max())))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -49,6 +51,7 @@ def test_matches_pytorch(helpers, dtype, rank, rng):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.slow_to_simulate
 def test_a_large_image(helpers, dtype):
     rng = np.random.default_rng(0)
     x, w, bias = (random(rng, shape, dtype) for shape in [(2, 32, 60, 50), (24, 32, 3, 3), 24])
@@ -109,7 +112,8 @@ def zeros(*shape, dtype=np.float32):
         ({"bias": zeros(4)}, "'bias' must be f32[2], since 'w' is f32[2, 4, 3]; got f32[4]"),
     ],
 )
-def test_refusals(helpers, change, message):
+def test_refusals(plugin, change, message):
+    helpers = Helpers(plugin("helpers"))
     request = {"which": "forward", "x": zeros(1, 4, 5), "w": zeros(2, 4, 3), "y": zeros(1, 2, 3)}
     with pytest.raises(dlop.Error, match=re.escape(f"conv: {message}")):
         helpers.conv(**request | change)

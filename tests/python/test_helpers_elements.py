@@ -13,8 +13,8 @@ WIDTHS = [np.uint8, np.int16, np.float32, np.int64, np.complex128]
 
 
 @pytest.fixture(scope="module")
-def helpers(plugin):
-    return Helpers(plugin("helpers"))
+def helpers(device):
+    return device.helpers()
 
 
 def shapes(rng):
@@ -60,6 +60,7 @@ def test_sum_any_layout(helpers, dtype, rng):
 
 
 @pytest.mark.parametrize("shape", [(), (1500,), (701, 1), (3, 1, 1), (3, 1, 1500), (701, 1500)], ids=str)
+@pytest.mark.slow_to_simulate
 def test_sum_is_wide_and_ignores_the_threads(helpers, shape):
     source = np.random.default_rng(0).random((3, 701, 1500), np.float32)
     results = []
@@ -140,6 +141,7 @@ F32 = np.zeros(3, np.float32)
         ("activate", (-1, F32, F32), "'activation' must be one of DLOP_ACTIVATION_*; got -1"),
     ],
 )
-def test_refusals(helpers, helper, arguments, message):
+def test_refusals(plugin, helper, arguments, message):
+    helpers = Helpers(plugin("helpers"))
     with pytest.raises(dlop.Error, match=re.escape(f"{helper}: {message}")):
         getattr(helpers, helper)(*arguments)

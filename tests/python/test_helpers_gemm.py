@@ -37,8 +37,8 @@ each_dtype = pytest.mark.parametrize("dtypes", DTYPES, ids=lambda ts: "-".join(t
 
 
 @pytest.fixture(scope="module")
-def helpers(plugin):
-    return Helpers(plugin("helpers"))
+def helpers(device):
+    return device.helpers()
 
 
 def check(helpers, a, b, c, bias=None, alpha=1.0, beta=0.0, activation="none"):
@@ -46,6 +46,10 @@ def check(helpers, a, b, c, bias=None, alpha=1.0, beta=0.0, activation="none"):
     product = product.expand(torch.broadcast_shapes(product.shape, c.shape)).sum_to_size(c.shape)
     expected = alpha * product + (beta * exact(c) if beta else 0) + (0 if bias is None else exact(bias))
     scale = 1 + float(expected.nan_to_num(0, 0, 0).abs().max()) if c.size else 1
+    if helpers.device == "cuda" and (
+        a.dtype in (E4M3, E5M2) or (activation == "gelu_tanh" and c.itemsize == 2)
+    ):
+        scale *= 100  # tensor cores add FP8 products in fewer bits, and cuBLASLt's tanh is approximate
     expected = ACTIVATIONS[activation](expected)
     helpers.gemm(a, b, c, bias, alpha, beta, activation)
     if c.dtype == np.int32:
@@ -96,6 +100,7 @@ def test_batches_broadcast_and_sum(helpers, dtypes, rng):
 
 @each_dtype
 @pytest.mark.parametrize("shape", [(1, 600, 530), (203, 45, 601), (29, 1100, 70)], ids=str)
+@pytest.mark.slow_to_simulate
 def test_several_blocks(helpers, dtypes, shape):
     rng = np.random.default_rng(0)
     m, n, k = shape
@@ -145,6 +150,8 @@ def test_column_major_operand(helpers):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("size", [(1, 1), (40, 50)])
 def test_nan_survives_the_epilogue(helpers, dtype, activation, size):
+    if helpers.device == "cuda" and activation == "relu":
+        pytest.xfail("cuBLASLt does not say what its ReLU makes of NaN")
     a = np.ones((size[0], 8), dtype)
     a[0, 0] = np.nan
     c = np.empty(size, dtype)
@@ -208,14 +215,16 @@ def altered(array, **fields):
         ({"out": np.broadcast_to(zeros(4), (2, 4))}, "'c' is written, so its elements must not share memory"),
     ],
 )
-def test_refusals(helpers, change, message):
+def test_refusals(plugin, change, message):
+    helpers = Helpers(plugin("helpers"))
     out = np.full((2, 4), 7, F32)
     with pytest.raises(dlop.Error, match=re.escape(f"gemm: {message}")):
         helpers.gemm(**{"a": zeros(2, 3), "b": zeros(3, 4), "out": out} | change)
     assert (out == 7).all()
 
 
-def test_refuses_a_missing_request(helpers):
+def test_refuses_a_missing_request(plugin):
+    helpers = Helpers(plugin("helpers"))
     with pytest.raises(dlop.Error, match="gemm: the request must not be null"):
         helpers.send("gemm", None)
     with pytest.raises(dlop.Error, match="gemm: the request's struct_size must be its sizeof, 64; got 0"):

@@ -17,6 +17,11 @@ WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
 needs_toolkit = pytest.mark.skipif(not shutil.which("nvcc"), reason="no CUDA Toolkit")
 
 
+def source_of(name):
+    (source,) = [*ROOT.glob(f"examples/{name}"), *ROOT.glob(f"tests/plugins/{name}.*")]
+    return source
+
+
 def run(*command):
     done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

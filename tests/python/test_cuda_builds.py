@@ -1,0 +1,106 @@
+"""Plugins with .cu files, and the CUDA back end, as far as they go with no GPU."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import philox_reference as reference
+import pytest
+import scipy.stats
+import torch
+from toolchain import ROOT, needs_toolkit, run
+
+import dlop
+from dlop.random import Key
+
+MODULES = Path(dlop.__file__).parent / "lib/dlop"
+needs_backend = pytest.mark.skipif(not (MODULES / "backend_cuda.so").exists(), reason="no CUDA Toolkit")
+
+
+def needed(path):
+    return {name.split(".so")[0] for name in re.findall(r"\(NEEDED\).*\[(.+)\]", run("readelf", "-d", path))}
+
+
+@needs_toolkit
+@pytest.mark.parametrize("name", ["dropout", "sparse", "kernels"])
+def test_a_plugin_carries_its_kernels_and_its_runtime(plugin, name):
+    path = plugin(name).__file__
+    assert ".nv_fatbin" in run("readelf", "-S", "-W", path)
+    assert not any(library.startswith("libcu") for library in needed(path))
+    assert run("nm", "-D", "--defined-only", "-j", path).split() == ["dlop_plugin_entry"]
+    assert all(
+        "cuda" in form["devices"] or "any" in form["devices"] for op in plugin(name) for form in op._forms
+    )
+
+
+def test_with_no_nvcc_a_folder_is_built_for_the_cpu(monkeypatch):
+    monkeypatch.setenv("DLOP_CUDA", "OFF")
+    dropout = dlop.library.compile(ROOT / "examples/dropout").dropout
+    assert dropout._forms[0]["devices"] == ["cpu"]
+    assert dropout(np.ones(2), p=0).tolist() == [1, 1]
+    with pytest.raises(dlop.Error, match=r"kernels\.cu': it needs nvcc"):
+        dlop.library.compile(ROOT / "tests/plugins/kernels.cu")
+
+
+@needs_toolkit
+def test_a_path_that_nvcc_would_give_to_a_shell_is_refused(tmp_path):
+    source = tmp_path / "a$HOME.cu"
+    source.write_text("")
+    with pytest.raises(dlop.Error, match=r"nvcc cannot take the path .*, since it has '\$'"):
+        dlop.library.compile(source)
+
+
+@needs_toolkit
+@pytest.mark.full
+@pytest.mark.parametrize("branch", ["ifdef", "ifndef"])
+def test_an_edit_for_either_side_is_compiled(tmp_path, branch):
+    source = tmp_path / "côté un" / "edited.cu"
+    source.parent.mkdir()
+    files = []
+    for value in (1, 2, 2):
+        source.write_text(
+            f"#include <dlop/plugin.hpp>\n#{branch} __CUDA_ARCH__\nconstexpr int kValue = {value};\n#endif\n"
+            'DLOP_LIBRARY(edited, lib) { lib.def("same(x: T[N]) -> (y: T[N] views x)"); }\n'
+        )
+        files.append(dlop.library.compile(source).__file__)
+    assert files[0] != files[1] == files[2]
+
+
+@needs_toolkit
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_curand_states_have_counters_of_their_own(plugin, where):
+    seed, offset, first, count = 2**40 + 42, 12, 5, 20_000
+    like = torch.empty(count, device=where)
+    bits, normal = plugin("curand_states").draw(like, key=Key(seed, offset, first))
+    expected = reference.block([offset // 4, 0, first + np.arange(count), 2**31], [seed % 2**32, seed >> 32])
+    np.testing.assert_array_equal(bits.cpu().numpy(), expected)
+    assert scipy.stats.kstest(normal.cpu().numpy(), "norm").pvalue > 0.01
+
+
+@needs_backend
+def test_each_of_nvidias_libraries_is_loaded_only_for_its_helper():
+    nvidia = {
+        name: {library for library in needed(MODULES / f"{name}.so") if library.startswith("libcu")}
+        for name in ("backend_cuda", "cuda_gemm", "cuda_conv")
+    }
+    assert nvidia == {"backend_cuda": set(), "cuda_gemm": {"libcublasLt"}, "cuda_conv": {"libcudnn"}}
+    for name in nvidia:
+        run(sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", MODULES / f"{name}.so")
+
+
+def test_with_no_gpu_a_cuda_tensor_gets_a_clear_error():
+    script = """if True:
+        import ctypes as c, sys
+        host = c.CDLL(sys.argv[1])
+        host.dlop_wait.restype, host.dlop_error_message.restype = c.c_void_p, c.c_char_p
+        print(host.dlop_error_message(c.c_void_p(host.dlop_wait(c.c_int64(2), None))).decode())"""
+    message = subprocess.check_output(
+        [sys.executable, "-c", script, MODULES.parent / "libdlop.so"],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        text=True,
+    )
+    causes = "this machine has no NVIDIA driver|CUDA could not find a GPU|dlop was built without"
+    assert re.match(f"cannot use cuda tensors: ({causes})", message), message
