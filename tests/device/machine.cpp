@@ -133,7 +133,8 @@ void Machine::end_life(void* memory) {
   const std::scoped_lock lock(mutex_);
   if (alive_.erase(memory) == 0) return report("memory was released twice");
   const Block& block = known_.at(memory);
-  mmap(block.pages, block.size, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  madvise(block.pages, block.size, MADV_DONTNEED);
+  protect(block, false);
 }
 
 void Machine::protect(const Block& block, bool open) const {

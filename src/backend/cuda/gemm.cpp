@@ -144,7 +144,8 @@ class GemmPlan final : public Plan<DlopGemm> {
   }
 
   // Both have K as their last dimension.
-  void* pack(Launch& launch, View from, View to) const {
+  void* pack(Launch& launch, const DLTensor& operand, View to) const {
+    View from(operand);
     if (from.strides[0] == 0) from.shape[0] = to.shape[0] = 1;
     to.data = aligned_workspace(launch, byte_count(to));
     if (element_count(to) != element_count(from)) backend_.zero(launch, to.data, byte_count(to));
@@ -160,7 +161,7 @@ class GemmPlan final : public Plan<DlopGemm> {
                     gemm.alpha,   gemm.beta};
     if (recipe.operands != AsTheyLie) {
       data.left = pack(launch, transposed(*gemm.b), transposed(layouts.b));
-      data.right = pack(launch, View(*gemm.a), layouts.a);
+      data.right = pack(launch, *gemm.a, layouts.a);
     }
     if (recipe.result == Bare) {
       View product = layouts.c;
