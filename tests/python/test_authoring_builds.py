@@ -9,7 +9,11 @@ from toolchain import INCLUDE, NATIVE, PLUGINS, ROOT, WARNINGS, build, needs_too
 
 import dlop
 
-HEADERS = sorted(path.relative_to(ROOT / "include") for path in (ROOT / "include/dlop").glob("plugin*/*"))
+HEADERS = sorted(
+    path.relative_to(ROOT / "include")
+    for path in (ROOT / "include/dlop").glob("plugin*/*")
+    if path.name not in ("cuda.hpp", "curand.hpp")  # only nvcc takes these
+)
 
 
 def check_with(compiler, standard, *sources):
