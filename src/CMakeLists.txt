@@ -49,6 +49,7 @@ target_sources(dlop PRIVATE
 add_subdirectory(backend/cpu)
 if(DLOP_HAS_CUDA)
   add_subdirectory(backend/cuda)
+  add_subdirectory(backend/nvrtc)
 endif()
 add_subdirectory(host/helpers)
 add_subdirectory(codegen)

@@ -36,8 +36,22 @@ add_dependencies(host_tests scripted basics conv_relu gemm_relu runtime)
 include(GoogleTest)
 gtest_discover_tests(host_tests DISCOVERY_MODE PRE_TEST)
 
+if(DLOP_HAS_CUDA)
+  add_executable(nvrtc_tests test_nvrtc.cpp)
+  target_link_libraries(nvrtc_tests PRIVATE dlop_nvrtc GTest::gtest GTest::gtest_main)
+  target_link_directories(nvrtc_tests PRIVATE $<TARGET_FILE_DIR:GTest::gtest>)
+  target_compile_options(nvrtc_tests PRIVATE -O0)
+  gtest_discover_tests(nvrtc_tests DISCOVERY_MODE PRE_TEST)
+else()
+  add_test(NAME Nvrtc.NeedsTheCudaToolkit COMMAND false)
+  set_tests_properties(Nvrtc.NeedsTheCudaToolkit PROPERTIES SKIP_RETURN_CODE 1)
+endif()
+
 add_test(NAME Embed.RunsWithItsOwnServices COMMAND embed $<TARGET_FILE:gemm_relu>)
 set_tests_properties(Embed.RunsWithItsOwnServices PROPERTIES PASS_REGULAR_EXPRESSION
   "y = ..5, 0., .11, 0..\ngrad_b = ..4, 0., .6, 0..\nown GEMM: 2 calls; own allocator: 1 taken, 1 released")
 
 add_custom_target(native_tests DEPENDS host_tests embed gemm_relu)
+if(DLOP_HAS_CUDA)
+  add_dependencies(native_tests nvrtc_tests)
+endif()

@@ -9,3 +9,7 @@ set_source_files_properties(${shared} PROPERTIES LANGUAGE CXX)
 dlop_add_module(backend_ext_dev GROUP test_device backend.cpp driver.cpp libraries.cpp machine.cpp ${shared})
 target_include_directories(dlop_backend_ext_dev BEFORE PRIVATE stand_ins .)
 target_compile_options(dlop_backend_ext_dev PRIVATE -O1 -fno-strict-aliasing -UFMT_HEADER_ONLY)
+
+dlop_add_module(elementwise_ext_dev GROUP test_device
+  elementwise.cpp ${PROJECT_SOURCE_DIR}/src/backend/nvrtc/invocation.cpp)
+target_link_libraries(dlop_elementwise_ext_dev PRIVATE dlop_codegen)

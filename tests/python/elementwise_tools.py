@@ -13,12 +13,40 @@ import dlop
 import dlop._cache
 
 MATH_NAMES = [name for name in dir(math) if callable(getattr(math, name)) and not name.startswith("_")]
+UNARY = [
+    "acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "ceil", "cos", "cosh", "erf", "erfc", "exp",
+    "exp2", "expm1", "fabs", "floor", "log", "log10", "log1p", "log2", "sin", "sinh", "sqrt", "tan", "tanh",
+    "trunc",
+]  # fmt: skip
+BINARY = ["atan2", "copysign", "fmod", "hypot", "pow"]
+EXPRESSIONS = {name: f"math.{name}(x)" for name in UNARY} | {name: f"math.{name}(x, y)" for name in BINARY}
+EXPRESSIONS |= {
+    "cube": "x**3",
+    "inverse_square": "x**-2",
+    "root": "math.pow(x, 0.5)",
+    "modulo": "x % y",
+    "smaller": "min(x, y)",
+    "larger": "max(x, y)",
+    "classes": "math.isnan(x) * 1.0 + math.isinf(x) * 2.0 + math.isfinite(y) * 4.0",
+    "comparisons": "(x < y) * 1.0 + (x >= y) * 2.0 + (x != y) * 4.0 + (not x > y) * 8.0",
+    "unfused": "math.sqrt(x * x - y * y)",
+    "quotient": "x // y",
+}
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.1, -0.75, 2.0, -3.0, 1e-30, 100.0, -200.0, 1e10, np.inf, -np.inf, np.nan]
 
 
 def define(folder, text):
     path = folder / "functions.py"
     path.write_text(f"import math\nimport dlop\n{text}", encoding="utf-8")
     return SimpleNamespace(**runpy.run_path(str(path)))
+
+
+def math_functions(folder):
+    """A function for each expression, and an op that chooses among them, whose NaNs must not mix."""
+    text = "".join(f"def {name}(x, y):\n    return {body}\n" for name, body in EXPRESSIONS.items())
+    chosen = " else ".join(f"{name}(x, y) if which == {i}" for i, name in enumerate(EXPRESSIONS))
+    text += f"@dlop.elementwise\ndef chosen(x, y, which: int):\n    return {chosen} else 0.0\n"
+    return define(folder, text)
 
 
 def one_plugin(name, functions, prelude=""):

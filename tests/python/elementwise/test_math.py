@@ -7,28 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 import scipy.special
-from elementwise_tools import by_numpy, by_torch, define, one_plugin
+from elementwise_tools import EXPRESSIONS, SPECIAL, by_numpy, by_torch, math_functions, one_plugin
 
-UNARY = [
-    "acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "ceil", "cos", "cosh", "erf", "erfc", "exp",
-    "exp2", "expm1", "fabs", "floor", "log", "log10", "log1p", "log2", "sin", "sinh", "sqrt", "tan", "tanh",
-    "trunc",
-]  # fmt: skip
-BINARY = ["atan2", "copysign", "fmod", "hypot", "pow"]
-EXPRESSIONS = {name: f"math.{name}(x)" for name in UNARY} | {name: f"math.{name}(x, y)" for name in BINARY}
-EXPRESSIONS |= {
-    "cube": "x**3",
-    "inverse_square": "x**-2",
-    "root": "math.pow(x, 0.5)",
-    "modulo": "x % y",
-    "smaller": "min(x, y)",
-    "larger": "max(x, y)",
-    "classes": "math.isnan(x) * 1.0 + math.isinf(x) * 2.0 + math.isfinite(y) * 4.0",
-    "comparisons": "(x < y) * 1.0 + (x >= y) * 2.0 + (x != y) * 4.0 + (not x > y) * 8.0",
-    "unfused": "math.sqrt(x * x - y * y)",
-    "quotient": "x // y",
-}
-SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.1, -0.75, 2.0, -3.0, 1e-30, 100.0, -200.0, 1e10, np.inf, -np.inf, np.nan]
 PATHS = {
     "widest": "",
     "portable": "#define DLOP_PORTABLE",
@@ -38,11 +18,7 @@ PATHS = {
 
 @pytest.fixture(scope="module")
 def functions(tmp_path_factory):
-    """A function for each expression, and an op that chooses among them, whose NaNs must not mix."""
-    text = "".join(f"def {name}(x, y):\n    return {body}\n" for name, body in EXPRESSIONS.items())
-    chosen = " else ".join(f"{name}(x, y) if which == {i}" for i, name in enumerate(EXPRESSIONS))
-    text += f"@dlop.elementwise\ndef chosen(x, y, which: int):\n    return {chosen} else 0.0\n"
-    return define(tmp_path_factory.mktemp("math"), text)
+    return math_functions(tmp_path_factory.mktemp("math"))
 
 
 @pytest.fixture(scope="module", params=["widest", "portable", pytest.param("libm", marks=pytest.mark.full)])

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "backend/elementwise.h"
+#include "codegen/cuda_source.h"
+
+namespace dlop::impl::nvrtc {
+
+// Which kernel a request needs, and how to start it. One object serves many requests without allocating.
+struct Invocation {
+  void describe(const DlopElementwise& function, const ElementwiseRequest& request);
+
+  codegen::KernelVariant variant;
+  std::vector<int64_t> words;  // the kernel's argument
+  unsigned blocks = 0;         // of codegen::kBlockThreads
+};
+
+}  // namespace dlop::impl::nvrtc
