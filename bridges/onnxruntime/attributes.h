@@ -1,0 +1,17 @@
+// A node's attributes, which ONNX Runtime shows through one API in shape inference and another afterwards.
+#pragma once
+
+#include <optional>
+
+#include "onnxruntime/api.h"
+#include "shared/attribute_list.h"
+
+namespace dlop::bridge::ort {
+
+AttributeList read_attributes(const OrtApi& api, const OrtKernelInfo& node, const DlopOp& op);
+AttributeList read_attributes(const OrtApi& api, const OrtShapeInferContext& node, const DlopOp& op);
+
+// A random op's attribute `key`: a seed, or a seed and an offset.
+std::optional<DlopRandomKey> read_key(const OrtApi& api, const OrtKernelInfo& node, const DlopOp& op);
+
+}  // namespace dlop::bridge::ort

@@ -1,0 +1,108 @@
+#include "onnxruntime/custom_op.h"
+
+#include <span>
+
+#include "onnxruntime/node.h"
+#include "onnxruntime/shapes.h"
+
+namespace dlop::bridge::ort {
+namespace {
+
+const CustomOp& self(const OrtCustomOp* op) { return *static_cast<const CustomOp*>(op); }
+
+const DlopOp& dense_form(const DlopOp& op) {
+  for (const DlopOp* form = &op; form != nullptr; form = form->next_form) {
+    const auto is_dense = [](const DlopParam* param) { return param->format == DLOP_FORMAT_DENSE; };
+    if (std::ranges::all_of(std::span(form->inputs, form->num_inputs), is_dense)) return *form;
+  }
+  return op;
+}
+
+// Every tensor is optional and of any type to ONNX Runtime, so that the op's own checks give the messages.
+OrtCustomOpInputOutputCharacteristic characteristic(const DlopParam* param) {
+  return param != nullptr && (param->flags & DLOP_PARAM_VARIADIC) != 0 ? INPUT_OUTPUT_VARIADIC
+                                                                       : INPUT_OUTPUT_OPTIONAL;
+}
+
+const DlopParam* output_at(const OrtCustomOp* op, size_t index) {
+  return index < self(op).outputs.size() ? self(op).outputs[index] : nullptr;
+}
+
+// A fixed type holds even where the shapes are too little known for inference.
+ONNXTensorElementDataType output_type(const OrtCustomOp* op, size_t index) {
+  const DlopParam* param = output_at(op, index);
+  return param != nullptr && param->num_dtypes == 1 ? kDtypes.code(param->dtypes[0])
+                                                    : ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+}
+
+// GetMayInplace is not told which op it is about, so each pair of an input and an output has its own.
+constexpr int kMostHinted = 4;
+using MayInplace = decltype(OrtCustomOp::GetMayInplace);
+
+template <int Pair>
+size_t may_inplace(int** inputs, int** outputs) {
+  static int input = Pair / kMostHinted, output = Pair % kMostHinted;
+  *inputs = &input;
+  *outputs = &output;
+  return 1;
+}
+
+template <int... Pairs>
+MayInplace first_hint(const std::vector<const DlopParam*>& outputs, std::integer_sequence<int, Pairs...>) {
+  static constexpr MayInplace kHints[] = {may_inplace<Pairs>...};
+  for (int output = 0; output < std::min<int>(kMostHinted, outputs.size()); ++output) {
+    const DlopParam& param = *outputs[output];
+    // ONNX Runtime would look up a tensor that the node may have left out.
+    const bool always_there = (param.flags & (DLOP_PARAM_OPTIONAL | DLOP_PARAM_VARIADIC)) == 0;
+    if ((param.flags & (DLOP_PARAM_REUSES | DLOP_PARAM_VIEWS)) != 0 && always_there &&
+        param.alias < kMostHinted) {
+      return kHints[param.alias * kMostHinted + output];
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+CustomOp::CustomOp(const OrtApi& api, const DlopOp& op, DLDeviceType platform)
+    : OrtCustomOp{}, api(api), op(dense_form(op)), platform(platform) {
+  for (const DlopParam* param : std::span(this->op.outputs, this->op.num_outputs)) {
+    if ((param->flags & DLOP_PARAM_SAVED) == 0) outputs.push_back(param);
+  }
+  using Op = const OrtCustomOp*;
+  version = kApiVersion;
+  GetName = [](Op op) { return self(op).op.name; };
+  GetExecutionProviderType = [](Op op) {
+    return self(op).platform == kDLCPU ? "CPUExecutionProvider" : "CUDAExecutionProvider";
+  };
+  GetStartVersion = [](Op) { return 1; };
+
+  GetInputTypeCount = [](Op op) -> size_t { return self(op).op.num_inputs; };
+  GetInputType = [](Op, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
+  GetInputCharacteristic = [](Op op, size_t index) { return characteristic(self(op).op.inputs[index]); };
+  GetInputMemoryType = [](Op, size_t) { return OrtMemTypeDefault; };
+  // A node has at least one output, and one that is refused must get far enough to say why.
+  GetOutputTypeCount = [](Op op) { return std::max<size_t>(self(op).outputs.size(), 1); };
+  GetOutputType = output_type;
+  GetOutputCharacteristic = [](Op op, size_t index) { return characteristic(output_at(op, index)); };
+  GetVariadicInputMinArity = GetVariadicOutputMinArity = [](Op) { return 0; };
+  GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](Op) { return 1; };
+
+  GetMayInplace = first_hint(outputs, std::make_integer_sequence<int, kMostHinted * kMostHinted>());
+  ReleaseMayInplace = [](int*, int*) {};
+
+  // ONNX Runtime ignores a failure here, and the run will repeat it.
+  InferOutputShapeFn = [](Op op, OrtShapeInferContext* node) -> OrtStatus* {
+    const CustomOp& custom = self(op);
+    succeeded(custom.api, guarded(custom.api, [&] { infer_outputs(custom.api, custom.op, *node); }));
+    return nullptr;
+  };
+  CreateKernelV2 = [](Op op, const OrtApi*, const OrtKernelInfo* info, void** node) {
+    const CustomOp& custom = self(op);
+    return guarded(custom.api, [&] { *node = new Node(custom.api, *info, custom.op, custom.platform); });
+  };
+  KernelComputeV2 = [](void* node, OrtKernelContext* run) { return static_cast<Node*>(node)->compute(*run); };
+  KernelDestroy = [](void* node) { delete static_cast<Node*>(node); };
+}
+
+}  // namespace dlop::bridge::ort

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "onnxruntime/api.h"
+
+namespace dlop::bridge::ort {
+
+// What ONNX Runtime lends a call: the session's threads, and its provider's memory.
+struct Services {
+  const OrtApi& api;
+  OrtAllocator* allocator;
+  DLDevice device;
+  OrtKernelContext* run = nullptr;  // set while the op runs
+
+  // The table holds this object's address.
+  DlopServices table();
+};
+
+}  // namespace dlop::bridge::ort

@@ -1,0 +1,125 @@
+"""An op as a function of JAX arrays."""
+
+import inspect
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters import ad, batching
+
+import dlop
+from dlop import _bridges, _sparse, random
+from dlop._errors import ArgumentError, blamed
+from dlop.jax import _ffi
+from dlop.jax._batching import batch_rule
+from dlop.jax._call import Call, Tensors, positions
+from dlop.jax._gradients import jvp_rule
+from dlop.jax._primitive import bind, call_p
+from dlop.library import Library, Op
+
+if TYPE_CHECKING:
+    from dlop._native import Param
+
+ad.primitive_jvps[call_p] = jvp_rule
+batching.primitive_batchers[call_p] = batch_rule
+_run = jax.jit(bind, static_argnums=0, inline=True)
+
+
+def _array(value: Any) -> jax.Array:
+    if not isinstance(value, jax.Array) and _sparse.format_of(value) != "dense":
+        raise ArgumentError("must be dense, as XLA's buffers are")
+    if not isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex):
+        raise ArgumentError(f"must be a JAX or NumPy array; got {type(value).__name__}")
+    return jnp.asarray(value)
+
+
+def _arrays(param: "Param", value: Any) -> list[jax.Array | None]:
+    if not param["variadic"]:
+        return [None if value is None else _array(value)]
+    if not isinstance(value, list | tuple | None):
+        raise ArgumentError(f"must be a list of arrays; got {type(value).__name__}")
+    return [_array(each) for each in value or ()]
+
+
+def _key_words(key: Any) -> jax.Array:
+    """A seed and an offset, each as two uint32s."""
+    if isinstance(key, random.Key):
+        seed, offset, first = random._words(key)
+        if first:
+            raise ArgumentError(f"must have first=0, since the sharding decides that; got {first}")
+        return jnp.asarray(np.array([seed, offset], np.uint64).view(np.uint32))
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise ArgumentError(f"must be a JAX key, such as jax.random.key(0); got {key!r}")
+    return jnp.pad(jax.random.bits(key, (2,), jnp.uint32), (0, 2))
+
+
+class Function:
+    """`op(*inputs, *attributes)`, with `key=` if it is random. Attributes are static."""
+
+    def __init__(self, library: Library, op: Op) -> None:
+        self._library, self._op = library, op
+        self.__name__, self.__qualname__, self.__doc__ = op.__name__, op.__qualname__, op.__doc__
+        parameters = [
+            parameter.replace(default=parameter.empty) if parameter.name == "key" else parameter
+            for parameter in op.__signature__.parameters.values()
+            if parameter.name != "out"
+        ]
+        self.__signature__ = inspect.Signature(parameters, __validate_parameters__=False)
+        _ffi.add_op(op)
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        form = Call(self._library, self._op, {}).form
+        try:
+            bound = self.__signature__.bind(*positional, **named)
+        except TypeError as error:
+            raise ArgumentError(f"{self.__name__}: {error}") from None
+        bound.apply_defaults()
+        given = bound.arguments
+        inputs = tuple(x for p in form["inputs"] for x in self._read(p["name"], _arrays, p, given[p["name"]]))
+        key = self._read("key", _key_words, given["key"]) if form["draws"] else None
+
+        attributes = {attribute["name"]: given[attribute["name"]] for attribute in form["attributes"]}
+        for name, value in attributes.items():
+            if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+                raise ArgumentError(
+                    f"{self.__name__}: '{name}' is an attribute, which XLA fixes when it compiles, so it "
+                    "must be a Python value and not a JAX array; under jit, list it in static_argnames"
+                )
+        Call(self._library, self._op, attributes).result_types(inputs)
+        plain = {a["name"]: _bridges.plain_value(a["type"], given[a["name"]]) for a in form["attributes"]}
+        call = Call(self._library, self._op, plain)
+        return _grouped(call, inputs, _run(call, inputs, key))
+
+    def _read(self, name: str, read: Any, *values: Any) -> Any:
+        try:
+            return read(*values)
+        except Exception as error:
+            raise blamed(error, self.__name__, name) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._library, self.__name__)
+
+    def __repr__(self) -> str:
+        return f"<dlop op {self.__qualname__}{self.__signature__} for JAX>"
+
+
+def _unpickled(library: Library, name: str) -> Any:
+    return getattr(dlop.jax.register(library), name)
+
+
+def _grouped(call: Call, inputs: Tensors, results: Tensors) -> Any:
+    """The outputs that users see, and then the new value of each `mut` input."""
+    written = call.written(inputs)
+    count = len(results) - len(written)
+    updated = dict(zip(written, results[count:], strict=True))
+    values = []
+    for params, tensors, shown in (
+        (call.form["outputs"], results[:count], lambda param: not param["saved"]),
+        (call.form["inputs"], [updated.get(at) for at in range(len(inputs))], lambda param: param["mut"]),
+    ):
+        for index, param in enumerate(params):
+            own = [tensors[at] for at in positions(params, index, len(tensors))]
+            if shown(param):
+                values.append(own if param["variadic"] else own[0])
+    return tuple(values) if len(values) > 1 else values[0] if values else None

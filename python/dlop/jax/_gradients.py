@@ -1,0 +1,124 @@
+"""An op's backward as its reverse-mode rule. The backward is called as any op is, so it may have its own.
+
+JAX differentiates in reverse by transposing tangents. So a call's tangents come from a primitive that can be
+transposed, and nothing else.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from dlop._errors import ArgumentError
+from dlop.jax._call import Call, Tensors, positions, spread
+from dlop.jax._primitive import bind, call_p
+
+_tangent_p = Primitive("dlop_tangent")
+_tangent_p.multiple_results = True
+
+
+def jvp_rule(operands: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    call: Call = params["call"]
+    leaves = call_p.bind(*operands, **params)
+    inputs, key = params["in_tree"].unflatten(operands)
+    results = params["out_tree"].unflatten(leaves)
+    outputs = results[: len(results) - len(call.written(inputs))]
+    kept = {"input": _wired(call, "input", inputs), "output": _wired(call, "output", outputs), "key": key}
+    moving, _ = params["in_tree"].unflatten([None if isinstance(t, ad.Zero) else t for t in tangents])
+    linear, tree = jax.tree.flatten((kept, moving))
+    types = tuple(jax.typeof(leaf).to_tangent_aval() for leaf in leaves)
+    found = _tangent_p.bind(*linear, call=call, in_tree=tree, out_tree=params["out_tree"], types=types)
+    return leaves, [
+        ad.Zero(t) if t.dtype == jax.dtypes.float0 else x for x, t in zip(found, types, strict=True)
+    ]
+
+
+def _wired(call: Call, role: str, tensors: Tensors) -> dict[int, Tensors]:
+    """The inputs or outputs that the backward takes, by param."""
+    params = call.form["inputs"] if role == "input" else call.form["outputs"]
+    return {
+        index: tuple(tensors[at] for at in positions(params, index, len(tensors)))
+        for wired, index in call.form["backward_inputs"]
+        if wired == role
+    }
+
+
+def _transpose(
+    cotangents: Sequence[Any], *operands: Any, call: Call, in_tree: Any, out_tree: Any, **_: Any
+) -> list[Any]:
+    if all(isinstance(each, ad.Zero) for each in cotangents):
+        return [None] * len(operands)
+    kept, moving = in_tree.unflatten(operands)
+    wanted = [x.aval.to_ct_aval() if ad.is_undefined_primal(x) else None for x in moving]
+    grads = _backward(call, kept, wanted, out_tree.unflatten(cotangents))
+    linear = [_fitted(grads.get(at), wanted[at]) for at, x in enumerate(moving) if x is not None]
+    return [None] * (len(operands) - len(linear)) + linear
+
+
+def _backward(call: Call, kept: dict[str, Any], wanted: Sequence[Any], grads: Tensors) -> dict[int, Any]:
+    """The inputs' gradients by position, before any sum over a broadcast."""
+    form = call.form
+    if form["backward"] is None:
+        raise ArgumentError(f"{form['name']}: it has no backward, so it cannot be differentiated")
+    for at, param in enumerate(spread(form["inputs"], len(wanted))):
+        if param["mut"]:
+            raise ArgumentError(
+                f"{form['name']}: it writes '{param['name']}', so it cannot be differentiated"
+            )
+        if wanted[at] is not None and min(at, len(form["inputs"]) - 1) not in form["backward_outputs"]:
+            raise ArgumentError(f"{form['name']}: its backward gives no gradient for '{param['name']}'")
+
+    own = call.backward(0).form
+    inputs: list[Any] = []
+    for param, (role, index) in zip(own["inputs"], form["backward_inputs"], strict=True):
+        if role == "grad":
+            places = positions(form["outputs"], index, len(grads))
+            inputs += [_materialised(grads[at], param["optional"]) for at in places]
+        else:
+            inputs += kept[role][index]
+    targets = [positions(form["inputs"], index, len(wanted)) for index in form["backward_outputs"]]
+    unwanted = sum(
+        (param["optional"] and all(wanted[at] is None for at in places)) << bit
+        for bit, (param, places) in enumerate(zip(own["outputs"], targets, strict=True))
+    )
+    results = bind(call.backward(unwanted), tuple(inputs), kept["key"] if own["draws"] else None)
+    return dict(zip((at for places in targets for at in places), results, strict=True))
+
+
+def _materialised(grad: Any, optional: bool) -> Any:
+    if not isinstance(grad, ad.Zero):
+        return grad
+    return None if optional else ad.instantiate_zeros(grad)
+
+
+def _fitted(grad: Any, like: Any) -> Any:
+    """Sums the gradient of an input that was broadcast, along dimensions or over a mesh."""
+    if grad is None or like is None:
+        return None
+    if grad.shape != like.shape:
+        grad = grad.sum(tuple(range(grad.ndim - like.ndim)))
+        grad = grad.sum(tuple(dim for dim, size in enumerate(like.shape) if size == 1), keepdims=True)
+    if shared := jax.typeof(grad).manual_axis_type.varying - like.manual_axis_type.varying:
+        grad = jax.lax.psum(grad, tuple(sorted(shared)))
+    if like.sharding.mesh.explicit_axes and jax.typeof(grad).sharding != like.sharding:
+        grad = jax.sharding.reshard(grad, like.sharding)
+    return jnp.asarray(grad, like.dtype)
+
+
+def _refuse_forward_mode(*_: Any, call: Call, **__: Any) -> NoReturn:
+    if call.form["backward"] is None:
+        raise ArgumentError(f"{call.op.__name__}: it has no backward, so it cannot be differentiated")
+    raise ArgumentError(
+        f"{call.op.__name__}: it has only a reverse-mode derivative; use grad or jacrev, not jvp or jacfwd"
+    )
+
+
+_tangent_p.def_abstract_eval(lambda *_, types, **__: types)
+_tangent_p.def_impl(_refuse_forward_mode)
+ad.primitive_transposes[_tangent_p] = _transpose
+ad.primitive_jvps[_tangent_p] = _refuse_forward_mode
+batching.primitive_batchers[_tangent_p] = _refuse_forward_mode
+mlir.register_lowering(_tangent_p, _refuse_forward_mode)

@@ -1,0 +1,112 @@
+"""Calls on arrays that are split over four CPU devices."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_allclose, assert_array_equal
+
+RANDOM = np.random.default_rng(0)
+A, B, BIAS = (RANDOM.standard_normal(shape, np.float32) for shape in [(8, 2, 6, 3), (3, 4), (4,)])
+
+
+@pytest.fixture(params=[AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
+def mesh(request):
+    return jax.make_mesh((2, 2), ("x", "y"), (request.param,) * 2, devices=jax.devices("cpu"))
+
+
+def put(mesh, array, *spec):
+    return jax.device_put(array, NamedSharding(mesh, P(*spec)))
+
+
+def collectives(function, *arrays):
+    text = jax.jit(function).lower(*arrays).compile().as_text()
+    return set(re.findall(r" (all-gather|all-reduce|all-to-all|collective-permute)", text))
+
+
+@pytest.mark.parametrize("spec", [[("x", "y")], ["y", "x"], [None, "x"]], ids=str)
+def test_a_batch_sharded_call_gathers_nothing(ops, mesh, spec):
+    layer, arrays = ops("gemm_relu").gemm_relu, (put(mesh, A, *spec), B, BIAS)
+    assert collectives(layer, *arrays) == set()
+    for y in jax.jit(layer)(*arrays), layer(*arrays):
+        assert y.sharding.is_equivalent_to(arrays[0].sharding, 4)
+        assert_allclose(y, np.maximum(A @ B + BIAS, 0), atol=1e-5)
+
+
+def test_gradients_of_shared_weights_are_only_reduced(ops, mesh):
+    ours, theirs = (
+        jax.grad(lambda *xs, f=f: (f(*xs) ** 2).sum(), (0, 1, 2))
+        for f in (ops("gemm_relu").gemm_relu, lambda a, b, bias: jax.nn.relu(a @ b + bias))
+    )
+    arrays = put(mesh, A, ("x", "y")), put(mesh, B), put(mesh, BIAS)
+    with jax.set_mesh(mesh):
+        assert collectives(ours, *arrays) == {"all-reduce"}
+        grads = jax.jit(ours)(*arrays)
+    for grad, expected in zip(grads, theirs(A, B, BIAS), strict=True):
+        assert_allclose(grad, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_broadcast_inputs_stay_whole_where_they_broadcast(ops, mesh):
+    product = ops("graphs").product
+    arrays = put(mesh, A, "x", None, "y"), put(mesh, A[0, :1, :, :1], None, "y")
+    assert collectives(product, *arrays) == set()
+    assert_array_equal(product(*arrays), A * A[0, :1, :, :1])
+    with jax.set_mesh(mesh):
+        grad = jax.grad(lambda a, b: product(a, b).sum(), 1)(*arrays)
+    assert_allclose(grad, A.sum((0, 1, 3))[None, :, None], atol=1e-5)
+
+
+def test_a_mapped_axis_may_be_sharded(ops, mesh):
+    mapped, a = jax.vmap(ops("basics").square), put(mesh, A, "x")
+    with jax.set_mesh(mesh):
+        assert collectives(mapped, a) == set()
+        assert_array_equal(mapped(a), A * A)
+
+
+def test_other_dimensions_are_gathered(ops, mesh):
+    layer, arrays = ops("gemm_relu").gemm_relu, (put(mesh, A, "x", None, "y"), put(mesh, B, None, "x"))
+    assert "all-gather" in collectives(layer, *arrays)
+    assert_allclose(layer(*arrays), np.maximum(A @ B, 0), atol=1e-5)
+    assert_array_equal(ops("authoring").reverse(put(mesh, BIAS, "x")), BIAS[::-1])
+
+
+@pytest.mark.parametrize("spec", [[("x", "y")], [("y", "x")], ["y"], ["x", "y"], [None, "x"]], ids=str)
+def test_shards_draw_what_one_device_would(ops, mesh, spec):
+    def drop(x, key):
+        y, pull_back = jax.vjp(lambda x: ops("dropout").dropout(x, key=key), x)
+        return y, pull_back(x)[0]
+
+    ones, key = np.ones((4, 2, 33), np.float32), jax.random.key(7)
+    whole, _ = drop(ones, key)
+    assert len({row.tobytes() for row in np.asarray(whole)}) == 4
+    for sharded in jax.jit(drop)(put(mesh, ones, *spec), key):
+        assert_array_equal(sharded, whole)
+    if len(spec) == 1:
+        assert collectives(drop, put(mesh, ones, *spec), key) == set()
+
+
+def test_inside_shard_map(ops, mesh):
+    def loss(b, a, key):
+        y = ops("dropout").dropout(ops("gemm_relu").gemm_relu(a, b), key=key)
+        return (y**2).sum()
+
+    def sharded(b, a, key):
+        specs = {"in_specs": (P(), P(("x", "y")), P()), "out_specs": P()}
+        return jax.shard_map(lambda *xs: jax.lax.psum(loss(*xs), ("x", "y")), mesh=mesh, **specs)(b, a, key)
+
+    key = jax.random.key(0)
+    expected = jax.value_and_grad(loss)(B, A, key)
+    with jax.set_mesh(mesh):
+        ours = jax.jit(jax.value_and_grad(sharded))(put(mesh, B), put(mesh, A, ("x", "y")), put(mesh, key))
+    for value, right in zip(ours, expected, strict=True):
+        assert_allclose(value, right, rtol=1e-4)
+
+
+def test_a_sharded_mutating_op(ops, mesh):
+    x = put(mesh, jnp.arange(8), ("x", "y"))
+    assert collectives(ops("authoring").increment, x) == set()
+    assert ops("authoring").increment(x).tolist() == list(range(1, 9))
