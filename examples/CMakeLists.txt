@@ -13,3 +13,12 @@ add_dependencies(examples basics gemm_relu conv_relu dropout intgemm relu3 spars
 add_executable(embed embed/embed.c)
 target_link_libraries(embed PRIVATE dlop::dlop)
 add_dependencies(examples embed)
+
+find_library(DLOP_ONNXRUNTIME_LIBRARY onnxruntime)
+if(TARGET dlop_onnxruntime AND DLOP_ONNXRUNTIME_LIBRARY)
+  add_executable(run_model onnxruntime/run_model.cpp)
+  target_include_directories(run_model SYSTEM PRIVATE ${DLOP_ONNXRUNTIME_INCLUDE_DIR})
+  target_link_libraries(run_model PRIVATE ${DLOP_ONNXRUNTIME_LIBRARY})
+  # ONNX Runtime may have been built on a newer C++ runtime, which lies beside it.
+  target_link_options(run_model PRIVATE LINKER:--allow-shlib-undefined)
+endif()

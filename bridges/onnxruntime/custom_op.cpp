@@ -10,12 +10,12 @@ namespace {
 
 const CustomOp& self(const OrtCustomOp* op) { return *static_cast<const CustomOp*>(op); }
 
-const DlopOp& dense_form(const DlopOp& op) {
-  for (const DlopOp* form = &op; form != nullptr; form = form->next_form) {
+const DlopOp& dense_form(const DlopOp* first) {
+  for (const DlopOp* form = first; form != nullptr; form = form->next_form) {
     const auto is_dense = [](const DlopParam* param) { return param->format == DLOP_FORMAT_DENSE; };
     if (std::ranges::all_of(std::span(form->inputs, form->num_inputs), is_dense)) return *form;
   }
-  return op;
+  return *first;
 }
 
 // Every tensor is optional and of any type to ONNX Runtime, so that the op's own checks give the messages.
@@ -65,7 +65,7 @@ MayInplace first_hint(const std::vector<const DlopParam*>& outputs, std::integer
 }  // namespace
 
 CustomOp::CustomOp(const OrtApi& api, const DlopOp& op, DLDeviceType platform)
-    : OrtCustomOp{}, api(api), op(dense_form(op)), platform(platform) {
+    : OrtCustomOp{}, api(api), op(dense_form(&op)), platform(platform) {
   for (const DlopParam* param : std::span(this->op.outputs, this->op.num_outputs)) {
     if ((param->flags & DLOP_PARAM_SAVED) == 0) outputs.push_back(param);
   }

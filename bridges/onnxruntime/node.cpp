@@ -8,7 +8,7 @@
 namespace dlop::bridge::ort {
 namespace {
 
-const DlopOp& expressible(const DlopOp& op) {
+void check_expressible(const DlopOp& op) {
   for (const auto params : {std::span(op.inputs, op.num_inputs), std::span(op.outputs, op.num_outputs)}) {
     for (const DlopParam* param : params) {
       if (param->format != DLOP_FORMAT_DENSE) {
@@ -21,7 +21,6 @@ const DlopOp& expressible(const DlopOp& op) {
       }
     }
   }
-  return op;
 }
 
 uint64_t random_word() {
@@ -45,11 +44,12 @@ int64_t helper_threads(const OrtApi& api, const OrtKernelInfo& info, const DlopO
 
 Node::Node(const OrtApi& api, const OrtKernelInfo& info, const DlopOp& op, DLDeviceType platform)
     : api_(api),
-      op_(expressible(op)),
+      op_(op),
       attributes_(read_attributes(api, info, op)),
       allocator_(nullptr, api.ReleaseAllocator),
       device_{platform, 0},
       threads_(helper_threads(api, info, op)) {
+  check_expressible(op);
   OrtAllocator* allocator = nullptr;
   check(api, api.KernelInfoGetAllocator(&info, OrtMemTypeDefault, &allocator));
   allocator_.reset(allocator);

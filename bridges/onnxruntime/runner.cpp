@@ -87,6 +87,7 @@ void Runner::plan() {
   using Source = Output::Source;
   const DlopOp& op = node_.op_;
   std::vector<DlopShape> shapes;
+  shapes.reserve(input_list_.size());
   for (const DlopTensor* input : input_list_) {
     shapes.push_back(input ? DlopShape{input->dl.shape, input->dl.ndim, input->dl.dtype}
                            : DlopShape{nullptr, -1});

@@ -17,7 +17,7 @@ import torch
 from dlop import _torch_bridge
 from dlop._op import Op
 from dlop.library import Library
-from dlop.torch import _autocast, _backward, _differentiate, _public, _runtime, _schema, _shapes, _vmap
+from dlop.torch import _autocast, _backward, _differentiate, _onnx, _public, _runtime, _schema, _shapes, _vmap
 from dlop.torch._primitive import Primitive
 
 
@@ -90,6 +90,7 @@ def _add(registration: Registration, op: Op) -> None:
         for key in "CompositeImplicitAutograd", "FuncTorchDynamicLayerFrontMode":
             registration.owner.impl(name, call, key)
         registration.dtensor_kernels[public] = call
+    _onnx.add(public, op)
     registration.names[op.__name__] = name
     registration.primitives[op.__name__] = primitive
     _pickle_as(public.overloadpacket, _public_operator, op)

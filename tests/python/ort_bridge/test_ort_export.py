@@ -1,0 +1,81 @@
+"""PyTorch models with plugin ops, through torch.onnx.export."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dlop
+
+
+@pytest.fixture(scope="module")
+def ops(plugin):
+    return lambda name: dlop.torch.register(plugin(name))
+
+
+def export(function, *inputs, **options):
+    module = type("Model", (torch.nn.Module,), {"forward": lambda self, *xs: function(*xs)})
+    return torch.onnx.export(module().eval(), inputs, verbose=False, **options).model_proto
+
+
+def run(made, *tensors):
+    return made.run(None, {each.name: x.numpy() for each, x in zip(made.get_inputs(), tensors, strict=True)})
+
+
+def test_a_model_gives_the_same_result_at_any_batch_size(ops, plugin, session):
+    conv, dense, basics = ops("conv_relu"), plugin("gemm_relu"), ops("basics")
+    ops("gemm_relu")
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.filters, self.bias, self.weight = (
+                torch.nn.Parameter(torch.randn(shape)) for shape in [(4, 3, 3, 3), (4,), (4, 5)]
+            )
+
+        def forward(self, x):
+            x = conv.conv_relu(x, self.filters, self.bias, stride=2, padding=1).mean((2, 3))
+            return basics.square(dense.gemm_relu(x, self.weight)) + 1
+
+    torch.manual_seed(0)
+    net = Net().eval()
+    shapes = [{0: "batch", 2: "height"}]
+    model = torch.onnx.export(
+        net, (torch.randn(2, 3, 8, 8),), dynamic_shapes=shapes, verbose=False
+    ).model_proto
+    custom = [(node.domain, node.op_type) for node in model.graph.node if node.domain]
+    assert custom == [("conv_relu", "conv_relu"), ("gemm_relu", "gemm_relu"), ("basics", "square")]
+    assert {entry.version for entry in model.opset_import if entry.domain} == {1}
+    made = session(model)
+    for x in torch.randn(1, 3, 5, 8), torch.randn(7, 3, 12, 8):
+        assert_allclose(run(made, x)[0], net(x).detach(), rtol=1e-4)
+
+
+def test_every_kind_of_tensor_and_attribute(ops, session):
+    authoring, bindings, basics = ops("authoring"), ops("bindings"), ops("basics")
+    attributes = (-(2**40), 1 / 3, True, "é", torch.bfloat16, [], [0.1, 0.5], [True], ["", "ab"])
+
+    def everything(x, scalar):
+        return (
+            *authoring.affine(x),
+            *bindings.split(scalar),
+            *bindings.reverse([scalar, scalar + 1]),
+            basics.nonzero(x) + 1,
+            authoring.cast(scalar, torch.float64),
+            bindings.attributes(*attributes),
+            bindings.attributes(3, 0.1),
+        )
+
+    made = session(export(everything, torch.tensor([0.0, 5, 0, 7]), torch.tensor(3.0)))
+    inputs = torch.tensor([1.0, 0, 2, 3]), torch.tensor(9.0)
+    for ours, theirs in zip(run(made, *inputs), everything(*inputs), strict=True):
+        assert_array_equal(ours, theirs.numpy(), strict=True)
+
+
+def test_random_ops(ops, session):
+    dropout, x = ops("dropout").dropout, torch.ones(1000)
+    made = session(export(lambda x: (dropout(x, 0.1), dropout(x, 0.1, key=[5, 8, 0])), x))
+    (first, keyed), (second, _) = run(made, x), run(made, x)
+    assert_array_equal(keyed, dropout(x, 0.1, key=[5, 8, 0]))
+    assert_array_equal(np.unique(first), np.unique(keyed))
+    assert not np.array_equal(first, second)
