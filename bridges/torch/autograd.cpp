@@ -88,34 +88,64 @@ nb::object to_python(const DlopAttr& attr) {
   }
 }
 
-// With `spread`, a variadic input's tensors are arguments of their own.
-void add_arguments(nb::list& arguments, const Call& call, bool spread) {
-  const DlopOp& op = call.op();
-  const auto convert = [](const Operand& input) { return to_python(input.handle()); };
-  const bool gather = !spread && op.num_inputs > 0 && has(op.inputs[op.num_inputs - 1], DLOP_PARAM_VARIADIC);
-  const std::span inputs(call.inputs());
-  for (const Operand& input : gather ? inputs.first(op.num_inputs - 1) : inputs)
-    arguments.append(convert(input));
-  if (gather) arguments.append(list_of(inputs.subspan(op.num_inputs - 1), convert));
-  for (const DlopAttr& attr : call.attributes()) arguments.append(to_python(attr));
-  if (op.draws > 0) {
-    arguments.append(to_python(call.key()));
-    arguments.append(static_cast<int64_t>(call.first()));
-  }
-  if (call.takes_unwanted()) arguments.append(static_cast<int64_t>(call.unwanted()));
-}
+// Owned arguments for a vectorcall.
+class Arguments {
+ public:
+  Arguments() { objects_.reserve(8); }
 
-nb::object invoke(nb::handle function, const nb::list& arguments) {
-  PyObject* result =
-      PyObject_Vectorcall(function.ptr(), PySequence_Fast_ITEMS(arguments.ptr()), arguments.size(), nullptr);
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
+  void add(nb::object object) { objects_.push_back(std::move(object)); }
+
+  // With `spread`, a variadic input's tensors are arguments of their own.
+  void add(const Call& call, bool spread) {
+    const DlopOp& op = call.op();
+    const auto convert = [](const Operand& input) { return to_python(input.handle()); };
+    const int last = op.num_inputs - 1;
+    const bool gather = !spread && last >= 0 && has(op.inputs[last], DLOP_PARAM_VARIADIC);
+    const std::span inputs(call.inputs());
+    for (const Operand& input : gather ? inputs.first(last) : inputs) add(convert(input));
+    if (gather) add(list_of(inputs.subspan(last), convert));
+    for (const DlopAttr& attr : call.attributes()) add(to_python(attr));
+    if (op.draws > 0) {
+      add(to_python(call.key()));
+      add(nb::int_(static_cast<int64_t>(call.first())));
+    }
+    if (call.takes_unwanted()) add(nb::int_(static_cast<int64_t>(call.unwanted())));
+  }
+
+  nb::object pass_to(nb::handle function) const {
+    static_assert(sizeof(nb::object) == sizeof(PyObject*));
+    const auto* items = reinterpret_cast<PyObject* const*>(objects_.data());
+    PyObject* result = PyObject_Vectorcall(function.ptr(), items, objects_.size(), nullptr);
+    if (result == nullptr) throw nb::python_error();
+    return nb::steal(result);
+  }
+
+ private:
+  std::vector<nb::object> objects_;
+};
 
 void add_outputs(std::vector<Tensor>& outputs, nb::handle result) {
   if (!PyTuple_Check(result.ptr()) && !PyList_Check(result.ptr()))
     return outputs.push_back(from_python(result));
   for (const nb::handle item : result) add_outputs(outputs, item);
+}
+
+void record(Call& call, nb::handle recorder) {
+  std::vector<Tensor>& outputs = call.outputs();
+  const auto count = std::ssize(outputs);
+  const nb::object made = nb::steal(PyTuple_New(count));
+  if (!made.is_valid()) throw nb::python_error();
+  for (Py_ssize_t i = 0; i < count; ++i)
+    PyTuple_SET_ITEM(made.ptr(), i, to_python(outputs[i].get()).release().ptr());
+  Arguments arguments;
+  arguments.add(made);
+  arguments.add(call, /*spread=*/true);
+  const nb::object recorded = arguments.pass_to(recorder);
+  // Autograd gives a new tensor its history in place, so the handles are nearly always good as they are.
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    PyObject* output = PyTuple_GET_ITEM(recorded.ptr(), i);
+    if (output != PyTuple_GET_ITEM(made.ptr(), i)) outputs[i] = from_python(output);
+  }
 }
 
 }  // namespace
@@ -130,9 +160,10 @@ bool open_autograd(nb::handle sample, std::array<uint64_t, 2> plain_keys, nb::ha
   internals.plain_keys = plain_keys;
   internals.dtype = dtype.inc_ref();
   internals.cdata_name = PyUnicode_InternFromString("_cdata");
-  constexpr size_t kImplBytes = 176;  // every version's TensorImpl has at least these
+  // The sample has these keys, so the search ends inside it.
+  constexpr size_t kMostBytes = 512;
   const Impl impl = impl_of(sample);
-  for (size_t& offset = internals.keys_offset; offset < kImplBytes; offset += sizeof(uint64_t)) {
+  for (size_t& offset = internals.keys_offset; offset < kMostBytes; offset += sizeof(uint64_t)) {
     if (word_at(impl, offset) == plain_keys[0]) return true;
   }
   return false;
@@ -142,17 +173,13 @@ void run_with_autograd(Call& call, const AutogradHooks& hooks) {
   Need need = *included_keys() != 0 ? Need::kPython : need_of(call.key());
   for (const Operand& input : call.inputs()) need = std::max(need, need_of(input.handle()));
   if (need != Need::kPython) call.run();
-  if (need == Need::kNothing) return;
+  if (need == Need::kNothing || (need == Need::kRecording && call.outputs().empty())) return;
 
   const nb::gil_scoped_acquire gil;
-  nb::list arguments;
-  const bool has_run = need == Need::kRecording;
-  if (has_run)
-    arguments.append(list_of(call.outputs(), [](const Tensor& each) { return to_python(each.get()); }));
-  add_arguments(arguments, call, has_run);
-  const nb::object result = invoke(has_run ? hooks.record : hooks.differentiate, arguments);
-  call.outputs().clear();
-  add_outputs(call.outputs(), result);
+  if (need == Need::kRecording) return record(call, hooks.record);
+  Arguments arguments;
+  arguments.add(call, /*spread=*/false);
+  add_outputs(call.outputs(), arguments.pass_to(hooks.differentiate));
 }
 
 }  // namespace dlop::torch

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 
 def through_torch(op: "Op") -> Callable[..., Any]:
     """What to call in place of `op`, with the same arguments. The extension has not run anything yet."""
-    from dlop.torch._direct import call
+    import dlop.torch._direct
 
-    return partial(call, op._address, op.__name__)
+    return partial(dlop.torch._direct.call, op._address, op.__name__)
 
 
 def is_being_compiled() -> bool:

@@ -5,7 +5,8 @@ engine sums the gradient of an input that was broadcast.
 """
 
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -41,6 +42,13 @@ class Node(_SingleLevelFunction):
     _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
 
 
+def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """An itemgetter that gives a tuple even for one place, or none."""
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
 class Wiring:
     """How the backward of one form gets its inputs, for a call with so many inputs and outputs."""
 
@@ -59,21 +67,24 @@ class Wiring:
             )
         ]
         self.targets = [positions(form["inputs"], index, num_inputs) for index in form["backward_outputs"]]
+        names = [attribute["name"] for attribute in form["attributes"]]
+        taken = self.backward.forms[0]["attributes"] if self.backward else []
+        self.attributes = [names.index(attribute["name"]) for attribute in taken]
         # Positions among the outputs, inputs and extras, laid end to end.
-        self.saved = [at + num_outputs * (role == "input") for role, at in self.sources if role != "grad"]
-        self.key = num_inputs + primitive.num_attributes if primitive.is_random else None
-        if self.key is not None:
-            self.saved.append(num_outputs + self.key)
+        saved = [at + num_outputs * (role == "input") for role, at in self.sources if role != "grad"]
+        if primitive.is_random:
+            saved.append(num_outputs + num_inputs + primitive.num_attributes)
+        self.pick_saved = _picker(saved)
 
         self.unserved = sorted(set(range(num_inputs)).difference(*self.targets))
         outputs = spread(form["outputs"], num_outputs)
         unread = [at for at in range(num_outputs) if self.backward and ("grad", at) not in self.sources]
         self.constant = [at for at in unread if not outputs[at]["saved"]]
         self.hidden = [at for at in unread if outputs[at]["saved"]]
-        self.is_plain = num_outputs == 1 and not (self.unserved or unread or self.key is not None)
+        self.needs_types = num_outputs > 1 or bool(self.unserved or unread)
 
-    def save_more(self, ctx: Any, outputs: Sequence[MaybeTensor], arguments: Sequence[Any]) -> None:
-        ctx.set_materialize_grads(False)
+    def save_types(self, ctx: Any, outputs: Sequence[MaybeTensor], arguments: Sequence[Any]) -> None:
+        """What it takes to make a gradient of zeros, or one that is refused."""
         ctx.mark_non_differentiable(*(outputs[at] for at in self.constant if outputs[at] is not None))
         ctx.types = [None if each is None else (each.shape, each.dtype, each.device) for each in outputs]
         inputs = arguments[: self.num_inputs]
@@ -82,6 +93,8 @@ class Wiring:
     def gradients(self, ctx: Any, grads: Sequence[MaybeTensor]) -> list[MaybeTensor]:
         needed = ctx.needs_input_grad[1:]
         results: list[MaybeTensor] = [None] * len(needed)
+        if all(grad is None for grad in grads):
+            return results
         for at in self.unserved:
             if needed[at]:
                 name = spread(self.form["inputs"], self.num_inputs)[at]["name"]
@@ -120,11 +133,9 @@ class Wiring:
                 tensor = _in_format(tensor, param["format"])
             inputs.append(tensor)
 
-        names = (attribute["name"] for attribute in self.form["attributes"])
-        attributes = dict(zip(names, ctx.extras, strict=False))
-        extras = [attributes[attribute["name"]] for attribute in form["attributes"]]
+        extras = [ctx.extras[at] for at in self.attributes]
         if backward.is_random:
-            extras += [next(saved), ctx.extras[len(attributes) + 1]]
+            extras += [next(saved), ctx.extras[len(self.form["attributes"]) + 1]]
         if backward.takes_unwanted:
             pairs = zip(form["outputs"], wanted, strict=True)
             extras.append(bit_mask([param["optional"] and not is_wanted for param, is_wanted in pairs]))
@@ -147,21 +158,29 @@ def make_recorder(primitive: Primitive) -> Any:
     """
     wiring_for = functools.lru_cache(64)(functools.partial(Wiring, primitive))
     num_extras = primitive.num_extras
-    has_one_form = len(primitive.forms) == 1
+    varies = primitive.is_variadic or len(primitive.forms) > 1
+    # Made at first use, since the backward may be registered after its forward.
+    fixed: Wiring | None = None
 
-    def forward(ctx: Any, outputs: list[MaybeTensor], *arguments: Any) -> tuple[MaybeTensor, ...]:
-        count = len(arguments) - num_extras
-        index = 0 if has_one_form else primitive.form_index(arguments[:count])
-        ctx.wiring = wiring = wiring_for(index, count, len(outputs))
-        ctx.extras = arguments[count:]
-        everything = (*outputs, *arguments)
-        ctx.save_for_backward(*[everything[at] for at in wiring.saved])
-        if not wiring.is_plain:
-            wiring.save_more(ctx, outputs, arguments)
-        return tuple(outputs)
+    def forward(ctx: Any, outputs: tuple[MaybeTensor, ...], *arguments: Any) -> tuple[MaybeTensor, ...]:
+        nonlocal fixed
+        if (wiring := fixed) is None:
+            count = len(arguments) - num_extras
+            wiring = wiring_for(primitive.form_index(arguments[:count]), count, len(outputs))
+            if varies:
+                ctx.wiring = wiring
+            else:
+                fixed = wiring
+        ctx.materialize_grads = False
+        ctx.to_save = wiring.pick_saved(outputs + arguments)
+        if num_extras:
+            ctx.extras = arguments[-num_extras:]
+        if wiring.needs_types:
+            wiring.save_types(ctx, outputs, arguments)
+        return outputs
 
     def backward(ctx: Any, *grads: MaybeTensor) -> tuple[MaybeTensor, ...]:
-        return None, *ctx.wiring.gradients(ctx, grads)
+        return None, *(fixed or ctx.wiring).gradients(ctx, grads)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     node: Any = type(primitive.name, (Node,), methods)

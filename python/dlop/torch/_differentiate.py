@@ -72,7 +72,7 @@ def differentiate(primitive: Primitive, record: Callable[..., Any], *arguments: 
     if not tracked:
         return primitive.result(outputs)
     with enable_single_level_autograd_function():
-        outputs = record(outputs, *before, *extras) if outputs else outputs
+        outputs = record(tuple(outputs), *before, *extras) if outputs else outputs
         for tensor, name in written.values():
             # With a backward, what is written and needs no gradient is state, as running statistics are.
             if tensor.requires_grad or (form["backward"] is None and tensor.is_floating_point()):

@@ -1,5 +1,6 @@
 """`lib.op(...)` by way of its PyTorch operator. torch.compile traces `call`, so that is plain Python."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,10 +10,13 @@ from torch.utils import dlpack
 
 from dlop import _dtypes, _errors, _sparse, library, random
 from dlop._constant import Constant
-from dlop.torch._registry import registration_of
+from dlop.torch._registry import Registration, registration_of
 from dlop.torch._runtime import ArgumentError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# An operator's namespace and name, and the name and type of each parameter.
+_Route = tuple[str, str, tuple[str, ...], tuple[str, ...]]
+_NEED_NO_CONVERSION = (torch.Tensor, int, float)
 
 
 def _constant(function: Function) -> Function:
@@ -21,14 +25,17 @@ def _constant(function: Function) -> Function:
     return function
 
 
-@_constant
-def _find(address: str, name: str) -> tuple[str, str, tuple[str, ...], tuple[str, ...]]:
-    """The operator's namespace and name, and the name and type of each parameter."""
-    lib = library._libraries[int(address)]
-    registration, form = registration_of(lib), lib[name]._forms[0]
+@functools.cache
+def _describe(registration: Registration, name: str) -> _Route:
+    form = registration.library[name]._forms[0]
     types = {param["name"]: "tensor[]" if param["variadic"] else "tensor" for param in form["inputs"]}
     types |= {attribute["name"]: attribute["type"] for attribute in form["attributes"]}
     return registration.namespace, registration.names[name], tuple(types), tuple(types.values())
+
+
+@_constant
+def _find(address: str, name: str) -> _Route:
+    return _describe(registration_of(library._libraries[int(address)]), name)
 
 
 @_constant
@@ -36,9 +43,9 @@ def _dtype_name(dtype: object) -> str:
     return _dtypes._LONG_NAMES[_dtypes.name_of(dtype)]
 
 
-@_constant
-def _signed_key(key: Sequence[int]) -> tuple[int, ...]:
-    return tuple(word - (word >> 63 << 64) for word in random._words(key))
+def _signed_key(key: Sequence[int]) -> list[int]:
+    words = key if torch.compiler.is_dynamo_compiling() else random._words(key)
+    return [word - 2**64 if word >= 2**63 else word for word in words]
 
 
 def _tensor(value: Any) -> torch.Tensor:
@@ -101,8 +108,8 @@ def _deliver(name: str, result: Any, out: Any) -> Any:
     return out[0] if isinstance(out, tuple) else out
 
 
-def call(address: str, name: str, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
-    namespace, operator_name, names, types = _find(address, name)
+def _convert_all(name: str, route: _Route, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+    _, _, names, types = route
     if len(arguments) > len(names):
         raise ArgumentError(f"{name}: takes at most {len(names)} positional arguments; got {len(arguments)}")
     kinds = {**dict(zip(names, types, strict=True)), "key": "key"}
@@ -113,13 +120,26 @@ def call(address: str, name: str, /, *arguments: Any, out: Any = None, **named: 
                 values[parameter] = _convert(value, kinds.get(parameter, ""))
         except _errors.ArgumentError as error:
             raise ArgumentError(f"{name}: '{parameter}' {error}") from None
+    return values
 
+
+def call(address: str, name: str, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
+    route = namespace, operator_name, _, _ = _find(address, name)
     operator = getattr(getattr(torch.ops, namespace), operator_name).default
-    if out is not None:
-        # As with PyTorch's own operators, `out` turns autocast off.
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            return _deliver(name, operator(**values), out)
-    result = operator(**values)
+    for value in (*arguments, *named.values()):
+        if not isinstance(value, _NEED_NO_CONVERSION):
+            arguments, named = (), _convert_all(name, route, arguments, named)
+            break
+    try:
+        if out is not None:
+            # As with PyTorch's own operators, `out` turns autocast off.
+            with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+                return _deliver(name, operator(*arguments, **named), out)
+        result = operator(*arguments, **named)
+    except RuntimeError as error:
+        if not str(error).startswith(f"{namespace}::{operator_name}()"):
+            raise
+        raise ArgumentError(f"{name}: {error}") from None  # the arguments did not fit the schema
     if isinstance(result, torch.Tensor) and result.is_sparse and not result.requires_grad:
         return _sparse.RowSparse.from_torch(result)
     return result

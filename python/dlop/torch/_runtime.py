@@ -53,7 +53,9 @@ def _open() -> bool:
         torch._C._DisableFuncTorch(),
     ):
         sample = torch.empty(0, device="cpu")
-    return _torch_bridge.open_autograd(sample, (_plain_keys("CPU"), _plain_keys("CUDA")), _dtypes.to_torch)
+    keys = _plain_keys("CPU"), _plain_keys("CUDA")
+    as_expected = torch._C._dispatch_keys(sample).raw_repr() == keys[0]
+    return as_expected and _torch_bridge.open_autograd(sample, keys, _dtypes.to_torch)
 
 
 HAS_NATIVE_AUTOGRAD = _open()

@@ -1,6 +1,9 @@
 """Outputs without data, for fake and meta tensors. Sizes stay symbolic."""
 
+import functools
+import hashlib
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +11,7 @@ import torch
 
 from dlop import _dtypes, _errors, _native
 from dlop._infer import _FIRST_SYMBOL
+from dlop.library import Library
 from dlop.torch._primitive import LAYOUTS, MaybeTensor, Primitive, spread
 from dlop.torch._runtime import ArgumentError
 
@@ -98,7 +102,19 @@ def infer(
     return outputs
 
 
+def _key_compile_caches(lib: Library) -> None:
+    """torch.compile's disk caches know an operator by its name, which outlives an edit to its signature."""
+    if (config := sys.modules.get("torch._inductor.config")) is not None:
+        config.unsafe_marked_cacheable_functions[f"dlop:{lib.__name__}"] = _fingerprint(lib)
+
+
+@functools.cache
+def _fingerprint(lib: Library) -> str:
+    return hashlib.sha256(ascii([lib.__file__, *(op._forms for op in lib)]).encode()).hexdigest()
+
+
 def fake(primitive: Primitive, *arguments: Any) -> Any:
+    _key_compile_caches(primitive.source._library)
     inputs, extras = primitive.split(primitive.completed(arguments))
     shapes = [None if tensor is None else tensor.shape for tensor in inputs]
     return primitive.result(infer(primitive, inputs, shapes, extras))

@@ -1,0 +1,25 @@
+import functools
+
+import pytest
+import torch
+
+import dlop
+
+
+@pytest.fixture(scope="session")
+def ops(plugin):
+    """`ops("basics")` is `torch.ops.basics`."""
+    return functools.cache(lambda name: dlop.torch.register(plugin(name)))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def compiled():
+    """torch.compile as one graph with dynamic shapes, which fails if it ever recompiles."""
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        yield functools.partial(torch.compile, backend="aot_eager", fullgraph=True, dynamic=True)
