@@ -16,7 +16,7 @@ using cpu::TiledTensor;
 // All the tiles of one thread, which stay in its first-level cache.
 constexpr int64_t kScratchBytes = 16384;
 constexpr int64_t kLongestTile = 1024;
-// Elements times their cost, below which a thread costs more than it gives. docs/performance.md measures it.
+// Elements times their cost: about 5 microseconds. bench_elementwise.py shows where a thread starts to pay.
 constexpr int64_t kWorkPerThread = int64_t{1} << 18;
 constexpr int64_t kStripWidth = 64;
 
