@@ -105,11 +105,6 @@ def _translate(op: Op, arguments: dict[str, Any]) -> Any:
     form = op._forms[0]
     inputs: list[Any] = []
     for param in form["inputs"]:
-        if param["mut"]:
-            raise ArgumentError(
-                f"{op.__name__}: ONNX cannot express it, since it writes '{param['name']}' and a node's "
-                "inputs never change"
-            )
         value: Any = arguments.get(param["name"])
         inputs += value if param["variadic"] else [value]
     while inputs and inputs[-1] is None:

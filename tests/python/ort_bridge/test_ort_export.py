@@ -1,5 +1,8 @@
 """PyTorch models with plugin ops, through torch.onnx.export."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -79,3 +82,24 @@ def test_random_ops(ops, session):
     assert_array_equal(keyed, dropout(x, 0.1, key=[5, 8, 0]))
     assert_array_equal(np.unique(first), np.unique(keyed))
     assert not np.array_equal(first, second)
+
+
+def test_a_mutating_op_does_not_export(ops):
+    authoring = ops("authoring")
+
+    def bump(x):
+        authoring.increment(y := x + 1)
+        return y
+
+    with pytest.raises(torch.onnx.OnnxExporterError, match=r"authoring\.increment"):
+        export(bump, torch.ones(3, dtype=torch.int32))
+
+
+@torch.no_grad()
+def test_resnet(session):
+    example = runpy.run_path(Path(__file__).parents[3] / "examples/resnet/resnet.py")
+    original = example["pretrained"]()
+    images = torch.randn(2, 3, 224, 224, generator=torch.Generator().manual_seed(0))
+    model = torch.onnx.export(example["with_conv_relu"](original), (images,), verbose=False).model_proto
+    assert [node.op_type for node in model.graph.node].count("conv_relu") == 9
+    assert_allclose(run(session(model), images)[0], original(images), rtol=1e-4, atol=1e-4)
