@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from dlop import library
 from dlop._errors import Error
 
 
@@ -13,6 +14,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "output", type=Path, metavar="OUT.onnx", help="the cached model; external weights go to OUT.onnx.data"
     )
     parser.add_argument("--model-type", metavar="NAME", help="any name; it does not change the result")
+    parser.add_argument(
+        "--plugin",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="X.so",
+        help="a plugin whose ops the model has, for verification; may be repeated",
+    )
     parser.add_argument("--no-verify", action="store_true", help="do not run the result beside the original")
 
 
@@ -24,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
     except ModuleNotFoundError as error:
         raise Error(f"kv-cache needs the package '{error.name}': pip install 'dlop[onnx]'") from error
 
+    plugins = [library.load(path) for path in args.plugin]
     _progress(f"reading {args.input}")
     file = ModelFile(args.input)
     file.check_destination(args.output)
@@ -37,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     with file.staged(args.output) as draft:
         if not args.no_verify:
             _progress("loading both models in ONNX Runtime")
-            verifier = Verifier(injection, file, draft)
+            verifier = Verifier(injection, file, draft, plugins)
             outcomes = []
             for number, scenario in enumerate(verifier.scenarios, 1):
                 _progress(f"verifying {number}/{len(verifier.scenarios)}: {scenario.name}")

@@ -1,7 +1,7 @@
 """Runs a cached model beside its original in ONNX Runtime."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +11,13 @@ import onnx_ir as ir
 import onnxruntime
 
 from dlop._errors import Error
+from dlop.library import Library
 from dlop.onnx._injector import Injection
 from dlop.onnx._interface import cache_names, declared
 from dlop.onnx._operators import Array
 from dlop.onnx._sizes import LENGTHS
 from dlop.onnx._storage import ModelFile
+from dlop.onnxruntime import register
 
 _LONGEST_RUN = 24
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -35,8 +37,11 @@ class Outcome(NamedTuple):
 
 
 class Verifier:
-    def __init__(self, injection: Injection, original: ModelFile, cached: Path) -> None:
+    def __init__(
+        self, injection: Injection, original: ModelFile, cached: Path, plugins: Sequence[Library]
+    ) -> None:
         self._injection = injection
+        self._plugins = plugins
         self._interface = injection.interface
         options = self._options()
         if isinstance(original.original, bytes):
@@ -64,6 +69,8 @@ class Verifier:
         if self._injection.is_quantized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
+        for plugin in self._plugins:
+            register(plugin, options)
         return options
 
     def _tolerance(self, scenario: Scenario) -> float:
@@ -179,7 +186,10 @@ class _Runner:
             raise self._failure("run", error) from error
 
     def _failure(self, verb: str, error: Exception) -> Error:
+        hint = "--no-verify skips this"
+        if "not a registered function/op" in str(error):
+            hint = f"--plugin X.so gives it a plugin's ops; {hint}"
         return Error(
-            f"cannot verify the result, so nothing was written (--no-verify skips this): "
+            f"cannot verify the result, so nothing was written ({hint}): "
             f"ONNX Runtime cannot {verb} {self._label}: {str(error).strip()}"
         )

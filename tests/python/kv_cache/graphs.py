@@ -74,6 +74,22 @@ def with_plugin_ops(model, suffixes, declare=False):
     return model
 
 
+def with_example_ops(model):
+    """A handwritten decoder that computes the same with gemm_relu's op and the `add` of basics."""
+    model = copy.deepcopy(model)
+    makers = {node.output[0]: node for node in model.graph.node}
+    for node in model.graph.node:
+        if node.op_type == "Relu":
+            add = makers[node.input[0]]
+            bias, product = add.input
+            node.input[:] = [*makers[product].input, bias]
+            node.domain = node.op_type = "gemm_relu"
+        elif node.name.endswith("mlp.2/Add"):
+            node.domain, node.op_type = "basics", "add"
+    model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in ("basics", "gemm_relu"))
+    return model
+
+
 def without_plugin_ops(model):
     model = copy.deepcopy(model)
     for node in model.graph.node:

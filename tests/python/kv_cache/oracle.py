@@ -8,14 +8,17 @@ import onnx
 import onnxruntime
 
 from dlop.onnx import KeyValueCacheInjector
+from dlop.onnxruntime import register
 
 # Prefill, single steps, and chunks on a cache that is not empty.
 STEPS = (3, 1, 1, 4, 1, 2)
 
 
-def session(model, optimize=True):
+def session(model, optimize=True, plugins=()):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    for plugin in plugins:
+        register(plugin, options)
     options.log_severity_level = 3
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -55,9 +58,9 @@ def uncached_logits(runner, ids, mask):
     return np.concatenate([runner.run(["logits"], feed(runner, *row))[0] for row in rows], dtype=np.float64)
 
 
-def largest_error(original, cached, batch=3, steps=STEPS, optimize=True):
+def largest_error(original, cached, batch=3, steps=STEPS, optimize=True, plugins=()):
     """Relative to the largest logit. Row n has n tokens of left padding, if the model takes a mask."""
-    plain, fast = session(original, optimize), session(cached, optimize)
+    plain, fast = session(original, optimize), session(cached, optimize, plugins)
     ids = np.random.default_rng(0).integers(3, 90, (batch, sum(steps)))
     mask = np.ones_like(ids)
     if "attention_mask" in [each.name for each in plain.get_inputs()]:

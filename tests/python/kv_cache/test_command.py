@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from kv_cache.exports import exported
-from kv_cache.graphs import with_plugin_ops
+from kv_cache.graphs import with_example_ops
 from kv_cache.handwritten import handwritten
 from kv_cache.oracle import inject, largest_error
 from kv_cache.quantizers import quantized
@@ -116,11 +116,21 @@ def test_a_wrong_result_is_caught_and_an_older_output_kept(tmp_path, failure, mo
     )
 
 
-def test_plugin_ops_need_their_library_or_no_verification(failure):
-    save(with_plugin_ops(handwritten(), ["/Relu"]))
-    message = failure("model.onnx", "cached.onnx")
-    assert "--no-verify" in message and "my_Relu" in message
-    assert main(["kv-cache", "model.onnx", "cached.onnx", "--no-verify"]) == 0
+def test_plugin_ops_are_verified_with_their_libraries(plugin, basics, failure, capsys):
+    save(with_example_ops(handwritten()))
+    gemm_relu = plugin("gemm_relu")
+    first, second = (["--plugin", str(library.__file__)] for library in (basics, gemm_relu))
+    message = failure("model.onnx", "cached.onnx", *first)
+    assert "--plugin X.so" in message and "--no-verify" in message and "gemm_relu" in message
+    assert "absent.so" in failure("model.onnx", "cached.onnx", "--plugin", "absent.so")
+
+    assert main(["kv-cache", *first, "model.onnx", *second, "cached.onnx"]) == 0
+    assert float(re.search(r"Largest error: (\S+),", capsys.readouterr().out)[1]) < 1e-4
+    assert {node.domain for node in onnx.load("cached.onnx").graph.node} == {"", "basics", "gemm_relu"}
+    assert largest_error(handwritten(), "cached.onnx", plugins=[basics, gemm_relu]) < 1e-5
+
+    assert main(["kv-cache", "model.onnx", "unverified.onnx", "--no-verify"]) == 0
+    assert onnx.load("unverified.onnx") == onnx.load("cached.onnx")
 
 
 def test_a_refusal(failure):
