@@ -56,7 +56,7 @@ def _tensor(value: Any) -> torch.Tensor:
     if isinstance(value, _sparse.RowSparse):
         tensor: torch.Tensor = value.to_torch()
         return tensor
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         return torch.from_numpy(np.require(np.asarray(value), requirements=["C", "W"]))
     if hasattr(value, "__dlpack__"):
         return dlpack.from_dlpack(value)
@@ -74,7 +74,7 @@ def _convert(value: Any, kind: str) -> Any:
         return value if isinstance(value, torch.dtype) else getattr(torch, _dtype_name(value))
     if kind == "key":
         return _signed_key(value)
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    return value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
 
 
 def _flatten(result: Any) -> list[Any]:
