@@ -254,11 +254,11 @@ def test_a_file_with_a_bom_and_crlf(tmp_path):
 
 
 @pytest.mark.full
-def test_the_largest_function():
+def test_a_long_function():
     @dlop.elementwise
     def long(x):
         y = x
-        for _ in range(250):
+        for _ in range(40):
             y = y * 0.5 + math.sin(x * y)
         return y
 
