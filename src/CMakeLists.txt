@@ -28,6 +28,7 @@ target_sources(dlop PRIVATE
   host/outputs.cpp
   host/resource.cpp
   host/shortcut.cpp
+  host/spare_memory.cpp
   host/sparse.cpp
   host/workspace.cpp
   registry/attr_value.cpp

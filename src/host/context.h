@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "backend/backend.h"
+#include "host/spare_memory.h"
 
 namespace dlop::impl {
 
@@ -14,6 +15,7 @@ class Context {
   explicit Context(const DlopServices* given);
 
   const DlopServices& services() const { return services_; }
+  SpareMemory& spare_memory() { return spare_memory_; }
 
   Settings settings() const { return {threads_, allow_tf32_, deterministic_, trace_}; }
   void set(DlopSetting setting, int64_t value);
@@ -23,6 +25,7 @@ class Context {
 
  private:
   DlopServices services_{};
+  SpareMemory spare_memory_;
   std::atomic<int> threads_ = 0;
   std::atomic<bool> allow_tf32_ = false;
   std::atomic<bool> deterministic_ = false;

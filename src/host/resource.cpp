@@ -149,7 +149,7 @@ Resource::Resource(Context& context, ResourceOwner* owner)
       context_(context),
       owner_(owner),
       backend_(&cpu_backend()),
-      workspace_(context.services()) {}
+      workspace_(context) {}
 
 void Resource::set_device(DLDevice device) {
   if (device == table_.device) return;

@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kAlignment = 64;
 constexpr size_t kSmallestBlock = 4096;
-constexpr size_t kMostKept = size_t{128} << 20;
+constexpr size_t kMostKept = size_t{4} << 20;
 
 }  // namespace
 
@@ -18,14 +18,16 @@ Workspace::~Workspace() {
 void* Workspace::take(Backend& backend, DLDevice device, void* stream, size_t bytes) {
   if (bytes > kMaxExtent) fail(DLOP_OUT_OF_MEMORY, "cannot allocate {} bytes of workspace", bytes);
   bytes = (std::max<size_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment;
-  if (services_.allocate == nullptr && device.device_type == kDLCPU) return take_kept(bytes);
+  const bool on_cpu = device.device_type == kDLCPU;
+  const bool small = on_cpu && bytes < SpareMemory::kSmallest;
+  if (small && services_.allocate == nullptr) return take_kept(bytes);
 
   // Room comes first, so that memory is never held without a record of it.
   if (loans_.size() == loans_.capacity()) loans_.reserve(2 * loans_.size() + 4);
-  Loan loan{nullptr, nullptr, device, stream};
-  if (!borrow_from_embedder(loan, bytes)) {
-    if (device.device_type == kDLCPU) return take_kept(bytes);
-    loan.memory = backend.allocate(bytes, stream);
+  Loan loan{nullptr, bytes, nullptr, device, stream};
+  if (!borrow_from_embedder(loan)) {
+    if (small) return take_kept(bytes);
+    loan.memory = on_cpu ? spare_.take(bytes) : backend.allocate(bytes, stream);
     loan.backend = &backend;
   }
   loans_.push_back(loan);
@@ -33,12 +35,13 @@ void* Workspace::take(Backend& backend, DLDevice device, void* stream, size_t by
   return loan.memory;
 }
 
-bool Workspace::borrow_from_embedder(Loan& loan, size_t bytes) {
+bool Workspace::borrow_from_embedder(Loan& loan) {
   if (services_.allocate == nullptr) return false;
-  const DlopStatus status = services_.allocate(services_.user, loan.device, loan.stream, bytes, &loan.memory);
+  const DlopStatus status =
+      services_.allocate(services_.user, loan.device, loan.stream, loan.bytes, &loan.memory);
   if (status == DLOP_UNSUPPORTED) return false;
   if (status != DLOP_OK || loan.memory == nullptr) {
-    fail(DLOP_OUT_OF_MEMORY, "the context's allocator could not give {} bytes on {}", bytes,
+    fail(DLOP_OUT_OF_MEMORY, "the context's allocator could not give {} bytes on {}", loan.bytes,
          describe(loan.device));
   }
   return true;
@@ -62,10 +65,12 @@ void* Workspace::take_kept(size_t bytes) {
 void Workspace::rewind(Mark mark) noexcept {
   for (; loans_.size() > mark.loans; loans_.pop_back()) {
     const Loan& loan = loans_.back();
-    if (loan.backend != nullptr) {
-      loan.backend->release(loan.memory, loan.stream);
-    } else {
+    if (loan.backend == nullptr) {
       services_.release(services_.user, loan.device, loan.stream, loan.memory);
+    } else if (loan.device.device_type == kDLCPU) {
+      spare_.give_back(loan.memory, loan.bytes);
+    } else {
+      loan.backend->release(loan.memory, loan.stream);
     }
   }
   top_ = mark;

@@ -4,12 +4,12 @@
 
 #include <vector>
 
-#include "backend/backend.h"
+#include "host/context.h"
 
 namespace dlop::impl {
 
-// A bound call's scratch memory, handed out and taken back as a stack. The CPU's own is kept between
-// runs, up to a bound. A device's and an embedder's go back at once, to allocators that cache.
+// A bound call's scratch memory, handed out and taken back as a stack. Small blocks on the CPU are
+// kept between runs, up to a bound. All else goes back at once, to allocators that cache.
 class Workspace {
  public:
   struct Mark {
@@ -18,7 +18,7 @@ class Workspace {
     size_t loans = 0;
   };
 
-  explicit Workspace(const DlopServices& services) : services_(services) {}
+  explicit Workspace(Context& context) : services_(context.services()), spare_(context.spare_memory()) {}
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   ~Workspace();
@@ -38,15 +38,17 @@ class Workspace {
   };
   struct Loan {
     void* memory;
+    size_t bytes;
     Backend* backend;  // null if it is the embedder's
     DLDevice device;
     void* stream;
   };
 
   void* take_kept(size_t bytes);
-  bool borrow_from_embedder(Loan& loan, size_t bytes);
+  bool borrow_from_embedder(Loan& loan);
 
   const DlopServices& services_;
+  SpareMemory& spare_;
   std::vector<Block> blocks_;
   std::vector<Loan> loans_;
   Mark top_;

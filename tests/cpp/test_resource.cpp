@@ -57,6 +57,23 @@ TEST(Workspace, RequestsAreAlignedAndApart) {
   }
 }
 
+TEST(Workspace, AContextsCallsShareLargeBlocks) {
+  std::set<void*> blocks;
+  const DlopOp& op = load_op("f() -> ()", [&](const DlopCall& made) {
+    for (int i = 0; i < 2; ++i) {
+      void* memory = nullptr;
+      EXPECT_EQ(made.resource->workspace(made.resource, 3 << 20, &memory), DLOP_OK);
+      std::memset(memory, 0, 3 << 20);
+      blocks.insert(memory);
+    }
+    return DLOP_OK;
+  });
+  const host::Context context;
+  std::deque<host::BoundCall> layers;
+  for (int i = 0; i < 10; ++i) layers.emplace_back(context, op).run({}, {});
+  EXPECT_EQ(blocks.size(), 2);
+}
+
 TEST(State, IsMadeOnceAndDestroyedWithItsCall) {
   static int alive = 0;
   int seen = 0;
