@@ -201,13 +201,15 @@ DLOP_API DlopError* dlop_run(DlopBoundCall* call, const DlopArguments* arguments
  * sparse or data-dependent tensors. */
 DLOP_API DlopError* dlop_run_again(DlopBoundCall* call, void* const* data, void* stream);
 
-/* What the last successful run gave. It belongs to the bound call, and lasts until that is next used. */
+/* What the last run gave, which is no outputs if it failed. It belongs to the bound call, and lasts until
+ * that is next used. */
 typedef struct DlopResult {
   size_t struct_size;
   const DlopOp* form;
   const DlopTensor* const* outputs; /* null where one is absent */
   int32_t num_outputs;
   DlopRandomKey random; /* the key that a random op used, which its backward needs */
+  int32_t partial;      /* 1 if dlop_run or dlop_run_again failed once it may have begun to write */
 } DlopResult;
 DLOP_API const DlopResult* dlop_result(DlopBoundCall* call);
 

@@ -214,10 +214,10 @@ const DlopResult& Call::run_forward(bool keep_saved) {
   }
   memory.made.prepare(forward, *bound_, op_, outputs_of(op_), memory.operands);
   DlopError* error = run(forward, nullptr, fingerprint_);
-  // A kernel that fails may have written part of its result.
-  if (error == nullptr || dlop_error_status(error) != DLOP_INVALID_ARGUMENT) mark_written();
+  const DlopResult& result = *dlop_result(bound_->get());
+  if (result.form != nullptr || result.partial != 0) mark_written();
   if (error != nullptr) memory.made.raise(error);
-  return *dlop_result(bound_->get());
+  return result;
 }
 
 void Call::mark_written() {

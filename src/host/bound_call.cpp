@@ -102,8 +102,8 @@ void BoundCall::run_backward(const DlopArguments& forward, const DlopArguments& 
 
 const DlopResult& BoundCall::result() noexcept {
   if (last_ == Last::Backward) return backward_->result();
-  result_ = {.struct_size = sizeof result_};
-  if (last_ == Last::Nothing) return result_;
+  result_ = {.struct_size = sizeof result_, .partial = last_ == Last::Partial};
+  if (last_ != Last::Run) return result_;
   const std::span<Slot> outputs = layout_.outputs();
   for (const Slot& slot : outputs) {
     DlopTensor& tensor = result_tensors_[slot.position];

@@ -50,7 +50,7 @@ class BoundCall : private ResourceOwner {
   const DlopInferred& infer(const DlopShape* inputs, int32_t num_inputs, int32_t num_symbols);
 
  private:
-  enum class Last : uint8_t { Nothing, Run, Backward };
+  enum class Last : uint8_t { Nothing, Partial, Run, Backward };
 
   [[gnu::always_inline]] void compute_directly() {
     const DlopStatus status = compute_(&call_);

@@ -73,6 +73,7 @@ void BoundCall::end_directly(DlopStatus status) {
   const RunScope scope(resource_, nullptr);
   if (status == DLOP_OK) return;
   forget_last_run();
+  last_ = Last::Partial;
   resource_.failure().raise(status, "its kernel");
 }
 
@@ -147,6 +148,7 @@ void BoundCall::compute(const DlopArguments& arguments) {
     }
     key_ = arguments.random != nullptr ? *arguments.random : next_key(draws);
   }
+  last_ = Last::Partial;
   if (!layout_.needs_kernel()) return;
 
   arguments_ = nullptr;

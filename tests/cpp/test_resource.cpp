@@ -36,6 +36,23 @@ TEST(Failures, NameTheOpAndLeaveTheCallUsable) {
   }
 }
 
+TEST(Failures, TellARefusalFromAKernelThatBegan) {
+  DlopStatus status = DLOP_INVALID_ARGUMENT;
+  host::BoundCall call(host::Context(),
+                       load_op("f(w: mut f32[1]) -> ()", [&](const DlopCall&) { return status; }));
+  const auto partial = [&](const Array& w) {
+    error_of([&] { call.run({&w}, {}); });
+    return call.result().partial;
+  };
+  for (int round = 0; round < 2; ++round) {
+    status = DLOP_INVALID_ARGUMENT;
+    EXPECT_EQ(partial(Array({1})), 1);
+    EXPECT_EQ(partial(Array({2})), 0);
+    status = DLOP_OK;
+    EXPECT_EQ(partial(Array({1})), 0);
+  }
+}
+
 TEST(Workspace, RequestsAreAlignedAndApart) {
   host::BoundCall call(host::Context(), load_op("f() -> ()", [](const DlopCall& made) {
                          const size_t sizes[] = {1, 0, 5000, 64, 1 << 20, 3};
