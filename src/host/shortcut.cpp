@@ -62,7 +62,7 @@ bool Shortcut::accept_counted(const Shortcut& self, const DlopArguments& argumen
     for (int i = 0; i < j; ++i, ++collision) {
       const uintptr_t distance =
           reinterpret_cast<uintptr_t>(addresses[i]) - reinterpret_cast<uintptr_t>(addresses[j]);
-      DLOP_MISS_IF(distance + collision->shift < collision->width);
+      DLOP_MISS_IF(distance + collision->shift < collision->width && (distance != 0 || !collision->in_place));
     }
   }
 #pragma GCC unroll 6
@@ -108,8 +108,8 @@ void Shortcut::learn(CallLayout& layout, const DlopArguments& arguments) {
       const ByteSpan a = earlier.span;
       const ByteSpan b = slot.span;
       const uint64_t width = static_cast<uint64_t>(a.end - a.begin) + (b.end - b.begin) - 1;
-      *collision++ = {static_cast<uint64_t>(a.end) - b.begin - 1,
-                      earlier.written || slot.written ? width : 0};
+      *collision++ = {static_cast<uint64_t>(a.end) - b.begin - 1, earlier.written || slot.written ? width : 0,
+                      earlier.given.data == slot.given.data};
     }
   }
   static constexpr auto kAccepts = []<int... I>(std::integer_sequence<int, I...>) {

@@ -20,7 +20,7 @@ class Shortcut {
   bool known() const { return count_ != 0; }
 
   // Points the kernel's tensors at the arguments' memory, if they are in all else the learnt ones and
-  // nothing written overlaps.
+  // nothing written overlaps more than it did.
   bool accept(const DlopArguments& arguments) const { return accept_(*this, arguments); }
 
   // The same with no checks, if it is repeatable: a vouch does not carry over to other memory.
@@ -52,6 +52,7 @@ class Shortcut {
   struct Collision {
     uint64_t shift;
     uint64_t width;
+    bool in_place;  // the two have been accepted at one address
   };
 
   static bool refuse_all(const Shortcut&, const DlopArguments&) { return false; }

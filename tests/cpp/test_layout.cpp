@@ -97,6 +97,18 @@ TEST(Layout, AnOutputGetsItsInputsBufferOnlyIfItMayReuseIt) {
   }
 }
 
+TEST(Layout, AnInPlaceRunDoesNotExcuseAShiftedOne) {
+  host::BoundCall square = basics("square");
+  Floats memory = {2, 3, 1};
+  const Borrowed first(memory.data(), {2});
+  const Borrowed shifted(&memory[1], {2});
+  square.run({&first}, {&first});
+  square.run({&first}, {&first});
+  EXPECT_EQ(memory, (Floats{16, 81, 1}));
+  square.run({&first}, {&shifted});
+  EXPECT_EQ(memory, (Floats{16, 256, 6561}));
+}
+
 TEST(Layout, MutInputs) {
   const DlopOp& op = load_op("f(w: mut f32[..., N], g: f32[..., N]) -> ()", [](const DlopCall& call) {
     const int64_t count = count_of(call.inputs[0]->dl);
