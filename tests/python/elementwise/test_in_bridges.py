@@ -1,0 +1,44 @@
+"""A generated op is an ordinary one to every bridge."""
+
+import jax
+import numpy as np
+import onnxruntime
+import torch
+from onnx import TensorProto, helper
+
+import dlop
+
+
+@dlop.elementwise
+def gated(x: float, w: float) -> float:
+    return x * x * w if x > 0 else 0.0
+
+
+X = np.array([[-1, 2, 3], [4, -5, 6]], np.float32)
+W = np.array([1, 10, 100], np.float32)
+Y = [[0, 40, 900], [16, 0, 3600]]
+
+
+def test_pytorch():
+    x, w = (torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in (X, W))
+    assert torch.autograd.gradcheck(gated, (x, w))
+    assert torch.vmap(gated, (0, None))(x, w).tolist() == Y
+    assert torch.compile(lambda x, w: gated(x, w), backend="aot_eager", fullgraph=True)(x, w).tolist() == Y
+
+
+def test_jax():
+    op = dlop.jax.register(gated.library).gated
+    assert jax.jit(op)(X, W).tolist() == Y
+    assert jax.grad(lambda w: op(X, w).sum())(W).tolist() == [16, 4, 45]
+
+
+def test_onnxruntime():
+    domain = gated.library.__name__
+    x, w, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "xwy")
+    graph = helper.make_graph([helper.make_node("gated", ["x", "w"], ["y"], domain=domain)], "g", [x, w], [y])
+    opsets = [helper.make_opsetid("", 20), helper.make_opsetid(domain, 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    options = onnxruntime.SessionOptions()
+    dlop.onnxruntime.register(gated.library, options)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    assert session.run(None, {"x": X, "w": W})[0].tolist() == Y
