@@ -33,7 +33,8 @@ void* SpareMemory::take(size_t bytes) {
 
 void SpareMemory::give_back(void* memory, size_t bytes) noexcept {
   if (const size_t size = size_class(bytes); size < kSizes) {
-    if ((bytes_kept_ += kSmallest << size) <= kMostKept) {
+    const size_t kept = bytes_kept_ += kSmallest << size;
+    if (kept <= kMostKept) {
       for (auto& slot : blocks_[size]) {
         if (void* empty = nullptr; slot.compare_exchange_strong(empty, memory)) return;
       }
