@@ -41,6 +41,9 @@ def private_copy(array: Any) -> Any:
         return np.array(admit_numpy(array), dtype=array.dtype.newbyteorder("="), order="C")
     if is_torch(array):
         return array.clone(memory_format=sys.modules["torch"].contiguous_format)
+    if current_stream(array) is not None:
+        with array.device:  # CuPy copies to the current device
+            return array.copy()
     if is_on_device(array):
         return array.copy()
     if hasattr(array, "__array_namespace__"):

@@ -36,6 +36,15 @@ nb::object exporter(const DLTensor& tensor, nb::handle owner, bool read_only) {
   return read_only ? make.operator()<nb::ro>() : make.operator()<>();
 }
 
+// Some versions of CuPy divide a negative stride by an unsigned element size. Valid strides stay as they are.
+void mend_negative_strides(const DLTensor& tensor) {
+  const int64_t size = tensor.dtype.bits / 8;
+  if (tensor.strides == nullptr || size == 0) return;
+  for (int i = 0; i < tensor.ndim; ++i) {
+    tensor.strides[i] = static_cast<int64_t>(static_cast<uint64_t>(tensor.strides[i]) * size) / size;
+  }
+}
+
 class DlpackKind final : public ArrayKind {
  public:
   void view(Operand& operand, Access access) override {
@@ -56,6 +65,7 @@ class DlpackKind final : public ArrayKind {
       refuse("must give an unused DLPack capsule from __dlpack__; got %R", capsule.ptr());
     }
 
+    if (operand.tensor.dl.device.device_type != kDLCPU) mend_negative_strides(operand.tensor.dl);
     if ((flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) operand.tensor.flags = DLOP_TENSOR_READ_ONLY;
     if (access == Access::kRead) return;
     if ((flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0) {

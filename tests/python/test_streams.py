@@ -26,6 +26,18 @@ def test_an_op_runs_in_its_streams_order(runtime, ops):
         assert y.tolist() == [9]
 
 
+def test_a_reversed_view_as_cupy_exports_it(runtime, ops):
+    x = runtime.array([1, 2, 3]).view([3], [(1 << 64) - 4], offset=8)
+    assert ops.square(x).tolist() == [9, 4, 1]
+
+
+def test_a_constant_stays_on_its_arrays_device(runtime, ops):
+    last = runtime.count - 1
+    with runtime.current_device(0):
+        y = ops.square(dlop.Constant(runtime.array([3], index=last)))
+    assert (y.memory.index, y.tolist()) == (last, [9])
+
+
 def test_dense_ops_never_wait(runtime, ops):
     layer, dropout = runtime.plugin("gemm_relu").gemm_relu, runtime.plugin("dropout").dropout
     x = runtime.array([[1, 2], [3, 4]])

@@ -82,6 +82,8 @@ bool may_fuse(const DlopGemm& gemm, Recipe recipe) {
   }
   // The library has its own ideas of the bias's dtype for an f32 result of narrower operands.
   if (gemm.bias != nullptr && c == kF32 && a != kF32) return false;
+  // Its search for an algorithm never sees beta, and FP8 with both may fail only when it runs.
+  if (a.bits == 8 && gemm.bias != nullptr && gemm.beta != 0) return false;
   // Its tanh is an approximation, good enough only for 16 bits.
   return recipe.result == Biased || gemm.activation == DLOP_ACTIVATION_RELU ||
          (gemm.activation == DLOP_ACTIVATION_GELU_TANH && c.bits == 16);

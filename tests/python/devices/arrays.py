@@ -58,7 +58,7 @@ class Array:
         return self.get().tolist()
 
     def copy(self):
-        return self.runtime.array(self.get(), self.dtype, self.memory.index)
+        return self.runtime.array(self.get(), self.dtype, self.runtime.current_index())  # as CuPy does
 
 
 class Csr:

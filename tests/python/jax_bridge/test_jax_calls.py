@@ -219,6 +219,7 @@ def test_lowering_for_cuda(ops):
     assert layer.trace(X).lower(lowering_platforms=("cuda",)).as_text().count("custom_call @dlop") == 2
 
 
+@pytest.mark.gpu
 def test_cuda(ops):
     if not has_cuda():
         pytest.skip("JAX has no GPU")

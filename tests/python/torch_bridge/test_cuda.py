@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 import dlop
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.gpu
 
 
 def test_forward_and_backward_run_on_the_current_stream(ops):
