@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build/dev"
 NATIVE_SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
 # Sources that CMake does not list are plugins, which tests compile as users do.
-PLUGIN_FLAGS = {".c": ["-std=c99"], ".cpp": ["-std=c++17"]}
+PLUGIN_FLAGS = {".c": ["-std=gnu11"], ".cpp": ["-std=gnu++17"]}
 
 
 def tracked_files() -> list[Path]:
