@@ -67,6 +67,15 @@ def epilogue(rng, c):
     }
 
 
+@pytest.mark.parametrize("activation", ["gelu", "silu", "sigmoid"])
+def test_a_16_bit_result_is_rounded_once(helpers, activation):
+    # The sum, -4.015625, lies halfway between two bf16 values, and each function is steep there.
+    a, b = np.array([[-4, -(2**-6)]], BF16), np.ones((2, 1), BF16)
+    c = np.empty((1, 1), BF16)
+    helpers.gemm(a, b, c, None, 1.0, 0.0, activation)
+    np.testing.assert_allclose(exact(c), ACTIVATIONS[activation](exact(a) @ exact(b)), rtol=0.01)
+
+
 @each_dtype
 @given(rng=seeds)
 @settings(max_examples=25)

@@ -84,9 +84,11 @@ bool may_fuse(const DlopGemm& gemm, Recipe recipe) {
   if (gemm.bias != nullptr && c == kF32 && a != kF32) return false;
   // Its search for an algorithm never sees beta, and FP8 with both may fail only when it runs.
   if (a.bits == 8 && gemm.bias != nullptr && gemm.beta != 0) return false;
+  if (gemm.activation == DLOP_ACTIVATION_RELU) return true;
+  // A smooth activation must not get a sum that has been rounded to 16 bits.
+  if (recipe.result == Biased) return gemm.activation == DLOP_ACTIVATION_NONE || c.bits != 16;
   // Its tanh is an approximation, good enough only for 16 bits.
-  return recipe.result == Biased || gemm.activation == DLOP_ACTIVATION_RELU ||
-         (gemm.activation == DLOP_ACTIVATION_GELU_TANH && c.bits == 16);
+  return gemm.activation == DLOP_ACTIVATION_GELU_TANH && c.bits == 16;
 }
 
 bool suits_8_bits(const Matmul& matmul) {
