@@ -7,6 +7,5 @@ dependencies:
   - fmt >=11
   - onednn >=3.11,<4 omp*
   - gtest >=1.14
-  - benchmark >=1.8
   - ccache
   - libcxx-devel 17.*  # a test builds a plugin on libc++, in a release that GCC 12 can compile

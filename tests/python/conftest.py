@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 from toolchain import source_of
 
 import dlop
@@ -13,6 +14,9 @@ pytest_plugins = ["devices.fixtures"]
 ROOT = Path(__file__).resolve().parents[2]
 os.environ["DLOP_CACHE_DIR"] = str(ROOT / "build" / "cache")
 
+# Hypothesis also draws literals from whatever modules are imported, which would make a test's examples depend
+# on the tests before it.
+providers._get_local_constants = lambda: providers._local_constants
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
