@@ -11,8 +11,9 @@ import dlop
 
 HEADERS = sorted(
     path.relative_to(ROOT / "include")
-    for path in (ROOT / "include/dlop").glob("plugin*/*")
-    if path.name not in ("cuda.hpp", "curand.hpp")  # only nvcc takes these
+    for path in (ROOT / "include/dlop").glob("plugin/**/*.h*")
+    # Only nvcc takes the first two, and loops.hpp includes the third once for each instruction set.
+    if path.name not in ("cuda.hpp", "curand.hpp", "lanes.hpp")
 )
 
 
