@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from dlop.jax._call import Call, Tensors, spread
+from dlop._variadic import spread
+from dlop.jax._call import Call, Tensors
 from dlop.jax._primitive import bind
 
 

@@ -1,13 +1,13 @@
 """What is static in a call: the op, its attributes, and the types that follow from the inputs' types."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
 
 from dlop import _dtypes, _native
 from dlop._errors import ArgumentError, blamed
+from dlop._variadic import spread
 from dlop.library import Library, Op
 
 if TYPE_CHECKING:
@@ -27,16 +27,6 @@ _ARITHMETIC = (
     jax.core.min_dim,
     jax.core.max_dim,
 )
-
-
-def spread(params: Sequence["Param"], count: int) -> list["Param"]:
-    """The param of each of `count` tensors."""
-    return [params[min(position, len(params) - 1)] for position in range(count)]
-
-
-def positions(params: Sequence["Param"], index: int, count: int) -> range:
-    """Where the tensors of param `index` lie among `count`."""
-    return range(index, count if params[index]["variadic"] else index + 1)
 
 
 def dense_form(op: Op) -> int:

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from dlop import _bridges
-from dlop.jax._call import Call, Tensors, spread
+from dlop._variadic import spread
+from dlop.jax._call import Call, Tensors
 from dlop.library import Op
 
 _TARGET = "dlop"

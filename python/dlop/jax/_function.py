@@ -11,9 +11,10 @@ from jax.interpreters import ad, batching
 import dlop
 from dlop import _bridges, _sparse, random
 from dlop._errors import ArgumentError, blamed
+from dlop._variadic import positions
 from dlop.jax import _ffi
 from dlop.jax._batching import batch_rule
-from dlop.jax._call import Call, Tensors, positions
+from dlop.jax._call import Call, Tensors
 from dlop.jax._gradients import jvp_rule
 from dlop.jax._primitive import bind, call_p
 from dlop.library import Library, Op

@@ -13,7 +13,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from dlop._errors import ArgumentError
-from dlop.jax._call import Call, Tensors, positions, spread
+from dlop._variadic import positions, spread
+from dlop.jax._call import Call, Tensors
 from dlop.jax._primitive import bind, call_p
 
 _tangent_p = Primitive("dlop_tangent")

@@ -9,7 +9,8 @@ import jax
 from jax.experimental.custom_partitioning import SdyShardingRule, custom_partitioning
 from jax.sharding import NamedSharding, PartitionSpec
 
-from dlop.jax._call import Call, Tensors, spread
+from dlop._variadic import spread
+from dlop.jax._call import Call, Tensors
 from dlop.jax._ffi import custom_call, varying_axes
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from dlop import _dtypes
-from dlop.torch._primitive import Primitive, spread
+from dlop._variadic import spread
+from dlop.torch._primitive import Primitive
 
 if TYPE_CHECKING:
     from dlop._native import Param

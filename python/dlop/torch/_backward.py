@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch.autograd.function import _SingleLevelFunction
 
-from dlop.torch._primitive import LAYOUTS, MaybeTensor, Primitive, positions, spread
+from dlop._variadic import positions, spread
+from dlop.torch._primitive import LAYOUTS, MaybeTensor, Primitive
 from dlop.torch._public import bit_mask
 from dlop.torch._runtime import Error
 

@@ -12,8 +12,9 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from dlop._autograd import is_dual
+from dlop._variadic import spread
 from dlop.torch._backward import Node, refused
-from dlop.torch._primitive import MaybeTensor, Primitive, spread
+from dlop.torch._primitive import MaybeTensor, Primitive
 from dlop.torch._runtime import ArgumentError, Error
 
 

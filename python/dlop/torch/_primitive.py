@@ -10,20 +10,10 @@ import torch
 from dlop._op import Op
 
 if TYPE_CHECKING:
-    from dlop._native import Form, Param
+    from dlop._native import Form
 
 MaybeTensor = torch.Tensor | None
 LAYOUTS = {"dense": torch.strided, "csr": torch.sparse_csr, "row_sparse": torch.sparse_coo}
-
-
-def spread(params: Sequence["Param"], count: int) -> list["Param"]:
-    """The param of each of `count` tensors."""
-    return [params[min(position, len(params) - 1)] for position in range(count)]
-
-
-def positions(params: Sequence["Param"], index: int, count: int) -> range:
-    """Where the tensors of one param lie among `count` tensors."""
-    return range(index, count if params[index]["variadic"] else index + 1)
 
 
 @dataclass(eq=False)

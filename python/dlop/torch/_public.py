@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from dlop import _dtypes
-from dlop.torch._primitive import Primitive, spread
+from dlop._variadic import spread
+from dlop.torch._primitive import Primitive
 from dlop.torch._runtime import ArgumentError
 
 

@@ -11,8 +11,9 @@ import torch
 
 from dlop import _dtypes, _errors, _native
 from dlop._infer import _FIRST_SYMBOL
+from dlop._variadic import spread
 from dlop.library import Library
-from dlop.torch._primitive import LAYOUTS, MaybeTensor, Primitive, spread
+from dlop.torch._primitive import LAYOUTS, MaybeTensor, Primitive
 from dlop.torch._runtime import ArgumentError
 
 Size = Any  # an int or a SymInt; or for a comparison, a bool or a SymBool

@@ -8,7 +8,8 @@ import torch
 from torch.distributed import _functional_collectives as collectives
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from dlop.torch._primitive import Primitive, spread
+from dlop._variadic import spread
+from dlop.torch._primitive import Primitive
 from dlop.torch._runtime import ArgumentError
 
 if TYPE_CHECKING:

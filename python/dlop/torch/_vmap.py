@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from dlop.torch._primitive import MaybeTensor, Primitive, spread
+from dlop._variadic import spread
+from dlop.torch._primitive import MaybeTensor, Primitive
 from dlop.torch._runtime import ArgumentError
 from dlop.torch._shapes import infer
 
