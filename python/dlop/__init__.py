@@ -1,17 +1,21 @@
 """Write a tensor operator once, compile it once, and run that binary everywhere."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from dlop import _native, cuda, library, random
 from dlop._constant import Constant
 from dlop._errors import ArgumentError, Error, OutOfMemoryError
 from dlop._infer import TensorType
+from dlop._random import seed
+from dlop._settings import set_num_threads
 from dlop._sparse import RowSparse
-from dlop._threads import set_num_threads
-from dlop.random import seed
 
 if TYPE_CHECKING:
+    from dlop import jax as jax
+    from dlop import nn as nn
+    from dlop import onnx as onnx
+    from dlop import onnxruntime as onnxruntime
+    from dlop import torch as torch
     from dlop._elementwise import elementwise
 
 __all__ = [
@@ -33,10 +37,20 @@ __version__ = _native.version()
 # Each needs a framework, so it is imported when it is first used.
 _LAZY_MODULES = ("jax", "nn", "onnx", "onnxruntime", "torch")
 
+# Hidden from type checkers, which would take it to allow any name.
+if not TYPE_CHECKING:
 
-def __getattr__(name: str) -> object:
-    if name == "elementwise":  # it brings in the compiler driver
-        return importlib.import_module(f"{__name__}._elementwise").elementwise
-    if name in _LAZY_MODULES:
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name == "elementwise":  # it brings in the compiler driver
+            return import_module(f"{__name__}._elementwise").elementwise
+        if name in _LAZY_MODULES:
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+del TYPE_CHECKING

@@ -10,7 +10,7 @@ from dlop._errors import ArgumentError
 
 if TYPE_CHECKING:
     from dlop._native import Form
-    from dlop.library import Library
+    from dlop._library import Library
 
 
 def _documentation(form: "Form") -> str:

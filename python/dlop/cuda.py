@@ -1,29 +1,5 @@
 """Switches for calls on CUDA tensors. Each starts off, and holds for all threads."""
 
-from dlop import _native
-from dlop._errors import ArgumentError
+from dlop._settings import set_deterministic, set_nvtx, set_tf32
 
 __all__ = ["set_deterministic", "set_nvtx", "set_tf32"]
-
-_ALLOW_TF32, _DETERMINISTIC, _TRACE = 1, 2, 3  # DLOP_SETTING_*
-
-
-def _switch(function: str, setting: int, enabled: bool) -> None:
-    if not isinstance(enabled, bool):
-        raise ArgumentError(f"{function}: 'enabled' must be True or False; got {enabled!r}")
-    _native.set_switch(setting, enabled)
-
-
-def set_tf32(enabled: bool) -> None:
-    """Let `gemm` and `conv` round f32 operands to TF32, which keeps 10 bits of the mantissa."""
-    _switch("set_tf32", _ALLOW_TF32, enabled)
-
-
-def set_deterministic(enabled: bool) -> None:
-    """Keep `conv` to algorithms that repeat bit for bit, as the other helpers always do."""
-    _switch("set_deterministic", _DETERMINISTIC, enabled)
-
-
-def set_nvtx(enabled: bool) -> None:
-    """Mark each call as an NVTX range with the op's name, for a profiler to show."""
-    _switch("set_nvtx", _TRACE, enabled)

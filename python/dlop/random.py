@@ -1,73 +1,9 @@
-"""The generator from which random ops draw.
+"""The generator from which random ops draw, which `dlop.seed` restarts.
 
 Until it is seeded, it starts from the system's entropy, and afresh in each forked child. Once it is
 seeded, a forked child carries on from its parent's state.
 """
 
-import operator
-import os
-from typing import NamedTuple, SupportsIndex
+from dlop._random import Key, get_state, next_key, set_state
 
-from dlop import _native
-from dlop._errors import ArgumentError
-
-__all__ = ["Key", "get_state", "next_key", "seed", "set_state"]
-
-_MAX_DRAWS = 65536  # for one element of any op
-_seeded = False
-
-
-class Key(NamedTuple):
-    """Names the random numbers of one call. `first` is the index of a shard's first element."""
-
-    seed: int
-    offset: int = 0
-    first: int = 0
-
-
-def _word(value: SupportsIndex, subject: str) -> int:
-    if not isinstance(value, SupportsIndex) or not 0 <= operator.index(value) < 2**64:
-        raise ArgumentError(f"{subject} must be an int from 0 to 2**64 - 1; got {value!r}")
-    return operator.index(value)
-
-
-def _words(key: object, subject: str = "") -> Key:
-    """`key` once checked. A list serves too, since that is what a Key becomes in JSON."""
-    if not isinstance(key, tuple | list) or len(key) != len(Key._fields):
-        raise ArgumentError(f"{subject}must be a dlop.random.Key; got {key!r}")
-    words = Key(*(_word(word, subject + name) for word, name in zip(key, Key._fields, strict=True)))
-    if words.offset % 4:
-        raise ArgumentError(f"{subject}offset must be a multiple of 4; got {words.offset}")
-    return words
-
-
-def seed(n: int) -> None:
-    """Restart the generator, so that the calls that follow repeat from run to run."""
-    set_state(Key(_word(n, "seed: 'n'")))
-
-
-def get_state() -> Key:
-    """The generator's whole state, which is also the key that the next random call will use."""
-    return Key(*_native.next_key(0))
-
-
-def set_state(state: Key) -> None:
-    """Return to a state that `get_state` gave."""
-    global _seeded
-    words = _words(state, "set_state: 'state' ")
-    _native.set_random_state(words.seed, words.offset)
-    _seeded = True
-
-
-def next_key() -> Key:
-    """Take a key that no other call will use, to give as `key=` to a random op and then to its `vjp`."""
-    return Key(*_native.next_key(_MAX_DRAWS))
-
-
-def _seed_from_entropy() -> None:
-    if not _seeded:
-        _native.set_random_state(int.from_bytes(os.urandom(8)), 0)
-
-
-_seed_from_entropy()
-os.register_at_fork(after_in_child=_seed_from_entropy)
+__all__ = ["Key", "get_state", "next_key", "set_state"]

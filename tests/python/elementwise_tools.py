@@ -64,7 +64,8 @@ def one_plugin(name, functions, prelude=""):
         *statements,
         "}",
     ]
-    return dlop.library._load(dlop._cache.cached_plugin_from_text(name, "\n".join(text)), replace=True)
+    plugin = dlop._cache.cached_plugin_from_text(name, "\n".join(text))
+    return dlop._library.load_file(plugin, replace=True)
 
 
 def _with_math(function, functions):

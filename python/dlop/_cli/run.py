@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dlop import library, random
+from dlop import library, seed
 from dlop._errors import ArgumentError, Error
 from dlop._files import move_into_place, scratch_beside
 
@@ -124,7 +124,7 @@ def run(args: argparse.Namespace) -> None:
     attributes = _attributes(form, args.attr)
     inputs = _inputs(form, args.inputs)
     if args.seed is not None:
-        random.seed(args.seed)
+        seed(args.seed)
 
     with contextlib.ExitStack() as stack:
         drafts = [stack.enter_context(scratch_beside(target)) / "result.npy" for target in targets]

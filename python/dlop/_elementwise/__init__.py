@@ -13,8 +13,8 @@ from dlop._elementwise._definition import Definition, is_function
 from dlop._elementwise._plugin import PluginSource
 from dlop._elementwise._reader import Inlinable
 from dlop._errors import ArgumentError, Error
+from dlop._library import Library, checked_path, load_file
 from dlop._op import Op
-from dlop.library import Library, _load, _path
 
 
 def _definition(given: object, role: str) -> Definition:
@@ -47,7 +47,8 @@ class Elementwise(Inlinable):
     def library(self) -> Library:
         """The loaded plugin. Its name ends in a hash, so that it never takes another library's."""
         name = f"{self._plugin.name}_{hashlib.sha256(self.source.encode()).hexdigest()[:8]}"
-        return _load(_cache.cached_plugin_from_text(self._plugin.name, self._plugin.text(name)), replace=True)
+        plugin = _cache.cached_plugin_from_text(self._plugin.name, self._plugin.text(name))
+        return load_file(plugin, replace=True)
 
     @functools.cached_property
     def op(self) -> Op:
@@ -70,7 +71,7 @@ class Elementwise(Inlinable):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a plugin that needs no Python. Its library and its op both have the function's name."""
-        target = Path(_path(path, "save"))
+        target = Path(checked_path(path, "save"))
         with _files.scratch_beside(target) as scratch:
             plugin = _cache.cached_plugin_from_text(self._plugin.name, self.source)
             try:

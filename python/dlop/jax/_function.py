@@ -1,6 +1,7 @@
 """An op as a function of JAX arrays."""
 
 import inspect
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -8,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, batching
 
-import dlop
-from dlop import _bridges, _sparse, random
+from dlop import _bridges, _sparse
 from dlop._errors import ArgumentError, blamed
+from dlop._random import Key, checked_key
 from dlop._variadic import positions
 from dlop.jax import _ffi
 from dlop.jax._batching import batch_rule
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 ad.primitive_jvps[call_p] = jvp_rule
 batching.primitive_batchers[call_p] = batch_rule
 _run = jax.jit(bind, static_argnums=0, inline=True)
+_registered: dict[Library, ModuleType] = {}
 
 
 def _array(value: Any) -> jax.Array:
@@ -45,8 +47,8 @@ def _arrays(param: "Param", value: Any) -> list[jax.Array | None]:
 
 def _key_words(key: Any) -> jax.Array:
     """A seed and an offset, each as two uint32s."""
-    if isinstance(key, random.Key):
-        seed, offset, first = random._words(key)
+    if isinstance(key, Key):
+        seed, offset, first = checked_key(key)
         if first:
             raise ArgumentError(f"must have first=0, since the sharding decides that; got {first}")
         return jnp.asarray(np.array([seed, offset], np.uint64).view(np.uint32))
@@ -105,8 +107,18 @@ class Function:
         return f"<dlop op {self.__qualname__}{self.__signature__} for JAX>"
 
 
+def register(lib: Library) -> ModuleType:
+    """An object whose attributes are the library's ops, for JAX arrays. A repeat gives the same object."""
+    if _bridges.checked_library(lib) not in _registered:
+        ops = ModuleType(lib.__name__, f"The ops of the dlop library {lib.__name__}, for JAX.")
+        functions = {op.__name__: Function(lib, op) for op in lib}
+        vars(ops).update({name: functions[name] for name in lib.__all__}, __all__=lib.__all__)
+        _registered.setdefault(lib, ops)
+    return _registered[lib]
+
+
 def _unpickled(library: Library, name: str) -> Any:
-    return getattr(dlop.jax.register(library), name)
+    return getattr(register(library), name)
 
 
 def _grouped(call: Call, inputs: Tensors, results: Tensors) -> Any:

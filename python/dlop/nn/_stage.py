@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import dlop
 from dlop import _native, _torch_bridge
-from dlop.library import Op, _libraries, load
+from dlop._library import by_address
+from dlop.library import Op, load
 from dlop.torch import _runtime  # noqa: F401  (it opens the bridge)
 
 STANDARD = load(Path(dlop.__file__).with_name("lib") / "dlop" / "ops.so")
@@ -21,7 +22,7 @@ class Stage(NamedTuple):
     library: str = STANDARD_ADDRESS
 
     def find(self) -> Op:
-        return _libraries[int(self.library)][self.op]
+        return by_address[int(self.library)][self.op]
 
 
 def make_pipeline(stages: tuple[Stage, ...], written: list[int], fuse: bool) -> _torch_bridge.Pipeline:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils import dlpack
 
-from dlop import _dtypes, _errors, _sparse, library, random
+from dlop import _dtypes, _errors, _library, _random, _sparse
 from dlop._constant import Constant
 from dlop.torch._registry import Registration, registration_of
 from dlop.torch._runtime import ArgumentError
@@ -35,7 +35,7 @@ def _describe(registration: Registration, name: str) -> _Route:
 
 @_constant
 def _find(address: str, name: str) -> _Route:
-    return _describe(registration_of(library._libraries[int(address)]), name)
+    return _describe(registration_of(_library.by_address[int(address)]), name)
 
 
 @_constant
@@ -44,7 +44,7 @@ def _dtype_name(dtype: object) -> str:
 
 
 def _signed_key(key: Sequence[int]) -> list[int]:
-    words = key if torch.compiler.is_dynamo_compiling() else random._words(key)
+    words = key if torch.compiler.is_dynamo_compiling() else _random.checked_key(key)
     return [word - 2**64 if word >= 2**63 else word for word in words]
 
 

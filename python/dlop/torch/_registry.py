@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from dlop import _torch_bridge
+from dlop._bridges import checked_library
 from dlop._op import Op
 from dlop.library import Library
 from dlop.torch import _autocast, _backward, _differentiate, _onnx, _public, _runtime, _schema, _shapes, _vmap
@@ -135,7 +136,7 @@ def _register(lib: Library) -> Registration:
     for op in lib:
         _add(registration, op)
     _onnx.add([(getattr(registration.operators, registration.names[op.__name__]).default, op) for op in lib])
-    _pickle_as(registration.operators, publish, lib)
+    _pickle_as(registration.operators, register, lib)
     return registration
 
 
@@ -149,8 +150,13 @@ def registration_of(lib: Library) -> Registration:
         return registration
 
 
-def publish(lib: Library) -> Any:
-    """Makes `torch.ops.<library>` the operators of `lib`."""
+def register(lib: Library) -> Any:
+    """Make each op of `lib` a PyTorch operator, and return `torch.ops.<library>`.
+
+    Registering again is harmless. After a recompile, `torch.ops.<library>` names the new code, and operators
+    that you already hold keep the old.
+    """
+    checked_library(lib)
     with _lock:
         if lib.__name__ not in _by_namespace and not _is_free(lib.__name__, lib):
             raise _runtime.Error(

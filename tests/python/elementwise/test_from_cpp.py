@@ -27,7 +27,7 @@ def test_loops_attributes_results_and_a_supplied_derivative(plugin):
 def test_other_compilers(tmp_path, compiler):
     built = tmp_path / "elementwise.so"
     run(*compiler.split(), "-shared", "-fPIC", *WARNINGS, INCLUDE, PLUGINS / "elementwise.cpp", "-o", built)
-    check(dlop.library._load(built, replace=True))
+    check(dlop._library.load_file(built, replace=True))
 
 
 def source(function, signature="f(x)", arguments="f"):

@@ -1,0 +1,94 @@
+"""A plugin as a Python module, and the libraries that this process has loaded."""
+
+import os
+from collections.abc import Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self
+
+from dlop import _native
+from dlop._errors import ArgumentError, Error
+from dlop._op import Op
+
+by_address: dict[int, "Library"] = {}
+
+
+class Library(ModuleType):
+    """A loaded plugin, whose attributes are its ops. `lib[name]` gives one too, and iterating gives all.
+
+    `in` takes an op or a name. So that an op may have any name, the library's own attributes are `__name__`
+    and `__file__`.
+    """
+
+    __module__ = "dlop.library"
+    __file__: str
+
+    def __init__(self, info: "_native.Library") -> None:
+        super().__init__(info["name"], f"A dlop library with {len(info['ops'])} ops.")
+        self.__file__ = info["path"]
+        self.__abi_needed__ = info["abi_needed"]
+        self.__address__ = info["address"]
+        self.__ops__ = {op.__name__: op for op in (Op(handle, self) for handle in info["ops"])}
+        self.__all__ = [name for name in self.__ops__ if not (name.startswith("__") and name.endswith("__"))]
+        for name in self.__all__:
+            setattr(self, name, self.__ops__[name])
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Op: ...
+
+    def __getitem__(self, name: str) -> Op:
+        if name not in self.__ops__:
+            raise ArgumentError(f"{self.__name__} has no op {name!r}; it has {', '.join(self.__ops__)}")
+        return self.__ops__[name]
+
+    def __iter__(self) -> Iterator[Op]:
+        return iter(self.__ops__.values())
+
+    def __contains__(self, item: object) -> bool:
+        return item._library is self if isinstance(item, Op) else item in self.__ops__
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names the plugin's file, which must be at the same path wherever it is read."""
+        return _unpickle, (self.__file__,)
+
+    def __repr__(self) -> str:
+        return f"<dlop library {self.__name__} from {self.__file__!r}: {', '.join(self.__ops__)}>"
+
+
+def checked_path(path: str | os.PathLike[str], function: str) -> str:
+    if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path) or not os.fspath(path):
+        raise ArgumentError(f"{function}: 'path' must be a path; got {path!r}")
+    return os.fsdecode(path)
+
+
+def load_file(path: str | os.PathLike[str], replace: bool) -> Library:
+    info = _native.load(os.fsencode(path), replace)
+    return by_address.get(info["address"]) or by_address.setdefault(info["address"], Library(info))
+
+
+def _unpickle(path: str) -> Library:
+    loaded = (lib for lib in reversed(by_address.values()) if lib.__file__ == path)
+    return next(loaded, None) or load_file(path, replace=True)
+
+
+def load(path: str | os.PathLike[str]) -> Library:
+    """Load a compiled plugin, which runs its code. Loading the same file again gives the same library."""
+    return load_file(checked_path(path, "load"), replace=False)
+
+
+def compile(path: str | os.PathLike[str]) -> Library:
+    """Compile a C, C++ or CUDA file, or all those in a folder, and load the plugin.
+
+    The result is cached. After an edit it gives the new code, and ops that you already hold keep the old.
+    """
+    from dlop._cache import cached_plugin
+
+    source = checked_path(path, "compile")
+    plugin = cached_plugin(source)
+    try:
+        return load_file(plugin, replace=True)
+    except Error as error:
+        raise type(error)(str(error).replace(str(plugin), source, 1)) from None
