@@ -45,29 +45,32 @@ class Elementwise(Inlinable):
 
     @functools.cached_property
     def library(self) -> Library:
-        """The loaded plugin. Its name ends in a hash, so that it never takes another library's."""
+        """The loaded plugin, whose op has the function's name. Its own name ends in a hash of the source."""
         name = f"{self._plugin.name}_{hashlib.sha256(self.source.encode()).hexdigest()[:8]}"
         plugin = _cache.cached_plugin_from_text(self._plugin.name, self._plugin.text(name))
         return load_file(plugin, replace=True)
 
     @functools.cached_property
-    def op(self) -> Op:
-        """The op in `library` that a call runs."""
+    def _op(self) -> Op:
         return self.library[self._plugin.name]
 
     def _compile(self) -> bool:
-        return self.op is not None
+        return self._op is not None
 
-    # torch.compile runs a function with this mark, where it could not trace the first use of `op`.
+    # torch.compile runs a function with this mark, where it could not trace the first use of `_op`.
     _compile._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         self._compile()
-        return self.op(*arguments, **named)
+        return self._op(*arguments, **named)
 
     def vjp(self, /, *inputs_then_output_grads: Any, **attributes: Any) -> Any:
         """The gradient of the input, or a tuple with one for each input if there are several."""
-        return self.op.vjp(*inputs_then_output_grads, **attributes)
+        return self._op.vjp(*inputs_then_output_grads, **attributes)
+
+    def infer(self, /, *inputs: Any, **attributes: Any) -> Any:
+        """The type of each output, as `dlop.library.Op.infer` gives it."""
+        return self._op.infer(*inputs, **attributes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a plugin that needs no Python. Its library and its op both have the function's name."""

@@ -76,7 +76,7 @@ class Op(Fusible):
 
     def _find(self) -> library.Op:
         """Notes the op as strings, which torch.compile can trace, and which hold only in this process."""
-        op = self._source.op if isinstance(self._source, Elementwise) else self._source
+        op = self._source._op if isinstance(self._source, Elementwise) else self._source
         self._name, self._address = op.__name__, op._address
         return op
 

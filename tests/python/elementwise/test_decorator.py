@@ -42,10 +42,9 @@ def test_it_looks_like_its_function():
 
 def test_its_library_is_an_ordinary_one():
     assert [op.__name__ for op in leaky.library] == ["leaky", "leaky_backward"]
-    assert leaky.library.leaky is leaky.op
-    assert leaky(X).tolist() == [-1, 3]
+    assert leaky(X).tolist() == leaky.library.leaky(X).tolist() == [-1, 3]
     assert leaky.vjp(X, X, slope=2).tolist() == [-4, 3]
-    assert leaky.op.infer(("f16", ["n", 3])).shape == ("n", 3)
+    assert leaky.infer(("f16", ["n", 3])).shape == ("n", 3)
 
 
 def test_the_saved_plugin_stands_alone(tmp_path):
