@@ -30,7 +30,7 @@ class Linear(Fusible, torch.nn.Linear):
 class Bias(Fusible):
     """Adds the parameter `bias`, which starts at zero, along the last dimension."""
 
-    def __init__(self, size: int, device: Any = None, dtype: torch.dtype | None = None) -> None:
+    def __init__(self, size: int, *, device: Any = None, dtype: torch.dtype | None = None) -> None:
         super().__init__()
         self.size = size
         self.bias = torch.nn.Parameter(torch.empty(size, device=device, dtype=dtype))

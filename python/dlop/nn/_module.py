@@ -14,7 +14,7 @@ from dlop.torch._runtime import ArgumentError
 
 
 class Branching(torch.nn.Module):
-    """A module that is called as `(x, *extra_inputs)`, and returns `y` or `(y, *extra_outputs)`."""
+    """A module that is called as `(input, *extra_inputs)`, and returns `y` or `(y, *extra_outputs)`."""
 
     # Planning is kept from step to step for as long as this stays the same.
     _edits = 0
@@ -40,10 +40,10 @@ class Branching(torch.nn.Module):
     def _check_call(self, x: object, extras: Sequence[object], expected: int) -> None:
         name = type(self).__name__
         if len(extras) != expected:
-            raise ArgumentError(f"{name}: it takes 'x' and {expected} extra input(s); got {len(extras)}")
+            raise ArgumentError(f"{name}: it takes 'input' and {expected} extra input(s); got {len(extras)}")
         for at, tensor in enumerate((x, *extras)):
             if not isinstance(tensor, torch.Tensor):
-                what = f"extra input {at - 1}" if at else "'x'"
+                what = f"extra input {at - 1}" if at else "'input'"
                 raise ArgumentError(f"{name}: {what} must be a tensor; got {type(tensor).__name__}")
 
 
@@ -91,14 +91,14 @@ class Fusible(Branching):
         with torch.autocast(x.device.type, enabled=False):
             return (call(STANDARD_ADDRESS, stage.op, *operands, **dict(stage.attributes)),)
 
-    def forward(self, x: torch.Tensor, /, *extra_inputs: torch.Tensor) -> Any:
-        self._check_call(x, extra_inputs, self._branches()[0])
+    def forward(self, input: torch.Tensor, *extra_inputs: torch.Tensor) -> Any:
+        self._check_call(input, extra_inputs, self._branches()[0])
         if not self._fuses(torch._C._is_any_autocast_enabled()):
-            outputs = self._unfused(x, extra_inputs)
+            outputs = self._unfused(input, extra_inputs)
         elif torch.compiler.is_compiling():
-            outputs = Run(fuse=True).traced((self,), x, extra_inputs)
+            outputs = Run(fuse=True).traced((self,), input, extra_inputs)
         else:
             if self._planned is None or self._planned[0] != self._edits:
                 self.__dict__["_planned"] = self._edits, Run(fuse=True)
-            outputs = self._planned[1]((self,), x, extra_inputs)
+            outputs = self._planned[1]((self,), input, extra_inputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from dlop.nn._module import Branching, Fusible
+from dlop.nn._op import Op
 from dlop.nn._run import Pipelines, Run
 
 _edits_of = operator.attrgetter("_edits")
@@ -83,6 +84,10 @@ def _descendants(container: "Sequential") -> Iterator[Branching]:
             yield from _descendants(module)
 
 
+def _title(module: torch.nn.Module) -> str:
+    return type(module).__name__ + (f"({module._name})" if isinstance(module, Op) else "")
+
+
 class Layout:
     """A Sequential's segments, and what it takes to tell quickly whether they still hold."""
 
@@ -113,7 +118,7 @@ class Layout:
 class Sequential(Branching, torch.nn.Sequential):
     """As `torch.nn.Sequential`, but neighbouring modules of `dlop.nn` run as one fused step.
 
-    A call takes `(x, *extra_inputs)` and returns `(y, *extra_outputs)`, each in the order of the modules,
+    A call takes `(input, *extra_inputs)` and returns `(y, *extra_outputs)`, each in the order of the modules,
     or just `y` if there are no extra outputs. With `fuse` false, each op runs as it is.
     """
 
@@ -151,7 +156,8 @@ class Sequential(Branching, torch.nn.Sequential):
         counts = [each._branches() for each in self._modules.values() if isinstance(each, Branching)]
         return sum(n for n, _ in counts), sum(n for _, n in counts)
 
-    def forward(self, x: Any, /, *extra_inputs: Any) -> Any:
+    def forward(self, input: Any, *extra_inputs: Any) -> Any:
+        x = input
         autocast, traced = torch._C._is_any_autocast_enabled(), torch.compiler.is_compiling()
         if traced:
             segments, expected = _segments(self, autocast, {}), self._branches()[0]
@@ -182,7 +188,7 @@ class Sequential(Branching, torch.nn.Sequential):
         layout, like = self._layout(), self._typical_input()
         parts = []
         for modules, run, _, _ in layout.by_autocast[layout.latest]:
-            parts.append(", ".join(type(module).__name__ for module in modules) + "\n")
+            parts.append(", ".join(map(_title, modules)) + "\n")
             parts.append(
                 textwrap.indent("called by itself\n" if run is None else run.plan(modules, like), "  ")
             )

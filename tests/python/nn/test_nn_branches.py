@@ -197,7 +197,7 @@ def test_an_optional_input_is_extra_only_if_asked(plugin):
 def test_an_op_that_no_step_can_hold_runs_by_itself(basics):
     model = nn.Sequential(nn.ReLU(), nn.Op(basics.nonzero))
     assert model(torch.tensor([-1.0, 5, 0, 7])).tolist() == [1, 3]
-    assert model.plan().endswith("Op\n  called by itself")
+    assert model.plan().endswith("Op(nonzero)\n  called by itself")
 
 
 def test_an_op_with_no_backward_raises_when_differentiated(fusing):
@@ -226,9 +226,9 @@ def test_a_backward_frees_what_it_saved():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda m, x: m(x), r"Sequential: it takes 'x' and 1 extra input\(s\); got 0"),
+        (lambda m, x: m(x), r"Sequential: it takes 'input' and 1 extra input\(s\); got 0"),
         (lambda m, x: m(x, 3), "Sequential: extra input 0 must be a tensor; got int"),
-        (lambda m, x: m(x.numpy(), x), "Sequential: 'x' must be a tensor; got ndarray"),
+        (lambda m, x: m(x.numpy(), x), "Sequential: 'input' must be a tensor; got ndarray"),
         (
             lambda m, x: m(x[:, :5], x),
             r"linear \(stage 1\): 'weight' must be f32\[N, K=5\], since 'x' is f32\[4, 5\]",
