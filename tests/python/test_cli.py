@@ -48,6 +48,13 @@ def test_version():
     assert command("--version") == f"dlop {dlop.__version__}\n"
 
 
+def test_an_option_is_spelled_in_full(basics, capsys):
+    for words in ["--vers"], ["inspect", basics.__file__, "--js"]:
+        with pytest.raises(SystemExit) as raised:
+            main(words)
+        assert (raised.value.code, capsys.readouterr().out) == (2, "")
+
+
 def test_inspect_json(basics, capsys):
     assert main(["inspect", basics.__file__, "--json"]) == 0
     library = json.loads(capsys.readouterr().out)

@@ -24,8 +24,11 @@ class _PrintCMakeDir(argparse.Action):
         parser.exit()
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="dlop", description="Build, inspect and run dlop plugins.")
+def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The command's, and each subcommand's. None takes an abbreviation, which a new option could break."""
+    parser = argparse.ArgumentParser(
+        prog="dlop", description="Build, inspect and run dlop plugins.", allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=f"dlop {__version__}")
     parser.add_argument(
         "--cmake-dir", action=_PrintCMakeDir, nargs=0, help="print the folder of the CMake package and exit"
@@ -33,13 +36,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMANDS:
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         command.set_defaults(run=module.run)
         module.add_arguments(command)
+    return parser, commands.choices
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser, commands = make_parsers()
     words = sys.argv[1:] if argv is None else argv
-    if words and words[0] in commands.choices:
+    if words and words[0] in commands:
         # Only a parser with no subcommands lets options stand between positional arguments.
-        args = commands.choices[words[0]].parse_intermixed_args(words[1:])
+        args = commands[words[0]].parse_intermixed_args(words[1:])
     else:
         args = parser.parse_args(words)
     try:

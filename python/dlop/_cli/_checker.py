@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from dlop._cli._other_plugins import add_with
 from dlop._errors import Error
 
 # Not resolved: in a source tree this file is in a linked folder, and the program lies beside the link.
@@ -17,16 +18,14 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ops", nargs="*", metavar="OP", help="the ops; all by default")
     parser.add_argument("--call", help="shapes and attributes, such as 'x: f32[8, 64], k = 2' or 'N = 512'")
     parser.add_argument("--seed", metavar="N", help="picks other shapes and values")
-    parser.add_argument(
-        "--with", action="append", metavar="Y.so", help="a plugin to load first, whose ops these call"
-    )
+    add_with(parser, "these call")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run_program(args: argparse.Namespace, options: Sequence[str], *flags: str) -> None:
     """Run it with the shared arguments and the named `options`, and exit as it does if it fails."""
     values = [(name, getattr(args, name)) for name in ("call", "seed", *options)]
-    values += [("with", path) for path in getattr(args, "with") or ()]
+    values += [("with", path) for path in args.other_plugins]
     words = [*flags, *["--json"] * args.json]
     words += [f"--{name}={value}" for name, value in values if value is not None]
     # The program starts each command that replays a finding with its own name.

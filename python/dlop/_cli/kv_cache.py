@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from dlop import library
+from dlop._cli._other_plugins import add_with
 from dlop._errors import Error
 
 
@@ -13,15 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "output", type=Path, metavar="OUT.onnx", help="the cached model; external weights go to OUT.onnx.data"
     )
-    parser.add_argument("--model-type", metavar="NAME", help="any name; it does not change the result")
-    parser.add_argument(
-        "--plugin",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="X.so",
-        help="a plugin whose ops the model has, for verification; may be repeated",
-    )
+    add_with(parser, "the model has")
     parser.add_argument("--no-verify", action="store_true", help="do not run the result beside the original")
 
 
@@ -33,12 +26,12 @@ def run(args: argparse.Namespace) -> None:
     except ModuleNotFoundError as error:
         raise Error(f"kv-cache needs '{error.name}': pip install onnx onnx-ir onnxruntime") from error
 
-    plugins = [library.load(path) for path in args.plugin]
+    plugins = [library.load(path) for path in args.other_plugins]
     _progress(f"reading {args.input}")
     file = ModelFile(args.input)
     file.check_destination(args.output)
     _progress("injecting the cache")
-    injection = inject(file.model, args.model_type)
+    injection = inject(file.model)
     print(injection.summary, flush=True)
     for caveat in injection.caveats:
         _progress(f"warning: {caveat}")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlop import library, seed
+from dlop._cli._other_plugins import add_with
 from dlop._errors import ArgumentError, Error
 from dlop._files import move_into_place, scratch_beside
 
@@ -53,7 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="an attribute, such as k=2, causal=true or stride=1,2",
     )
-    parser.add_argument("--seed", type=int, help="the seed for a random op")
+    parser.add_argument("--seed", type=int, metavar="N", help="the seed for a random op")
+    add_with(parser, "this one calls")
 
 
 def _read(path: str) -> NDArray[Any]:
@@ -114,13 +116,16 @@ def _check_storable(op: str, results: list[Any], targets: list[Path]) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    for path in args.other_plugins:
+        library.load(path)
     op = library.load(args.plugin)[args.op]
     form = op._forms[0]
     targets: list[Path] = args.output
     if len({os.path.realpath(target) for target in targets}) < len(targets):
         raise ArgumentError("-o names one file twice")
-    if any(target.exists() and target.samefile(args.plugin) for target in targets):
-        raise ArgumentError(f"-o names the plugin, '{args.plugin}'")
+    for path in args.plugin, *args.other_plugins:
+        if any(target.exists() and target.samefile(path) for target in targets):
+            raise ArgumentError(f"-o names the plugin, '{path}'")
     attributes = _attributes(form, args.attr)
     inputs = _inputs(form, args.inputs)
     if args.seed is not None:

@@ -188,7 +188,7 @@ class _Runner:
     def _failure(self, verb: str, error: Exception) -> Error:
         hint = "--no-verify skips this"
         if "not a registered function/op" in str(error):
-            hint = f"--plugin X.so gives it a plugin's ops; {hint}"
+            hint = f"--with Y.so gives it a plugin's ops; {hint}"
         return Error(
             f"cannot verify the result, so nothing was written ({hint}): "
             f"ONNX Runtime cannot {verb} {self._label}: {str(error).strip()}"

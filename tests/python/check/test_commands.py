@@ -97,7 +97,7 @@ def test_the_default_policy_is_manylinux_2_35(check, own, tmp_path):
         assert [finding.kind for finding in check(own(code, runtime)).findings] == findings
 
 
-def test_other_plugins_can_be_loaded_first(check, own, basics):
+def test_other_plugins_can_be_loaded_first(check, dlop_command, own, basics, tmp_path):
     plugin = own("""
         static DlopStatus relay(const DlopCall* call) {
           const DlopArguments arguments = {sizeof arguments, call->inputs, call->outputs, 1, 1};
@@ -106,7 +106,11 @@ def test_other_plugins_can_be_loaded_first(check, own, basics):
         PLUGIN({"relay(x: f32[N]) -> (y: f32[N])", relay})
     """)
     assert not check(plugin).passed
-    assert check(plugin, "--with", basics.__file__).passed
+    assert dlop_command("check", plugin, "--with", basics.__file__)[0] == 0
+    x, y = tmp_path / "x.npy", tmp_path / "y.npy"
+    np.save(x, np.float32([3]))
+    run(sys.executable, "-m", "dlop", "run", plugin, "relay", x, "--with", basics.__file__, "-o", y)
+    assert np.load(y).tolist() == [9]
 
 
 @pytest.mark.parametrize("command", ["check", "bench"])

@@ -47,7 +47,7 @@ def failure(tmp_path, capsys):
 def test_it_verifies_and_reports(tmp_path, capsys):
     save(exported(*LLAMA))
     before = contents(tmp_path)
-    assert main(["kv-cache", "model.onnx", "cached.onnx", "--model-type", "any"]) == 0
+    assert main(["kv-cache", "model.onnx", "cached.onnx"]) == 0
     out, progress = capsys.readouterr()
     assert "Found 4 matches" in out
     assert float(re.search(r"Largest error: (\S+),", out)[1]) < 1e-4
@@ -119,10 +119,10 @@ def test_a_wrong_result_is_caught_and_an_older_output_kept(tmp_path, failure, mo
 def test_plugin_ops_are_verified_with_their_libraries(plugin, basics, failure, capsys):
     save(with_example_ops(handwritten()))
     gemm_relu = plugin("gemm_relu")
-    first, second = (["--plugin", str(library.__file__)] for library in (basics, gemm_relu))
+    first, second = (["--with", str(library.__file__)] for library in (basics, gemm_relu))
     message = failure("model.onnx", "cached.onnx", *first)
-    assert "--plugin X.so" in message and "--no-verify" in message and "gemm_relu" in message
-    assert "absent.so" in failure("model.onnx", "cached.onnx", "--plugin", "absent.so")
+    assert "--with Y.so" in message and "--no-verify" in message and "gemm_relu" in message
+    assert "absent.so" in failure("model.onnx", "cached.onnx", "--with", "absent.so")
 
     assert main(["kv-cache", *first, "model.onnx", *second, "cached.onnx"]) == 0
     assert float(re.search(r"Largest error: (\S+),", capsys.readouterr().out)[1]) < 1e-4
