@@ -8,18 +8,25 @@ from typing import Any
 
 from dlop import library
 
+# An op's description has more, for the bridges.
+_PUBLIC_FIELDS = frozenset(
+    {"name", "path", "abi_needed", "ops"}
+    | {"signature", "doc", "inputs", "attributes", "outputs", "devices", "draws", "synchronizes", "backward"}
+    | {"type", "format", "dtypes", "optional", "variadic", "mut", "saved", "reuses", "views", "default"}
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("plugin", metavar="X.so", help="the plugin")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def _finite(value: Any) -> Any:
-    """`value` with infinities and NaNs as strings, since JSON has no such numbers."""
+def _as_json(value: Any) -> Any:
+    """`value` with only the public fields, and with infinities and NaNs as strings, since JSON has none."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _as_json(item) for key, item in value.items() if key in _PUBLIC_FIELDS}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_as_json(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -28,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     forms = [form for op in lib for form in op._forms]
     if args.json:
         summary = {"name": lib.__name__, "path": lib.__file__, "abi_needed": lib.__abi_needed__, "ops": forms}
-        print(json.dumps(_finite(summary), indent=2))
+        print(json.dumps(_as_json(summary), indent=2))
         return
     print(f"library {lib.__name__} (needs ABI {lib.__abi_needed__})")
     for form in forms:
