@@ -68,18 +68,22 @@ class Source:
     with_cuda: bool  # whether its plugin has .cu files built in
 
 
-def _has_nvcc() -> bool:
-    return os.environ.get("DLOP_CUDA") != "OFF" and bool(_setting("CUDACXX") or shutil.which("nvcc"))
+def _builds_cuda() -> bool:
+    choice = os.environ.get("DLOP_CUDA", "").upper() or "AUTO"
+    if choice not in ("ON", "OFF", "AUTO"):
+        raise Error(f"$DLOP_CUDA must be ON, OFF or AUTO; got '{os.environ['DLOP_CUDA']}'")
+    return choice == "ON" or (choice == "AUTO" and bool(_setting("CUDACXX") or shutil.which("nvcc")))
 
 
 def find_sources(path: Path) -> list[Source]:
     """The file itself, or the sources that lie directly in a folder: its .cu files only if there is nvcc."""
     if not path.exists():
         raise Error(f"cannot compile '{path}': there is no such file or folder")
-    # An absolute path cannot be taken for an option, whatever the file is called.
-    files = sorted(path.absolute().glob("[!.]*")) if path.is_dir() else [path.absolute()]
+    # An absolute path cannot be taken for an option, and a resolved one is one entry of the cache. A link to
+    # a file is kept, since its name gives the language, and headers are looked for beside it.
+    files = sorted(path.resolve().glob("[!.]*")) if path.is_dir() else [path.parent.resolve() / path.name]
     has_kernels = any(file.suffix == ".cu" for file in files)
-    with_cuda = has_kernels and _has_nvcc()
+    with_cuda = has_kernels and _builds_cuda()
     suffixes = _LANGUAGES.keys() - (set() if with_cuda else {".cu"})
     sources = [Source(file, _LANGUAGES[file.suffix], with_cuda) for file in files if file.suffix in suffixes]
     if has_kernels and not sources:

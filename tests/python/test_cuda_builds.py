@@ -45,6 +45,18 @@ def test_with_no_nvcc_a_folder_is_built_for_the_cpu(monkeypatch):
         dlop.library.compile(ROOT / "tests/plugins/kernels.cu")
 
 
+@pytest.mark.parametrize(
+    ("choice", "message"), [("on", "cannot run 'nvcc'"), ("0", "must be ON, OFF or AUTO; got '0'")]
+)
+def test_kernels_that_are_asked_for_are_never_left_out(monkeypatch, tmp_path, choice, message):
+    (tmp_path / "kernels.cu").touch()
+    monkeypatch.delenv("CUDACXX", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("DLOP_CUDA", choice)
+    with pytest.raises(dlop.Error, match=message):
+        dlop.library.compile(tmp_path)
+
+
 @needs_toolkit
 def test_a_path_that_nvcc_would_give_to_a_shell_is_refused(tmp_path):
     source = tmp_path / "a$HOME.cu"

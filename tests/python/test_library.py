@@ -42,6 +42,19 @@ def test_compile_follows_edits_and_flags(source, monkeypatch):
     assert dlop.library.compile(source) is not first
 
 
+def test_every_path_to_a_folder_gives_one_library(source, tmp_path):
+    link = tmp_path / "link"
+    link.symlink_to(source.parent)
+    first = dlop.library.compile(source)
+    for path in link, link / source.name, tmp_path / "cache/../link":
+        assert dlop.library.compile(path) is first
+
+
+def test_a_library_holds_its_ops_and_their_names(basics, bindings):
+    assert "square" in basics and all(op in basics for op in basics)
+    assert "square" not in bindings and basics.square not in bindings
+
+
 @pytest.mark.parametrize("name", ["-o.c", "a\"b'$(touch x)`touch x`;*\\.c", "a\n#error b.c"])
 def test_a_file_s_name_stays_text(source, monkeypatch, name):
     folder = source.parent.rename(source.parent.with_name("@end*"))
