@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from dlop._errors import ArgumentError
 from dlop.onnx._axes import ELEMENTWISE
 from dlop.onnx._checker import check
 from dlop.onnx._cut import choose_cuts
@@ -43,8 +44,8 @@ class KeyValueCacheInjector:
         Raises `UnsupportedModelError`, naming the cause and the node, if a cache would change the results.
         """
         if not isinstance(model, onnx.ModelProto):
-            raise refusal(
-                f"'model' must be an onnx.ModelProto, as onnx.load returns; got {type(model).__name__}"
+            raise ArgumentError(
+                f"apply: 'model' must be an onnx.ModelProto, as onnx.load returns; got {type(model).__name__}"
             )
         editable = EditableModel(model)
         unloaded = editable.external_tensors()

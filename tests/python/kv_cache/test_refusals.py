@@ -163,6 +163,6 @@ def test_damaged_constants_and_a_cycle():
 
 def test_a_path_in_place_of_a_model():
     with pytest.raises(
-        dlop.Error, match=r"'model' must be an onnx\.ModelProto, as onnx\.load returns; got str"
+        dlop.ArgumentError, match=r"'model' must be an onnx\.ModelProto, as onnx\.load returns; got str"
     ):
         KeyValueCacheInjector().apply("model.onnx")
