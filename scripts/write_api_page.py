@@ -16,7 +16,8 @@ OPENING = """<!-- scripts/write_api_page.py writes this page. Edit the docstring
 
 # Python API
 
-Every public name of the package. [Python](python.md) has the rules for calls and arrays.
+Every public name of the package. [Python](python.md) has the rules for calls and arrays, and says
+[what else is public](python.md#what-is-public).
 """
 
 

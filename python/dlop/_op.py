@@ -9,8 +9,8 @@ from dlop import _autograd, _infer, _native
 from dlop._errors import ArgumentError
 
 if TYPE_CHECKING:
-    from dlop._native import Form
     from dlop._library import Library
+    from dlop._native import Form
 
 
 def _documentation(form: "Form") -> str:
@@ -18,7 +18,7 @@ def _documentation(form: "Form") -> str:
 
 
 class Op(_native.Op):
-    """An operator from a library: `op(*inputs, *attributes, out=None)`."""
+    """An operator from a library: `op(*inputs, *attributes, out=None)`. A random one takes `key=` too."""
 
     __module__ = "dlop.library"
 

@@ -36,7 +36,9 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMANDS:
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
         command.set_defaults(run=module.run)
         module.add_arguments(command)
     return parser, commands.choices

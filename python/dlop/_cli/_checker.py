@@ -16,7 +16,9 @@ PROGRAM = Path(__file__).absolute().parents[1] / "lib" / "dlop-check"
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("plugin", metavar="X.so", help="the plugin")
     parser.add_argument("ops", nargs="*", metavar="OP", help="the ops; all by default")
-    parser.add_argument("--call", help="shapes and attributes, such as 'x: f32[8, 64], k = 2' or 'N = 512'")
+    parser.add_argument(
+        "--call", metavar="CALL", help="shapes and attributes, such as 'x: f32[8, 64], k = 2' or 'N = 512'"
+    )
     parser.add_argument("--seed", metavar="N", help="picks other shapes and values")
     add_with(parser, "these call")
     parser.add_argument("--json", action="store_true", help="print JSON")

@@ -7,7 +7,9 @@ import select
 import shutil
 import signal
 import subprocess
+import sys
 
+import numpy as np
 import pytest
 from toolchain import NATIVE, PLUGINS, ROOT, run
 

@@ -31,6 +31,14 @@ def test_it_trains_and_saves_as_torch_nn_does(place):
     assert_close(ours.state_dict(), theirs.state_dict())
 
 
+def test_it_is_called_by_keyword_as_torch_nn_is():
+    theirs, ours = randomised(mlp(torch.nn)), mlp(nn)
+    ours.load_state_dict(theirs.state_dict())
+    x = torch.randn(16, 6)
+    assert_close(ours(input=x), theirs(input=x))
+    assert_close(ours[0](input=x), theirs[0](input=x))
+
+
 def test_a_new_shape_only_rebinds_and_all_else_replans_once():
     model = mlp(nn)
     serials = []
