@@ -53,12 +53,8 @@ unsafe fn define(
 
 #[no_mangle]
 unsafe extern "C" fn dlop_plugin_entry(registrar: *mut Registrar) -> Status {
-    let library = LibraryDef {
-        struct_size: mem::size_of::<LibraryDef>(),
-        abi_needed: 1,
-        num_extensions: 0,
-        name: c"rust".as_ptr(),
-    };
+    let library =
+        LibraryDef { struct_size: mem::size_of::<LibraryDef>(), abi_needed: 1, name: c"rust".as_ptr() };
     let mut status = ((*registrar).define_library)(registrar, &library);
     if status == OK {
         let signature = c"cumsum(x: f32[..., N]) -> (y: f32[..., N])";

@@ -57,7 +57,6 @@ pub struct OpDef {
 pub struct LibraryDef {
     pub struct_size: usize,
     pub abi_needed: u32,
-    pub num_extensions: i32,
     pub name: *const c_char,
 }
 

@@ -37,9 +37,7 @@ struct DlopLibrary {
   const char* name;
   const char* path;
   const DlopOp* const* ops; /* the first form of each, in the order of definition */
-  const DlopExtension* extensions;
   int32_t num_ops;
-  int32_t num_extensions;
   uint32_t abi_needed;
 };
 
@@ -269,8 +267,6 @@ DLOP_API DlopError* dlop_infer(DlopBoundCall* call, const DlopShape* inputs, int
  */
 typedef struct DlopPipeline DlopPipeline;
 
-#define DLOP_MAX_STAGES 4096
-
 /* An op with no sparse, variadic or data-dependent tensor, and whose first input is not `mut`. */
 typedef struct DlopStage {
   size_t struct_size;
@@ -348,7 +344,7 @@ typedef struct DlopPlan {
   const char* text; /* the calls of each direction, for people to read */
   const DlopStepSource* saved;
   int32_t num_saved;
-  int64_t serial; /* how many plans the pipeline had made before this one */
+  int64_t serial; /* how many plans the pipeline had made before this one, which shows replanning */
 } DlopPlan;
 
 /* Gives the plan for a step, and makes it if need be, as the step itself would. It reads only `wanted`, and

@@ -18,8 +18,8 @@ bool is_same_shaped_view(const Signature& signature, const TensorSpec& output) {
 }
 
 std::vector<DlopStage> read_stages(const DlopStage* stages, int32_t count) {
-  if (stages == nullptr || count < 1 || count > DLOP_MAX_STAGES)
-    refuse("a pipeline must have a list of 1 to {} stages; got {}", DLOP_MAX_STAGES, stages ? count : 0);
+  if (stages == nullptr || count < 1 || count > kMaxStages)
+    refuse("a pipeline must have a list of 1 to {} stages; got {}", kMaxStages, stages ? count : 0);
   const size_t stride = stages->struct_size;
   if (stride < offsetof(DlopStage, attrs) || stride % alignof(DlopStage) != 0)
     refuse("a stage's struct_size must be sizeof(DlopStage); got {}", stride);

@@ -11,6 +11,8 @@
 
 namespace dlop::impl::fuser {
 
+inline constexpr int32_t kMaxStages = 4096;
+
 // A tensor that is written once. A view with its input's own shape is no new value, so it neither runs nor
 // stands between two ops that could fuse.
 using Value = int32_t;

@@ -54,7 +54,8 @@ Pipeline::Pipeline(std::shared_ptr<Context> context, const DlopStage* stages, in
       graph_(stages, count),
       resource_(*context_, nullptr),
       executor_(resource_) {
-  if ((flags & ~uint32_t{DLOP_PIPELINE_UNFUSED}) != 0) refuse("a pipeline has no flags {:#x}", flags);
+  if ((flags & ~uint32_t{DLOP_PIPELINE_UNFUSED}) != 0)
+    fail(DLOP_UNSUPPORTED, "unknown pipeline flags {:#x}", flags);
   if ((flags & DLOP_PIPELINE_UNFUSED) == 0) matcher_.emplace(graph_);
   for (Value input = 0; input < graph_.num_inputs(); ++input) {
     if (graph_.written[input]) written_.push_back(input);

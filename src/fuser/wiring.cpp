@@ -166,7 +166,7 @@ Node wire(const Op& op, const Fusion& fusion, std::span<const Node* const> links
   if (op.kernel_for(demand.device.device_type) == nullptr)
     refuse("it has no kernel for {}", device_type_name(demand.device.device_type));
 
-  Node node{.op = &op, .stage = DLOP_MAX_STAGES, .first_draw = INT32_MAX};
+  Node node{.op = &op, .stage = kMaxStages, .first_draw = INT32_MAX};
   int32_t draws = 0;
   int32_t end_of_draws = 0;
   for (const Node* link : links) {

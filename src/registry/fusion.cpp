@@ -7,6 +7,8 @@
 namespace dlop::impl {
 namespace {
 
+constexpr size_t kMaxChain = 16;
+
 Fusion::Link parse_link(std::string_view word) {
   const bool optional = word.ends_with('?');
   const std::string_view name = word.substr(0, word.size() - optional);
@@ -22,13 +24,13 @@ std::vector<Fusion::Link> parse_chain(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   std::vector<Fusion::Link> chain;
   size_t begin = text.find_first_not_of(kSpace);
-  while (begin != std::string_view::npos && chain.size() <= DLOP_MAX_CHAIN) {
+  while (begin != std::string_view::npos && chain.size() <= kMaxChain) {
     const size_t end = text.find_first_of(kSpace, begin);
     chain.push_back(parse_link(text.substr(begin, end - begin)));
     begin = text.find_first_not_of(kSpace, end);
   }
-  if (chain.size() < 2 || chain.size() > DLOP_MAX_CHAIN)
-    refuse("the chain that it fuses must have 2 to {} ops; got {:?}", DLOP_MAX_CHAIN, text);
+  if (chain.size() < 2 || chain.size() > kMaxChain)
+    refuse("the chain that it fuses must have 2 to {} ops; got {:?}", kMaxChain, text);
   return chain;
 }
 

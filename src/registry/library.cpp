@@ -68,8 +68,6 @@ void Library::define(const DlopLibraryDef& definition) {
     refuse("its library's name must be an ASCII identifier; got {:?}",
            definition.name ? definition.name : "");
   }
-  extensions = extensions_.emplace(definition.extensions, definition.num_extensions).data();
-  num_extensions = definition.num_extensions;
   abi_needed = definition.abi_needed;
   name_ = definition.name;
   name = name_.c_str();

@@ -3,7 +3,6 @@
 #include <dlop/host.h>
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -34,7 +33,6 @@ class Library : public DlopLibrary {
 
   std::string path_;
   std::string name_;
-  std::optional<Extensions> extensions_;
   std::vector<std::unique_ptr<Op>> forms_;
   std::vector<const DlopOp*> ops_;
   std::unordered_map<std::string_view, Op*> by_name_;

@@ -15,10 +15,8 @@ Pins = dict[str, str]
 
 PINNED = Path(__file__).with_name("pins.txt")
 LIBDLOP = Path(dlop.__file__).parent / "lib/libdlop.so"
-# Names that end in an underscore are private, as are Philox's own workings. The ABI's version grows.
-_PUBLIC = re.compile(
-    r"(?!DLOP_PHILOX|DlopPhilox|DLOP_ABI_VERSION)(DLOP_|Dlop|dlop_)\w*[^_]|DLTensor|DLDevice|DLDataType"
-)
+# Names that end in an underscore are private. The ABI's version grows.
+_PUBLIC = re.compile(r"(?!DLOP_ABI_VERSION)(DLOP_|Dlop|dlop_)\w*[^_]|DLTensor|DLDevice|DLDataType")
 
 
 def _fields(record: dict[str, Any], struct: str, path: str = "") -> Iterator[tuple[str, str, str]]:

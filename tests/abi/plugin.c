@@ -161,7 +161,6 @@ DlopStatus dlop_plugin_entry(DlopRegistrar* registrar) {
   CLEAR(library);
   library.abi_needed = 1;
   library.name = NAME;
-  MAY_END(library, DlopLibraryDef, extensions);
   const DlopStatus status = registrar->define_library(registrar, &library);
   if (status != DLOP_OK) return status;
   define(registrar, "affine(a: f32[M, K], b: f32[K, N], scale: float = 1) -> (y: f32[M, N])", affine);

@@ -33,7 +33,7 @@ TEST(OutOfMemory, Load) {
   fail_each_allocation([&](const host::Context&, const Attempt& attempt) {
     const std::string name = "short_of_memory_" + std::to_string(serial++);
     const Entry entry = [&](DlopRegistrar* registrar) {
-      const DlopLibraryDef library{sizeof library, 1, 1, name.c_str(), &kExtension};
+      const DlopLibraryDef library{sizeof library, 1, name.c_str()};
       const DlopKernel kernel{sizeof kernel, kDLCPU, [](const DlopCall*) -> DlopStatus { return DLOP_OK; }};
       const DlopOpDef ops[] = {
           {sizeof *ops, "f(x: T[*S], ss: str[] = [\"a\"]) -> (y: T[len(ss) + 1]) where T: f32",

@@ -161,12 +161,20 @@ TEST_F(Pipelines, StagesAreCheckedAtConstruction) {
             "scale (stage 0): attribute 'scale' is missing; it must be float");
   EXPECT_EQ(error_for({standard("linear", 2)}),
             "linear (stage 0): only an optional input after the first may be absent; got input 1");
-  EXPECT_EQ(error_for(std::vector(DLOP_MAX_STAGES + 1, standard("relu"))),
+  EXPECT_EQ(error_for(std::vector(4097, standard("relu"))),
             "a pipeline must have a list of 1 to 4096 stages; got 4097");
 }
 
+TEST_F(Pipelines, ANewerHeadersFlagIsUnsupported) {
+  const DlopStage stage = standard("relu");
+  DlopPipeline* made = nullptr;
+  DlopError* error = dlop_pipeline_create(context.get(), &stage, 1, 2, &made);
+  EXPECT_EQ(dlop_error_status(error), DLOP_UNSUPPORTED);
+  EXPECT_EQ(error_of([&] { host::check(error); }), "unknown pipeline flags 0x2");
+}
+
 TEST_F(Pipelines, TheLongestPipelineRuns) {
-  host::Pipeline pipeline(context, std::vector(DLOP_MAX_STAGES, standard("relu")));
+  host::Pipeline pipeline(context, std::vector(4096, standard("relu")));
   const Step step({&weight}, /*wants_gradients=*/false);
   EXPECT_EQ(elements(pipeline.forward(step).outputs[0]), (Floats{1, 2, 3, 0}));
 }

@@ -89,12 +89,9 @@ DlopStatus define_op(DlopRegistrar* registrar, Choices& choices) {
 }
 
 DlopStatus define_library(DlopRegistrar* registrar, Choices& choices) {
-  const std::vector<DlopExtension> extensions = choose_extensions(choices);
   const DlopLibraryDef library{
       .abi_needed = choices.mostly(1U),
-      .num_extensions = claimed(choices, extensions.size()),
-      .name = choices.rarely() ? choices.among<const char*>({nullptr, "", "a.b"}) : "a",
-      .extensions = choices.mostly(extensions.data())};
+      .name = choices.rarely() ? choices.among<const char*>({nullptr, "", "a.b"}) : "a"};
   return registrar->define_library(registrar, Sized().lay_out<DlopLibraryDef>(choices, {library}));
 }
 

@@ -177,7 +177,6 @@ void clear(Input, OptionalInput, Ints, Output y) {
 
 DLOP_LIBRARY(authoring, lib) {
   static const int table = 0;
-  lib.extension("authoring.unknown", 1, &table);
   lib.def(
          "attributes(i: int = -3, f: float = 1e+2, narrow: float = 0.25, b: bool = false,\n"
          " s: str = \"a, \\\")\", t: dtype = f32, ints: int[] = [], fs: float[] = [], bs: bool[] = [],"

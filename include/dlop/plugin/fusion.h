@@ -23,9 +23,6 @@ extern "C" {
 #define DLOP_FUSION "dlop.fusion"
 #define DLOP_FUSION_VERSION 1
 
-/* The most ops that a chain may name. */
-#define DLOP_MAX_CHAIN 16
-
 /* The call that a pipeline would make. It has no shapes, since one plan serves them all. */
 typedef struct DlopFusionQuery {
   size_t struct_size;

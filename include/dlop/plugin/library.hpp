@@ -201,12 +201,6 @@ class Library {
     return *op;
   }
 
-  // `data` must last as long as the process.
-  void extension(const char* name, uint32_t version, const void* data) {
-    def_.extensions = arena_.append(def_.extensions, def_.num_extensions, {arena_.keep(name), version, data});
-    ++def_.num_extensions;
-  }
-
   // The body of dlop_plugin_entry, which DLOP_LIBRARY writes.
   __attribute__((cold)) static DlopStatus enter(DlopRegistrar* registrar, const char* name,
                                                 void (*define)(Library&)) {
@@ -223,7 +217,7 @@ class Library {
 
  private:
   // All that this layer uses is in the first ABI.
-  explicit Library(const char* name) : def_{sizeof def_, 1, 0, name, nullptr} {}
+  explicit Library(const char* name) : def_{sizeof def_, 1, name} {}
 
   detail::Arena arena_;
   DlopLibraryDef def_;

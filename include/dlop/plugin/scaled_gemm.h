@@ -17,7 +17,7 @@ typedef struct DlopScaledGemmService {
   size_t struct_size;
   /* As the resource's `gemm`, with alpha multiplied by *a_scale and *b_scale. `a` and `b` are FP8. The scales
    * are on the call's device, apart from `c`, and are read in the stream's order. A GPU is fastest if each is
-   * aligned to 16 bytes. It is as a function of DlopOpResource. */
+   * aligned to 16 bytes. DlopOpResource's rules on threads and failure hold. */
   DlopStatus (*run)(DlopOpResource* resource, const DlopGemm* gemm, const float* a_scale,
                     const float* b_scale);
 } DlopScaledGemmService;

@@ -23,7 +23,7 @@ static DlopStatus compute(const DlopCall* call) {{
 DlopStatus dlop_plugin_entry(DlopRegistrar* to) {{
   DlopKernel kernel = {{sizeof kernel, kDLCPU, compute}};
   DlopOpDef op = {{sizeof op, "relu(x: f32[]{attribute}) -> (y: f32[])", 0, &kernel, 1}};
-  to->define_library(to, &(DlopLibraryDef){{sizeof(DlopLibraryDef), 1, 0, "{library}"}});
+  to->define_library(to, &(DlopLibraryDef){{sizeof(DlopLibraryDef), 1, "{library}"}});
   return to->define_op(to, &op);
 }}
 """
