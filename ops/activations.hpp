@@ -3,7 +3,7 @@
 #pragma once
 
 #include <math.h>  // NOLINT(modernize-deprecated-headers): its overloads for float are global, as CUDA's are
-#include <dlop/plugin/options.hpp>
+#include <dlop/plugin.hpp>
 
 namespace standard {
 

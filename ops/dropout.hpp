@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cmath>
-#include <dlop/plugin/half.hpp>
+#include <dlop/plugin.hpp>
 
 namespace standard {
 

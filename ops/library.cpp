@@ -16,23 +16,23 @@ std::string on_floats(const char* signature, const char* name, const char* claus
          clauses;
 }
 
-void apply(OpResource& res, const DlopElementwise& function,
-           std::initializer_list<dlop::Argument<false>> inputs,
-           std::initializer_list<dlop::Argument<true>> outputs, std::initializer_list<dlop::Attr> attrs) {
+void apply(OpResource& res, const DlopElementwise& function, std::initializer_list<Operand<Input>> inputs,
+           std::initializer_list<Operand<Output>> outputs, double scale) {
   const auto* service = res.extension<DlopElementwiseService>(DLOP_ELEMENTWISE, DLOP_ELEMENTWISE_VERSION);
   if (service == nullptr) dlop::fail(DLOP_UNSUPPORTED, "this host cannot run elementwise ops");
   const DlopTensor* tensors[5];
   const auto raw = [](const auto& argument) { return argument.tensor; };
   const DlopTensor** written = std::ranges::transform(inputs, tensors, raw).out;
   std::ranges::transform(outputs, written, raw);
+  const DlopAttr attr{.type = DLOP_ATTR_FLOAT, .as = {.f = scale}};
   const DlopCall call{.struct_size = sizeof call,
                       .resource = res.raw(),
                       .inputs = tensors,
                       .outputs = written,
-                      .attrs = attrs.begin(),
+                      .attrs = &attr,
                       .num_inputs = static_cast<int32_t>(inputs.size()),
                       .num_outputs = static_cast<int32_t>(outputs.size()),
-                      .num_attrs = static_cast<int32_t>(attrs.size())};
+                      .num_attrs = std::min(function.num_attrs, 1)};
   dlop::check(service->run(&call, &function));
 }
 

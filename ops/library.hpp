@@ -16,10 +16,19 @@ std::string named(const char* text, const char* name);
 // The same, and with T being any of the four floats. `clauses` are further ones for its `where`.
 std::string on_floats(const char* signature, const char* name = "", const char* clauses = "");
 
-// Runs an elementwise function on tensors of one shape and any strides.
-void apply(OpResource& res, const DlopElementwise& function,
-           std::initializer_list<dlop::Argument<false>> inputs,
-           std::initializer_list<dlop::Argument<true>> outputs, std::initializer_list<dlop::Attr> attrs = {});
+// A tensor in a braced list, which may be a view that ends with the statement.
+template <class Access>
+struct Operand {
+  template <class Given>
+  Operand(const Given& given) : tensor(&static_cast<const Access&>(given).raw()) {}
+
+  const DlopTensor* tensor;
+};
+
+// Runs an elementwise function on tensors of one shape and any strides. `scale` is its attribute, if it has
+// one.
+void apply(OpResource& res, const DlopElementwise& function, std::initializer_list<Operand<Input>> inputs,
+           std::initializer_list<Operand<Output>> outputs, double scale = 1);
 
 // A tensor as the matrix of its last dimension's rows.
 template <class Tensor>

@@ -35,7 +35,7 @@ void linear_add(OpResource& res, Input x, Input weight, OptionalInput bias, Inpu
   const Epilogue then = onto(res, other, y).alpha(scale);
   if (!bias || scale == 1) return project(res, x, weight, y, then.bias(bias));
   const auto scaled = res.tensor_like(*bias);
-  apply(res, scale_function(), {*bias}, {scaled}, {{"scale", scale}});
+  apply(res, scale_function(), {*bias}, {scaled}, scale);
   project(res, x, weight, y, then.bias(scaled));
 }
 

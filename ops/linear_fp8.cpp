@@ -60,7 +60,7 @@ struct Forward {
   static void then_add(OpResource& res, Input x, Input weight, OptionalInput bias, Input other, double scale,
                        Output y, Saved... saved) {
     if (bias) {
-      apply(res, add_scaled_function(), {other, repeated(*bias, other)}, {y}, {{"scale", scale}});
+      apply(res, add_scaled_function(), {other, repeated(*bias, other)}, {y}, scale);
     } else {
       copy_unless_same(res, other, y);
     }

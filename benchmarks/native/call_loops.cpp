@@ -50,7 +50,7 @@ struct Borrow {
 }  // namespace
 
 EXPORT void set_up(const char* dlop_plugin, const char* tvm_plugin) {
-  bound.emplace(host::Context(), host::find(host::load(dlop_plugin), "add"));
+  bound.emplace(host::Context(), host::find_op(host::load(dlop_plugin), "add"));
   run_checked(0);
   tvm_module = ffi::Module::LoadFromFile(tvm_plugin);
   tvm_add = (*tvm_module)->GetFunction("add").value();

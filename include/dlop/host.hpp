@@ -35,14 +35,14 @@ inline const DlopLibrary& load(const std::string& path, uint32_t flags = 0) {
   return *library;
 }
 
-inline const DlopOp& find(const DlopLibrary& library, const std::string& name) {
+inline const DlopOp& find_op(const DlopLibrary& library, const std::string& name) {
   const DlopOp* op = nullptr;
   check(dlop_find_op(&library, name.c_str(), &op));
   return *op;
 }
 
 // By "library.op".
-inline const DlopOp& find(const std::string& name) {
+inline const DlopOp& find_op(const std::string& name) {
   const DlopOp* op = nullptr;
   check(dlop_find_op(nullptr, name.c_str(), &op));
   return *op;
@@ -84,6 +84,8 @@ DlopAttr attr(const char* name, const Value& value) {
   return made;
 }
 
+namespace detail {
+
 // Borrows a braced list or a vector, for the length of one function call.
 template <typename Item>
 class List {
@@ -102,6 +104,8 @@ class List {
   int32_t size_ = 0;
 };
 
+}  // namespace detail
+
 class Context {
  public:
   explicit Context(const DlopServices* services = nullptr) {
@@ -115,7 +119,7 @@ class Context {
     check(dlop_context_set_random_state(get(), seed, offset));
   }
   DlopRandomKey next_key(uint32_t draws) { return dlop_context_next_key(get(), draws); }
-  void validate(DlopTensor& sparse, void* stream = nullptr) {
+  void validate_sparse(DlopTensor& sparse, void* stream = nullptr) {
     check(dlop_validate_sparse(get(), &sparse, stream));
   }
 
@@ -127,21 +131,22 @@ class Context {
 
 class BoundCall {
  public:
-  BoundCall(const Context& context, const DlopOp& op, List<DlopAttr> attrs = {}) {
+  BoundCall(const Context& context, const DlopOp& op, detail::List<DlopAttr> attrs = {}) {
     DlopBoundCall* made = nullptr;
     check(dlop_bind(context.get(), &op, attrs.data(), attrs.size(), &made));
     handle_.reset(made);
   }
 
-  void rebind(List<DlopAttr> attrs) { check(dlop_rebind(get(), attrs.data(), attrs.size())); }
+  void rebind(detail::List<DlopAttr> attrs) { check(dlop_rebind(get(), attrs.data(), attrs.size())); }
 
   void run(const DlopArguments& arguments) { check(dlop_run(get(), &arguments)); }
   // With every output given.
-  void run(List<const DlopTensor*> inputs, List<const DlopTensor*> outputs, void* stream = nullptr) {
+  void run(detail::List<const DlopTensor*> inputs, detail::List<const DlopTensor*> outputs,
+           void* stream = nullptr) {
     run({sizeof(DlopArguments), inputs.data(), outputs.data(), inputs.size(), outputs.size(), 0, nullptr,
          nullptr, stream, nullptr});
   }
-  void run_again(List<void*> data, void* stream = nullptr) {
+  void run_again(detail::List<void*> data, void* stream = nullptr) {
     check(dlop_run_again(get(), data.data(), stream));
   }
   void run_backward(const DlopArguments& forward, const DlopArguments& gradients) {
@@ -149,7 +154,7 @@ class BoundCall {
   }
   const DlopResult& result() { return *dlop_result(get()); }
 
-  const DlopInferred& infer(List<DlopShape> inputs, int32_t num_symbols = 0) {
+  const DlopInferred& infer(detail::List<DlopShape> inputs, int32_t num_symbols = 0) {
     const DlopInferred* inferred = nullptr;
     check(dlop_infer(get(), inputs.data(), inputs.size(), num_symbols, &inferred));
     return *inferred;
@@ -163,7 +168,7 @@ class BoundCall {
 
 class Pipeline {
  public:
-  Pipeline(const Context& context, List<DlopStage> stages, uint32_t flags = 0) {
+  Pipeline(const Context& context, detail::List<DlopStage> stages, uint32_t flags = 0) {
     DlopPipeline* made = nullptr;
     check(dlop_pipeline_create(context.get(), stages.data(), stages.size(), flags, &made));
     handle_.reset(made);

@@ -20,7 +20,7 @@ std::vector<int> chosen_forms(const Options& options, const DlopLibrary& library
   const std::vector<const Op*> forms = forms_of(library);
   std::vector<const DlopOp*> ops;
   ops.reserve(options.ops.size());
-  for (const std::string& name : options.ops) ops.push_back(&host::find(library, name));
+  for (const std::string& name : options.ops) ops.push_back(&host::find_op(library, name));
   if (ops.empty()) ops.assign(library.ops, library.ops + library.num_ops);
 
   std::vector<int> chosen;
@@ -41,7 +41,7 @@ std::vector<int> chosen_forms(const Options& options, const DlopLibrary& library
 }
 
 std::string label_of(const Op& form) {
-  if (host::find(*form.library, form.name).next_form == nullptr) return form.name;
+  if (host::find_op(*form.library, form.name).next_form == nullptr) return form.name;
   std::vector<std::string> formats;
   for (const TensorSpec& input : form.parsed->inputs) formats.emplace_back(format_name(input.format));
   return text("{}({})", form.name, join(formats));

@@ -3,7 +3,7 @@
 #include <cmath>
 
 DlopStage standard(const char* op, uint64_t absent, const DlopAttr* attr) {
-  return {sizeof(DlopStage), &host::find(host::load(STANDARD_OPS), op), attr, attr != nullptr, absent};
+  return {sizeof(DlopStage), &host::find_op(host::load(STANDARD_OPS), op), attr, attr != nullptr, absent};
 }
 
 Step::Step(std::vector<const DlopTensor*> ins, bool wants_gradients)

@@ -205,11 +205,12 @@ TEST(Inference, TheManualsExamplesLoadAndWire) {
   }
   EXPECT_EQ(backwards.size(), 7);
   const DlopLibrary& library = load_entry(entry_of(ops));
-  EXPECT_EQ(infer(host::find(library, "attention"), {{{2, 8, 5, 16}}, {{2, 2, 7, 16}}, {{2, 2, 7, 32}}}),
+  EXPECT_EQ(infer(host::find_op(library, "attention"), {{{2, 8, 5, 16}}, {{2, 2, 7, 16}}, {{2, 2, 7, 32}}}),
             "f32[2,8,5,32] f32[2,8,5]");
-  EXPECT_EQ(infer(host::find(library, "topk"), {{{4, 9}}}, {attr("k", 3)}), "f32[4,3] i64[4,3]");
-  EXPECT_EQ(infer(host::find(library, "concat_backward"), {{{5, 2}}, {{1, 2}}, {{4, 2}}}, {attr("axis", 0)}),
-            "f32[1,2] f32[4,2]");
+  EXPECT_EQ(infer(host::find_op(library, "topk"), {{{4, 9}}}, {attr("k", 3)}), "f32[4,3] i64[4,3]");
+  EXPECT_EQ(
+      infer(host::find_op(library, "concat_backward"), {{{5, 2}}, {{1, 2}}, {{4, 2}}}, {attr("axis", 0)}),
+      "f32[1,2] f32[4,2]");
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace {
 
 host::BoundCall basics(const char* op) {
-  return {host::Context(), host::find(host::load(BASICS_PLUGIN, DLOP_LOAD_REPLACE), op)};
+  return {host::Context(), host::find_op(host::load(BASICS_PLUGIN, DLOP_LOAD_REPLACE), op)};
 }
 
 // y[i] = x[last - i], which goes wrong if the two share memory.

@@ -72,13 +72,13 @@ TEST(Loading, ARepeatIsHarmlessAndARivalIsRefused) {
   EXPECT_EQ(error_of([&] { load_entry(other, rival); }),
             "cannot load '" + rival.string() + "': it defines the library 'contested', which '" +
                 first.string() + "' has already defined");
-  EXPECT_EQ(&host::find("contested.f"), library.ops[0]);
-  EXPECT_EQ(error_of([] { host::find("contested.g"); }),
+  EXPECT_EQ(&host::find_op("contested.f"), library.ops[0]);
+  EXPECT_EQ(error_of([] { host::find_op("contested.g"); }),
             "the library 'contested' has no op \"g\"; it has: f");
 
   const DlopLibrary& successor = load_entry(other, rival, DLOP_LOAD_REPLACE);
-  EXPECT_EQ(&host::find("contested.g"), successor.ops[1]);
-  EXPECT_EQ(&host::find(library, "f"), library.ops[0]);
+  EXPECT_EQ(&host::find_op("contested.g"), successor.ops[1]);
+  EXPECT_EQ(&host::find_op(library, "f"), library.ops[0]);
 }
 
 TEST(Loading, ANewFileAtAnOldPathGivesItsOwnCode) {
@@ -99,7 +99,7 @@ TEST(Loading, ANewFileAtAnOldPathGivesItsOwnCode) {
 TEST(Loading, AFailedLoadRegistersNothing) {
   const fs::path path = new_plugin_file();
   EXPECT_NE(error_of([&] { load_entry(entry_of({{"f() -> ()"}, {"g("}}, "halfway"), path); }), "no error");
-  EXPECT_EQ(error_of([] { host::find("halfway.f"); }),
+  EXPECT_EQ(error_of([] { host::find_op("halfway.f"); }),
             "cannot find \"halfway.f\": no library \"halfway\" is loaded");
   EXPECT_EQ(load_entry(entry_of({{"f() -> ()"}}, "halfway"), path).num_ops, 1);
 }
@@ -144,7 +144,7 @@ TEST(Loading, StructsFromOtherVersionsOfTheHeader) {
            registrar->define_op(registrar, &shorter);
   });
   for (const std::string name : {"longer", "shorter"}) {
-    EXPECT_EQ(error_of([&] { host::BoundCall(host::Context(), host::find(library, name)).run({}, {}); }),
+    EXPECT_EQ(error_of([&] { host::BoundCall(host::Context(), host::find_op(library, name)).run({}, {}); }),
               name + ": it ran");
   }
 }

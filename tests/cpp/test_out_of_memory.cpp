@@ -51,10 +51,10 @@ TEST(OutOfMemory, Load) {
     const std::string path = new_plugin_file();
     const DlopLibrary* library = nullptr;
     if (attempt([&] { return dlop_load(path.c_str(), 0, &library); })) {
-      EXPECT_EQ(host::find(name + ".f").backward, library->ops[1]);
+      EXPECT_EQ(host::find_op(name + ".f").backward, library->ops[1]);
     } else {
       EXPECT_EQ(library, nullptr);
-      EXPECT_NE(error_of([&] { host::find(name + ".f"); }), "no error");
+      EXPECT_NE(error_of([&] { host::find_op(name + ".f"); }), "no error");
     }
   });
 }

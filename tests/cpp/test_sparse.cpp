@@ -55,10 +55,10 @@ TEST(Sparse, ValidatedOnceAndReused) {
   host::Context context;
   host::BoundCall call(context, load_op("f(a: csr f32[M, K]) -> ()"));
   Csr a({1, 2}, {0, 1}, {2}, {5});
-  EXPECT_TRUE(error_of([&] { context.validate(a); }).ends_with("got indices[0] = 2"));
+  EXPECT_TRUE(error_of([&] { context.validate_sparse(a); }).ends_with("got indices[0] = 2"));
   EXPECT_EQ(a.flags, 0);
   a.columns[0] = 1;
-  context.validate(a);
+  context.validate_sparse(a);
   a.columns[0] = 2;  // goes unseen only if the run does not look
   EXPECT_EQ(error_of([&] { call.run({&a}, {}); }), "no error");
 }

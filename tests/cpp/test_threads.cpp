@@ -84,7 +84,7 @@ DlopStatus square_by_name(const DlopCall& call) {
 
 // The callers share a context and its spare memory, and call by name a library that is being replaced.
 TEST_F(Threads, SixteenCallWhileOthersLoad) {
-  const DlopOp& square = host::find(host::load(BASICS_PLUGIN, DLOP_LOAD_REPLACE), "square");
+  const DlopOp& square = host::find_op(host::load(BASICS_PLUGIN, DLOP_LOAD_REPLACE), "square");
   const DlopOp& outer = load_ops({{"f(x: f32[N]) -> (y: f32[N])", square_by_name, {.draws = 1}}});
   constexpr int kRounds = 30;
   std::atomic<int> right = 0;

@@ -1,4 +1,5 @@
 // Turns a function with typed parameters into the ABI's callback.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_ADAPTER_HPP_
 #define DLOP_PLUGIN_ADAPTER_HPP_
 

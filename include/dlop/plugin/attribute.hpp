@@ -1,4 +1,5 @@
 // The C++ types of attributes. Each is a view of the host's memory, and lasts for one call.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_ATTRIBUTE_HPP_
 #define DLOP_PLUGIN_ATTRIBUTE_HPP_
 
@@ -26,6 +27,25 @@ struct Cursor {
   bool operator!=(const Cursor& other) const { return index != other.index; }
 };
 
+// Items of type T, kept elsewhere as `Stored`.
+template <class T, class Stored = T>
+class List {
+ public:
+  List(const Stored* items, int64_t count) : items_(items), count_(count) {}
+  // For passing `{1, 2}` as an argument: such a list ends with the statement.
+  List(std::initializer_list<Stored> items) : List(items.begin(), static_cast<int64_t>(items.size())) {}
+
+  int64_t size() const { return count_; }
+  const Stored* data() const { return items_; }
+  T operator[](int64_t index) const { return T(items_[position(index, count_, "item")]); }
+  Cursor<List> begin() const { return {this, 0}; }
+  Cursor<List> end() const { return {this, count_}; }
+
+ private:
+  const Stored* items_;
+  int64_t count_;
+};
+
 }  // namespace detail
 
 // A `str` attribute. It compares by content.
@@ -40,29 +60,12 @@ class Str {
   const char* text_;
 };
 
-// Items of type T, kept elsewhere as `Stored`.
-template <class T, class Stored = T>
-class List {
- public:
-  List(const Stored* items, int64_t count) : items_(items), count_(count) {}
-  // For passing `{1, 2}` as an argument: such a list ends with the statement.
-  List(std::initializer_list<Stored> items) : List(items.begin(), static_cast<int64_t>(items.size())) {}
+using Ints = detail::List<int64_t>;
+using Floats = detail::List<double>;
+using Bools = detail::List<bool, int64_t>;
+using Strs = detail::List<Str, const char*>;
 
-  int64_t size() const { return count_; }
-  const Stored* data() const { return items_; }
-  T operator[](int64_t index) const { return T(items_[detail::position(index, count_, "item")]); }
-  detail::Cursor<List> begin() const { return {this, 0}; }
-  detail::Cursor<List> end() const { return {this, count_}; }
-
- private:
-  const Stored* items_;
-  int64_t count_;
-};
-
-using Ints = List<int64_t>;
-using Floats = List<double>;
-using Bools = List<bool, int64_t>;
-using Strs = List<Str, const char*>;
+namespace detail {
 
 // A named attribute for OpResource::call, written `{"axis", 1}`.
 struct Attr : DlopAttr {
@@ -87,6 +90,7 @@ struct Attr : DlopAttr {
       : DlopAttr{key, kind, static_cast<int32_t>(length), {}} {}
 };
 
+}  // namespace detail
 }  // namespace dlop
 
 #endif  // DLOP_PLUGIN_ATTRIBUTE_HPP_

@@ -1,4 +1,5 @@
 // Dtypes as values, and the step from a dtype to its C++ type.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_DTYPE_HPP_
 #define DLOP_PLUGIN_DTYPE_HPP_
 

@@ -1,4 +1,5 @@
 // How a plugin fails: by exception inside, and by status across the ABI.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_ERROR_HPP_
 #define DLOP_PLUGIN_ERROR_HPP_
 
@@ -10,6 +11,11 @@
 #include <new>
 
 namespace dlop {
+namespace detail {
+
+inline constexpr size_t kMessageBytes = 1024;
+
+}  // namespace detail
 
 class Error : public std::exception {
  public:
@@ -20,17 +26,15 @@ class Error : public std::exception {
   DlopStatus status() const { return status_; }
   const char* what() const noexcept override { return message_; }
 
-  static constexpr size_t kCapacity = 1024;
-
  private:
   DlopStatus status_;
-  char message_[kCapacity];
+  char message_[detail::kMessageBytes];
 };
 
 // Fails the call with a message in printf's style. The host adds the op's name.
 [[noreturn]] __attribute__((cold, noinline, format(printf, 2, 3))) inline void fail(DlopStatus status,
                                                                                     const char* format, ...) {
-  char message[Error::kCapacity];
+  char message[detail::kMessageBytes];
   va_list values;
   va_start(values, format);
   std::vsnprintf(message, sizeof message, format, values);

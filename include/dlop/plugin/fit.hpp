@@ -1,4 +1,5 @@
 // Checks, at load, that a function's parameters fit its op's signature.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_FIT_HPP_
 #define DLOP_PLUGIN_FIT_HPP_
 

@@ -1,4 +1,5 @@
 // The 16-bit floats, for host and CUDA device code. Arithmetic on them is done in float.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_HALF_HPP_
 #define DLOP_PLUGIN_HALF_HPP_
 

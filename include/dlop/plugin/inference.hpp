@@ -1,4 +1,5 @@
 // What an inference callback works with: sizes that may be numbers or symbols.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_INFERENCE_HPP_
 #define DLOP_PLUGIN_INFERENCE_HPP_
 

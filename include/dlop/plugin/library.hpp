@@ -1,4 +1,5 @@
 // Defines a plugin's library and its ops.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_LIBRARY_HPP_
 #define DLOP_PLUGIN_LIBRARY_HPP_
 
@@ -9,12 +10,12 @@
 
 // Starts the function that defines a plugin's ops, where `library` is a dlop::Library&. Write it once,
 // outside any namespace. It may run more than once in a process, so it should change no global.
-#define DLOP_LIBRARY(name, library)                                        \
-  __attribute__((cold)) static void dlop_define_library(::dlop::Library&); \
-  extern "C" DlopStatus dlop_plugin_entry(DlopRegistrar* registrar) {      \
-    return ::dlop::Library::enter(registrar, #name, dlop_define_library);  \
-  }                                                                        \
-  static void dlop_define_library(::dlop::Library& library)  // NOLINT(bugprone-macro-parentheses)
+#define DLOP_LIBRARY(name, library)                                         \
+  __attribute__((cold)) static void dlop_define_library_(::dlop::Library&); \
+  extern "C" DlopStatus dlop_plugin_entry(DlopRegistrar* registrar) {       \
+    return ::dlop::Library::enter(registrar, #name, dlop_define_library_);  \
+  }                                                                         \
+  static void dlop_define_library_(::dlop::Library& library)  // NOLINT(bugprone-macro-parentheses)
 
 namespace dlop {
 
@@ -22,20 +23,21 @@ namespace dlop {
 class Devices {
  public:
   constexpr Devices(DLDeviceType type) : mask_(uint64_t{1} << type) {}
-  // For a kernel that touches tensors only through OpResource.
-  static constexpr Devices any() { return Devices(uint64_t{1} << DLOP_ANY_DEVICE); }
-
-  constexpr bool has(int32_t type) const { return mask_ >> type & 1; }
   friend constexpr Devices operator|(Devices a, Devices b) { return Devices(a.mask_ | b.mask_); }
 
  private:
+  friend class OpDef;
+
   constexpr explicit Devices(uint64_t mask) : mask_(mask) {}
+  constexpr bool has(int32_t type) const { return mask_ >> type & 1; }
+
   uint64_t mask_;
 };
 
 inline constexpr Devices cpu = kDLCPU;
 inline constexpr Devices cuda = kDLCUDA;
-inline constexpr Devices any_device = Devices::any();
+// For a kernel that touches tensors only through OpResource.
+inline constexpr Devices any_device = static_cast<DLDeviceType>(DLOP_ANY_DEVICE);
 
 // Whether the plugin's .cu files are built in, as dlop's build tools tell all of its sources.
 #if defined(DLOP_WITH_CUDA) || defined(__CUDACC__)
@@ -201,6 +203,9 @@ class Library {
     return *op;
   }
 
+ private:
+  friend auto ::dlop_plugin_entry(DlopRegistrar* registrar) -> DlopStatus;
+
   // The body of dlop_plugin_entry, which DLOP_LIBRARY writes.
   __attribute__((cold)) static DlopStatus enter(DlopRegistrar* registrar, const char* name,
                                                 void (*define)(Library&)) {
@@ -215,7 +220,6 @@ class Library {
     }
   }
 
- private:
   // All that this layer uses is in the first ABI.
   explicit Library(const char* name) : def_{sizeof def_, 1, name} {}
 

@@ -1,4 +1,5 @@
 // Arguments that may be absent, or many.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_OPTIONAL_HPP_
 #define DLOP_PLUGIN_OPTIONAL_HPP_
 

@@ -1,4 +1,5 @@
 // The settings that OpResource's helpers take.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_OPTIONS_HPP_
 #define DLOP_PLUGIN_OPTIONS_HPP_
 
@@ -95,6 +96,8 @@ class Window {
   int64_t groups_ = 1;
 };
 
+namespace detail {
+
 // A tensor passed to OpResource::call; `{}` leaves an optional one out.
 template <bool Written>
 struct Argument {
@@ -109,6 +112,7 @@ struct Argument {
   const DlopTensor* tensor = nullptr;
 };
 
+}  // namespace detail
 }  // namespace dlop
 
 #endif  // DLOP_PLUGIN_OPTIONS_HPP_

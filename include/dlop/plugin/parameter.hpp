@@ -1,4 +1,5 @@
 // The types that a kernel or an inference callback may take, and how each is read from a call.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_PARAMETER_HPP_
 #define DLOP_PLUGIN_PARAMETER_HPP_
 

@@ -1,4 +1,5 @@
 // The host's services. lib_api.h has their contracts; here a failure is an exception.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_RESOURCE_HPP_
 #define DLOP_PLUGIN_RESOURCE_HPP_
 
@@ -116,9 +117,11 @@ class OpResource {
   }
 
   // Runs "library.op", or "op" of the kernel's own library, into the given outputs.
-  void call(const char* op, List<Argument<false>> inputs, List<Argument<true>> outputs, List<Attr> attrs = {},
+  void call(const char* op, detail::List<detail::Argument<false>> inputs,
+            detail::List<detail::Argument<true>> outputs, detail::List<detail::Attr> attrs = {},
             const DlopRandomKey* key = nullptr) const {
-    static_assert(sizeof(Argument<true>) == sizeof(DlopTensor*) && sizeof(Attr) == sizeof(DlopAttr));
+    static_assert(sizeof(*outputs.data()) == sizeof(DlopTensor*) &&
+                  sizeof(*attrs.data()) == sizeof(DlopAttr));
     DlopArguments arguments{};
     arguments.struct_size = sizeof arguments;
     arguments.inputs = reinterpret_cast<const DlopTensor* const*>(inputs.data());

@@ -1,4 +1,5 @@
 // Sparse tensors, and the outputs that a kernel allocates once it knows their size.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_SPARSE_HPP_
 #define DLOP_PLUGIN_SPARSE_HPP_
 
@@ -26,6 +27,8 @@ class Sparse : public Tensor {
 
 using CsrInput = Sparse<DLOP_FORMAT_CSR, Input>;
 using RowSparseInput = Sparse<DLOP_FORMAT_ROW_SPARSE, Input>;
+
+namespace detail {
 
 // An output that has no memory until the kernel allocates it, which it must do once.
 template <DlopFormat Format>
@@ -55,9 +58,11 @@ class Unallocated {
   int32_t index_;
 };
 
-using DynamicOutput = Unallocated<DLOP_FORMAT_DENSE>;
-using CsrOutput = Unallocated<DLOP_FORMAT_CSR>;
-using RowSparseOutput = Unallocated<DLOP_FORMAT_ROW_SPARSE>;
+}  // namespace detail
+
+using DynamicOutput = detail::Unallocated<DLOP_FORMAT_DENSE>;
+using CsrOutput = detail::Unallocated<DLOP_FORMAT_CSR>;
+using RowSparseOutput = detail::Unallocated<DLOP_FORMAT_ROW_SPARSE>;
 
 }  // namespace dlop
 

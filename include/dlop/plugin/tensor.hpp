@@ -1,4 +1,5 @@
 // Dense tensors, and views of them. None owns its elements, and none outlasts the call.
+// IWYU pragma: private, include <dlop/plugin.hpp>
 #ifndef DLOP_PLUGIN_TENSOR_HPP_
 #define DLOP_PLUGIN_TENSOR_HPP_
 

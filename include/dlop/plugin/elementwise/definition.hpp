@@ -1,4 +1,5 @@
 // Defines an elementwise op and its backward, with full signatures written from a short one.
+// IWYU pragma: private, include <dlop/elementwise.hpp>
 #ifndef DLOP_PLUGIN_ELEMENTWISE_DEFINITION_HPP_
 #define DLOP_PLUGIN_ELEMENTWISE_DEFINITION_HPP_
 

@@ -1,4 +1,5 @@
 // Reverse-mode differentiation of a tape, done by the compiler.
+// IWYU pragma: private, include <dlop/elementwise.hpp>
 #ifndef DLOP_PLUGIN_ELEMENTWISE_DERIVATIVE_HPP_
 #define DLOP_PLUGIN_ELEMENTWISE_DERIVATIVE_HPP_
 
@@ -112,10 +113,10 @@ class Gradients {
   constexpr Value value(int32_t node) const { return Value(Term{&tape_, node}); }
   constexpr Condition condition(int32_t node) const { return Condition(Term{&tape_, node}); }
   constexpr int32_t both(int32_t when, Condition also) const {
-    return (when == kAlways ? also : condition(when) && also).term.node;
+    return (when == kAlways ? also : condition(when) && also).term_.node;
   }
   constexpr int32_t either(int32_t a, int32_t b) const {
-    return a == kAlways || b == kAlways ? kAlways : (condition(a) || condition(b)).term.node;
+    return a == kAlways || b == kAlways ? kAlways : (condition(a) || condition(b)).term_.node;
   }
 
   constexpr Value settled(const Sum& sum) const {
@@ -125,14 +126,14 @@ class Gradients {
 
   constexpr void add(int32_t node, Value gradient, int32_t when) {
     if (!varies_[node]) return;
-    const Sum more{true, false, gradient.term.on(tape_), when};
+    const Sum more{true, false, gradient.term_.on(tape_), when};
     Sum& sum = sums_[node];
     if (!sum.reached) {
       sum = more;
     } else if (sum.when == when) {
-      sum = {true, false, (value(sum.node) + gradient).term.node, when};
+      sum = {true, false, (value(sum.node) + gradient).term_.node, when};
     } else {
-      sum = {true, true, (settled(sum) + settled(more)).term.node, either(sum.when, when)};
+      sum = {true, true, (settled(sum) + settled(more)).term_.node, either(sum.when, when)};
     }
   }
 
@@ -143,7 +144,7 @@ class Gradients {
     for (int i = 0; i < call.outputs; ++i) {
       const Sum& sum = sums_[call.first_result + i];
       if (sum.reached) any = {true, false, 0, any.reached ? either(any.when, sum.when) : sum.when};
-      nodes[call.inputs + i] = of(call.first_result + i).term.on(tape_);
+      nodes[call.inputs + i] = of(call.first_result + i).term_.on(tape_);
     }
     if (!any.reached) return;
     for (int i = 0; i < call.attrs; ++i) {

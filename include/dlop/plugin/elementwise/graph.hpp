@@ -1,4 +1,5 @@
 // Turns a function into constant graphs: its own, and that of its vector-Jacobian product.
+// IWYU pragma: private, include <dlop/elementwise.hpp>
 #ifndef DLOP_PLUGIN_ELEMENTWISE_GRAPH_HPP_
 #define DLOP_PLUGIN_ELEMENTWISE_GRAPH_HPP_
 
@@ -75,12 +76,12 @@ struct Lambda {
 
   // Records the function on the nodes of its arguments, and replaces the first of those with its results.
   static constexpr void record(Tape& tape, int32_t* nodes) {
-    for (const Value& result : call(tape, nodes, Indices<kParameters>()).items)
-      *nodes++ = result.term.on(tape);
+    for (const Value& result : call(tape, nodes, Indices<kParameters>()).items_)
+      *nodes++ = result.term_.on(tape);
   }
 
   static constexpr int kOutputs =
-      sizeof(call(std::declval<Tape&>(), nullptr, Indices<kParameters>()).items) / sizeof(Value);
+      sizeof(call(std::declval<Tape&>(), nullptr, Indices<kParameters>()).items_) / sizeof(Value);
 };
 
 template <class Function, class Vjp>
@@ -95,7 +96,7 @@ template <class Function, class Vjp>
 constexpr auto record_override(const Values<Function::kParameters>& arguments) {
   check_vjp<Function, Vjp>();
   Tape* tape = nullptr;
-  for (const Value& argument : arguments.items) tape = argument.term.tape ? argument.term.tape : tape;
+  for (const Value& argument : arguments.items_) tape = argument.term_.tape ? argument.term_.tape : tape;
   if (!tape) a_dlop_function_needs_an_input_among_its_arguments_so_write_this_constant_as_a_number();
   int32_t nodes[2 * kMaxParameters] = {};
   const auto copy = [&](DlopOpcode opcode, int count) {
@@ -104,7 +105,7 @@ constexpr auto record_override(const Values<Function::kParameters>& arguments) {
     }
     return nodes[0];
   };
-  for (int i = 0; i < Function::kParameters; ++i) nodes[i] = arguments[i].term.on(*tape);
+  for (int i = 0; i < Function::kParameters; ++i) nodes[i] = arguments[i].term_.on(*tape);
   const int32_t first_argument = copy(kCopy, Function::kParameters);
   Function::record(*tape, nodes);
   const int32_t first_result = copy(kOverridden, Function::kOutputs);
@@ -113,7 +114,7 @@ constexpr auto record_override(const Values<Function::kParameters>& arguments) {
       Vjp::record,       first_argument, first_result, Function::kArity.inputs, Function::kArity.attrs,
       Function::kOutputs};
   Values<Function::kOutputs> results;
-  for (int i = 0; i < Function::kOutputs; ++i) results.items[i] = Value(Term{tape, nodes[i]});
+  for (int i = 0; i < Function::kOutputs; ++i) results.items_[i] = Value(Term{tape, nodes[i]});
   return results;
 }
 
@@ -141,7 +142,7 @@ struct Derived {
     }
     gradients.propagate();
     trace.outputs = Forward::kTrace.inputs;
-    for (int i = 0; i < trace.outputs; ++i) trace.results[i] = gradients.of(i).term.on(trace.tape);
+    for (int i = 0; i < trace.outputs; ++i) trace.results[i] = gradients.of(i).term_.on(trace.tape);
     return trace;
   }
   static constexpr Trace kTrace = derive();

@@ -5,6 +5,7 @@
 //                  inlines, so one set of templates cannot serve all instruction sets.
 //   DLOP_MVEC_F32_, DLOP_MVEC_F64_   how glibc's names for these vectors start
 //   DLOP_SQRT_, DLOP_ROUND_          the instructions, without their last letter, if there are any
+// IWYU pragma: private, include <dlop/elementwise.hpp>
 
 namespace dlop::detail::DLOP_ISA_ {
 

@@ -1,4 +1,5 @@
 // Compiles a graph's loops for each instruction set, and picks this CPU's.
+// IWYU pragma: private, include <dlop/elementwise.hpp>
 #ifndef DLOP_PLUGIN_ELEMENTWISE_LOOPS_HPP_
 #define DLOP_PLUGIN_ELEMENTWISE_LOOPS_HPP_
 

@@ -1,5 +1,6 @@
 // What an elementwise function computes with. The compiler runs the function once, on values that record
 // each step as a node of a graph.
+// IWYU pragma: private, include <dlop/elementwise.hpp>
 #ifndef DLOP_PLUGIN_ELEMENTWISE_VALUE_HPP_
 #define DLOP_PLUGIN_ELEMENTWISE_VALUE_HPP_
 
@@ -60,11 +61,11 @@ struct Term {
 template <class Result, class... Operands>
 constexpr Result record(DlopOpcode opcode, Operands... operands) {
   Tape* tape = nullptr;
-  ((tape = operands.term.tape ? operands.term.tape : tape), ...);
+  ((tape = operands.term_.tape ? operands.term_.tape : tape), ...);
   if (!tape) a_dlop_function_needs_an_input_among_its_arguments_so_write_this_constant_as_a_number();
-  DlopNode node{opcode, Result::kType, {-1, -1, -1}, 0, 0};
+  DlopNode node{opcode, Result::kType_, {-1, -1, -1}, 0, 0};
   int count = 0;
-  ((node.operands[count++] = operands.term.on(*tape)), ...);
+  ((node.operands[count++] = operands.term_.on(*tape)), ...);
   return Result(Term{tape, tape->add(node)});
 }
 
@@ -72,24 +73,24 @@ constexpr Result record(DlopOpcode opcode, Operands... operands) {
 
 // The result of a comparison. It differs from element to element, so branch on it with `where`.
 struct Condition {
-  constexpr explicit Condition(detail::Term recorded) : term(recorded) {}
+  constexpr explicit Condition(detail::Term recorded) : term_(recorded) {}
   template <class T = void>
   explicit operator bool() const {
     static_assert(sizeof(T*) == 0, "dlop: an elementwise function branches with dlop::where, not if or ?:");
     return false;
   }
 
-  static constexpr DlopNodeType kType = DLOP_NODE_BOOL;
-  detail::Term term;
+  static constexpr DlopNodeType kType_ = DLOP_NODE_BOOL;
+  detail::Term term_;
 };
 
 // One element, or a number.
 struct Value {
-  constexpr Value(double number = 0) : term{nullptr, -1, number} {}
-  constexpr explicit Value(detail::Term recorded) : term(recorded) {}
+  constexpr Value(double number = 0) : term_{nullptr, -1, number} {}
+  constexpr explicit Value(detail::Term recorded) : term_(recorded) {}
 
-  static constexpr DlopNodeType kType = DLOP_NODE_REAL;
-  detail::Term term;
+  static constexpr DlopNodeType kType_ = DLOP_NODE_REAL;
+  detail::Term term_;
 };
 
 // The type of a parameter that is an attribute, the same for all elements. These follow the inputs.
@@ -101,10 +102,10 @@ struct Attribute : Value {
 template <int Count>
 struct Values {
   template <class... Items>
-  constexpr Values(Items... given) : items{Value(given)...} {}
-  constexpr Value operator[](int index) const { return items[index]; }
+  constexpr Values(Items... given) : items_{Value(given)...} {}
+  constexpr Value operator[](int index) const { return items_[index]; }
 
-  Value items[Count];
+  Value items_[Count];
 };
 template <class... Items>
 Values(Items...) -> Values<sizeof...(Items)>;
@@ -173,10 +174,10 @@ constexpr Condition isfinite(Value a) { return abs(a) < __builtin_inf(); }
 
 // A constant exponent of 0.5 becomes a root, and a whole one from -8 to 8 becomes multiplications.
 constexpr Value pow(Value base, Value exponent) {
-  const double n = exponent.term.number;
-  if (!exponent.term.tape && n == 0.5)
+  const double n = exponent.term_.number;
+  if (!exponent.term_.tape && n == 0.5)
     return where(base == -__builtin_inf(), __builtin_inf(), sqrt(base + 0));
-  if (exponent.term.tape || !(n >= -8 && n <= 8) || n != static_cast<int>(n) || n == 0) {
+  if (exponent.term_.tape || !(n >= -8 && n <= 8) || n != static_cast<int>(n) || n == 0) {
     return detail::record<Value>(DLOP_OPCODE_POW, base, exponent);
   }
   if (n < 0) return pow(1 / base, -n);
