@@ -1,6 +1,4 @@
 // The linear layer, and the fusions that are built around its GEMMs.
-#include <dlop/plugin/only_for.h>
-
 #include "library.hpp"
 
 namespace standard {
@@ -52,8 +50,6 @@ void linear_add_backward(OpResource& res, Input grad_y, Input x, Input weight, O
     res.gemm(rows, weight, matrix(*grad_x), grad_extra ? onto(res, *grad_extra, *grad_x) : Epilogue{});
   if (grad_weight) res.gemm(rows.transposed(), matrix(x), *grad_weight);
 }
-
-constexpr DlopOnlyFor kOnlyForWeight{sizeof(DlopOnlyFor), "x", "grad_weight"};
 
 void linear_backward(OpResource& res, Input grad_y, Input x, Input weight, OptionalOutput grad_x,
                      OptionalOutput grad_weight, OptionalOutput grad_bias) {
@@ -135,7 +131,7 @@ void define_linear_ops(Library& lib) {
                     " -> (grad_x: T[..., K]?, grad_weight: summed T[N, K]?, grad_bias: summed T[N]?)")
               .c_str())
       .doc("The gradients of linear.")
-      .extension(DLOP_ONLY_FOR, DLOP_ONLY_FOR_VERSION, &kOnlyForWeight)
+      .only_for("x", "grad_weight")
       .compute<linear_backward>(any_device);
 
   lib.def(on_floats(

@@ -1,7 +1,6 @@
 // The linear layer with FP8 operands. cuBLASLt multiplies those only if the summed dimension is innermost in
 // both, so the backward takes transposed copies, which are half the size of the bf16 tensors that they
 // replace.
-#include <dlop/plugin/only_for.h>
 #include <dlop/plugin/scaled_gemm.h>
 
 #include "library.hpp"
@@ -120,7 +119,6 @@ dlop::OpDef& define(Library& lib, const std::string& signature) {
 
 constexpr const char* kTaken =
     "x_transposed: f8e4m3[K, prod(B)], x_scale: f32[], weight_transposed: f8e4m3[K, N], weight_scale: f32[]";
-constexpr DlopOnlyFor kOnlyForWeight{sizeof(DlopOnlyFor), "x_transposed", "grad_weight"};
 constexpr const char* kGradients = "grad_weight: T[N, K]?, grad_bias: T[N]?";
 
 template <Activation Kind>
@@ -163,7 +161,7 @@ void define_fp8_ops(Library& lib) {
   const std::string taken = std::string("(grad_y: T[*B, N], ") + kTaken;
   define(lib, "linear_fp8_backward" + taken + ") -> (grad_x: T[*B, K]?, " + kGradients + ")")
       .doc("The gradients of linear_fp8, with grad_y scaled and rounded to e5m2 for the two GEMMs.")
-      .extension(DLOP_ONLY_FOR, DLOP_ONLY_FOR_VERSION, &kOnlyForWeight)
+      .only_for("x_transposed", "grad_weight")
       .compute<Backwards::plain>(any_device);
   define(lib, "linear_fp8_add_backward" + taken +
                   ", grad_extra: T[*B, K]?) -> (grad_x: T[*B, K]? reuses grad_extra, " + kGradients + ")")

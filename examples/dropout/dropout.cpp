@@ -1,7 +1,5 @@
 // Random ops. An element's numbers depend only on the call's key and the element's index, so any split into
 // threads gives the same bits, and the backward draws the forward's mask again instead of storing it.
-#include <dlop/plugin/philox.h>
-
 #include "element.hpp"
 
 using dlop::Input, dlop::OpResource, dlop::Output;
@@ -9,13 +7,13 @@ using dlop::Input, dlop::OpResource, dlop::Output;
 // y[i] = element(x[i], the random number for i)
 template <class T, class Element>
 void generate_on_cpu(OpResource& res, const T* x, T* y, int64_t size, Element element) {
-  const DlopRandomKey key = res.random();
+  const dlop::RandomKey key = res.random();
   res.parallel_for(size, 1 << 13, [&](int64_t begin, int64_t end) {
     constexpr int64_t kTile = 1024;
     float numbers[kTile];
     for (; begin < end; begin += kTile) {
       const int64_t count = end - begin < kTile ? end - begin : kTile;
-      (Element::kNormal ? dlop_random_fill_normal : dlop_random_fill_uniform)(key, begin, count, 0, numbers);
+      Element::kNormal ? key.fill_normal(begin, count, numbers) : key.fill_uniform(begin, count, numbers);
       dlop::vectorized([&] {
         const auto local = element;  // a copy that no store to `y` can change, as vector code needs
         for (int64_t i = 0; i < count; ++i) y[begin + i] = local(x[begin + i], numbers[i]);

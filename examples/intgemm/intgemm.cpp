@@ -28,8 +28,8 @@ class PackedWeight {
  public:
   const int8_t* get(OpResource& res, Input w) {
     const int64_t size = intgemm::packed_size(w.size(0), w.size(1));
-    if (!(w.raw().flags & DLOP_TENSOR_VOUCHED)) return pack(res, w, res.workspace<int8_t>(size));
-    const Name name{w.raw().identity, w.raw().version, w.size(0), w.size(1)};
+    if (!w.is_vouched()) return pack(res, w, res.workspace<int8_t>(size));
+    const Name name{w.identity(), w.version(), w.size(0), w.size(1)};
     if (name != name_) {
       name_.reset();  // in case packing fails half way
       packed_.resize(size);

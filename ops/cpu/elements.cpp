@@ -1,6 +1,4 @@
 // Dropout and casts.
-#include <dlop/plugin/philox.h>
-
 #include "cpu/loops.hpp"
 #include "dropout.hpp"
 
@@ -9,13 +7,13 @@ namespace standard::cpu {
 void dropout(OpResource& res, const Input& x, double p, const Output& y) {
   dlop::dispatch_float(x.dtype(), [&]<class T>(T) {
     const Dropout<T> drop(p);
-    const DlopRandomKey key = res.random();
+    const dlop::RandomKey key = res.random();
     res.parallel_for(x.numel(), kElementsPerThread / 4, [&](int64_t at, int64_t end) {
       constexpr int64_t kTile = 1024;
       uint32_t bits[kTile];
       for (; at < end; at += kTile) {
         const int64_t count = std::min(kTile, end - at);
-        dlop_random_fill_bits(key, at, count, 0, bits);
+        key.fill_bits(at, count, bits);
         const auto body = [drop, draws = +bits, from = x.data<T>() + at, to = y.data<T>() + at](int64_t i) {
           to[i] = drop(from[i], draws[i]);
         };

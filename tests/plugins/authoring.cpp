@@ -146,6 +146,7 @@ void misbehave(OpResource& res, Input x, OptionalInput absent, Str how, bool in_
   if (how == "reshape") x.reshaped({-1, 3});
   if (how == "slice") x.sliced(0, 1, 9);
   if (how == "random") res.random();
+  if (how == "identity") x.identity();
   if (how == "workspace") res.workspace<double>(-1);
   if (how == "helper") res.gemm(x, x, y);
   if (how == "call") res.call("nowhere", {x}, {y});
@@ -168,6 +169,19 @@ void arithmetic(Inference& inference, Variadic<Shape> xs, int64_t own) {
                            a == b, a != b, a<b, a> b, a <= b});
 }
 
+// Row 0 of each output is made one element at a time, and row 1 in bulk.
+void numbers(OpResource& res, int64_t begin, int64_t count, Output bits, Output uniform, Output normal) {
+  const RandomKey key = res.random();
+  for (int64_t i = 0; i < count; ++i) {
+    bits.data<uint32_t>()[i] = key.bits(begin + i);
+    uniform.data<float>()[i] = key.uniform(begin + i, 1);
+    normal.data<float>()[i] = key.normal(begin + i, 2);
+  }
+  key.fill_bits(begin, count, bits.data<uint32_t>() + count);
+  key.fill_uniform(begin, count, uniform.data<float>() + count, 1);
+  key.fill_normal(begin, count, normal.data<float>() + count, 2);
+}
+
 void nothing(Variadic<Input>, int64_t, Output) {}
 void clear(Input, OptionalInput, Ints, Output y) {
   if (y.numel()) std::memset(y.dl().data, 0, y.numel() * y.dtype().bytes());
@@ -177,6 +191,11 @@ void clear(Input, OptionalInput, Ints, Output y) {
 
 DLOP_LIBRARY(authoring, lib) {
   static const int table = 0;
+  lib.def(
+         "numbers(begin: int, count: int) -> (bits: u32[2, count], uniform: f32[2, count], normal: f32[2, "
+         "count])")
+      .compute<numbers>()
+      .draws(4);
   lib.def(
          "attributes(i: int = -3, f: float = 1e+2, narrow: float = 0.25, b: bool = false,\n"
          " s: str = \"a, \\\")\", t: dtype = f32, ints: int[] = [], fs: float[] = [], bs: bool[] = [],"

@@ -1,9 +1,10 @@
 import re
 
 import numpy as np
+import philox_reference as reference
 import pytest
 import torch
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from toolchain import PLUGINS, build
 from torch.testing import assert_close
 
@@ -139,6 +140,15 @@ def test_parallel_for_visits_each_item_once(lib, n, grain):
     assert lib.visit(n=n, grain=grain).tolist() == [1] * n
 
 
+def test_a_random_key_gives_each_form_of_number(lib):
+    dlop.seed(11)
+    bits, uniform, normal = lib.numbers(begin=5, count=300)
+    draws = [reference.bits(11, 0, 5, 300, draw) for draw in range(4)]
+    assert_array_equal(bits, [draws[0]] * 2)
+    assert_array_equal(uniform, [reference.uniform(draws[1])] * 2)
+    assert_allclose(normal, [reference.normal(draws[2], draws[3])] * 2, rtol=0, atol=5e-6)
+
+
 THROWN = {
     "fail": "7 is too odd",
     "runtime_error": "100% broken %s",
@@ -152,6 +162,7 @@ MISTAKES = {
     "reshape": "the kernel reshaped 4 elements to a shape of 3",
     "slice": "the kernel sliced [1, 9) from a dimension of 4",
     "random": "the kernel asked for random numbers, but the op has no draws()",
+    "identity": "the kernel asked for the identity of a tensor that nobody vouches for",
     "workspace": "the kernel asked for a workspace of -1 items",
     "helper": "gemm",
     "call": "nowhere",

@@ -136,13 +136,12 @@ def test_plugins_of_every_runtime_share_one_host(plugin, tmp_path):
 
 
 CUDA_PLUGIN = """
-#include <dlop/plugin/philox.h>
 #include <dlop/plugin.hpp>
 
 template <class T>
-__global__ void fill(DlopRandomKey key, T* y) {
-  y[threadIdx.x] = T(dlop_random_uniform(key, threadIdx.x, 0));
-  y[threadIdx.x] = T(y[threadIdx.x] + dlop_random_normal(key, threadIdx.x, 1));
+__global__ void fill(dlop::RandomKey key, T* y) {
+  y[threadIdx.x] = T(key.uniform(threadIdx.x));
+  y[threadIdx.x] = T(y[threadIdx.x] + key.normal(threadIdx.x, 1));
 }
 
 void noise(dlop::OpResource& res, dlop::Input, dlop::Output y) {
@@ -153,7 +152,7 @@ void noise(dlop::OpResource& res, dlop::Input, dlop::Output y) {
       return;
     }
     float* numbers = res.workspace<float>(y.numel());
-    dlop_random_fill_uniform(res.random(), 0, y.numel(), 0, numbers);
+    res.random().fill_uniform(0, y.numel(), numbers);
     dlop::vectorized([&] { for (int64_t i = 0; i < y.numel(); ++i) y.data<T>()[i] = T(numbers[i]); });
   });
 }

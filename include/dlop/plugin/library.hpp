@@ -5,6 +5,7 @@
 
 #include <dlop/plugin/check.h>
 #include <dlop/plugin/fusion.h>
+#include <dlop/plugin/only_for.h>
 
 #include <dlop/plugin/adapter.hpp>
 
@@ -152,12 +153,15 @@ class OpDef {
         return DLOP_FAILED;
       }
     };
-    // Never freed, since the host keeps the pointers.
-    const size_t size = std::strlen(chain) + 1;
-    auto* fusion = static_cast<DlopFusion*>(::operator new(sizeof(DlopFusion) + size));
-    *fusion = {sizeof *fusion, static_cast<const char*>(std::memcpy(fusion + 1, chain, size)),
-               accepts ? ask : nullptr, reinterpret_cast<void*>(accepts)};
-    return extension(DLOP_FUSION, DLOP_FUSION_VERSION, fusion);
+    return extension(DLOP_FUSION, DLOP_FUSION_VERSION,
+                     new DlopFusion{sizeof(DlopFusion), lasting(chain), accepts ? ask : nullptr,
+                                    reinterpret_cast<void*>(accepts)});
+  }
+
+  // A backward reads this input only to make this optional output, as only_for.h describes.
+  __attribute__((cold)) OpDef& only_for(const char* input, const char* output) {
+    return extension(DLOP_ONLY_FOR, DLOP_ONLY_FOR_VERSION,
+                     new DlopOnlyFor{sizeof(DlopOnlyFor), lasting(input), lasting(output)});
   }
 
   OpDef(const OpDef&) = delete;
@@ -169,6 +173,12 @@ class OpDef {
   OpDef(detail::Arena* arena, const char* signature) : arena_(arena) {
     def_.struct_size = sizeof def_;
     def_.signature = arena->keep(signature);
+  }
+
+  // An extension's data is never freed, since the host keeps the pointers.
+  __attribute__((cold)) static const char* lasting(const char* text) {
+    const size_t size = std::strlen(text) + 1;
+    return static_cast<const char*>(std::memcpy(new char[size], text, size));
   }
 
   __attribute__((cold, noinline)) void add(DlopKernel kernel, const detail::Kind* kinds, Devices devices) {

@@ -4,6 +4,7 @@
 #define DLOP_PLUGIN_RESOURCE_HPP_
 
 #include <dlop/plugin/options.hpp>
+#include <dlop/plugin/random.hpp>
 
 namespace dlop {
 
@@ -16,7 +17,7 @@ class OpResource {
   DLDevice device() const { return self_->device; }
   void* stream() const { return self_->stream; }
 
-  const DlopRandomKey& random() const {
+  RandomKey random() const {
     if (!self_->random) fail(DLOP_FAILED, "the kernel asked for random numbers, but the op has no draws()");
     return *self_->random;
   }

@@ -26,11 +26,24 @@ class Tensor {
   DType dtype() const { return dl().dtype; }
   DLDevice device() const { return dl().device; }
 
+  // Whether the caller vouches that all tensors with this identity and version hold the same values. Asking
+  // for those of any other tensor, or of a view, fails the call.
+  bool is_vouched() const { return (tensor_->flags & DLOP_TENSOR_VOUCHED) != 0; }
+  uint64_t identity() const { return vouched().identity; }
+  uint64_t version() const { return vouched().version; }
+
   const DLTensor& dl() const { return tensor_->dl; }
   const DlopTensor& raw() const { return *tensor_; }
 
  protected:
   const DlopTensor* tensor_;
+
+ private:
+  const DlopTensor& vouched() const {
+    if (!is_vouched())
+      fail(DLOP_FAILED, "the kernel asked for the identity of a tensor that nobody vouches for");
+    return *tensor_;
+  }
 };
 
 // A dense tensor to read.
