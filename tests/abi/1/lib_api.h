@@ -10,6 +10,7 @@
  *     DlopTensor and DlopArguments must have at least the fields of ABI 1.
  *   - An array of such structs has its first element's `struct_size` as its stride.
  *   - The other structs, and the values of all constants, never change.
+ *   - A name that ends in an underscore, in any of dlop's headers, is private.
  *   - A plugin states the oldest ABI that has all it uses, so a newer header costs it no host.
  *
  * Unless its comment says otherwise, a pointer is not null, belongs to whoever passed it, and is
@@ -354,7 +355,7 @@ enum {
   DLOP_OP_SYNCHRONIZES = 2
 };
 
-/* More that an op or a library says of itself. A host ignores those that it does not know. */
+/* More that an op says of itself. A host ignores those that it does not know. */
 typedef struct DlopExtension {
   const char* name;
   uint32_t version;
@@ -382,9 +383,7 @@ typedef struct DlopOpDef {
 typedef struct DlopLibraryDef {
   size_t struct_size;
   uint32_t abi_needed; /* the oldest ABI that has all that the plugin uses */
-  int32_t num_extensions;
-  const char* name;                /* an identifier, unique in the process */
-  const DlopExtension* extensions; /* may be null if there are none */
+  const char* name;    /* an identifier, unique in the process */
 } DlopLibraryDef;
 
 /* Takes a plugin's definitions, and copies them. It belongs to the host; use it only on the entry's

@@ -37,9 +37,7 @@ struct DlopLibrary {
   const char* name;
   const char* path;
   const DlopOp* const* ops; /* the first form of each, in the order of definition */
-  const DlopExtension* extensions;
   int32_t num_ops;
-  int32_t num_extensions;
   uint32_t abi_needed;
 };
 
@@ -260,6 +258,98 @@ typedef struct DlopInferred {
  * broadcasting, a symbol is taken not to be 1. */
 DLOP_API DlopError* dlop_infer(DlopBoundCall* call, const DlopShape* inputs, int32_t num_inputs,
                                int32_t num_symbols, const DlopInferred** inferred);
+
+/* A pipeline is a chain of ops that runs as one step in each direction, fused where dlop/plugin/fusion.h or
+ * the elementwise extension allows. Each op's first input is the last op's first output that is not saved.
+ *
+ * A pipeline's inputs are its first op's first, and then every op's other inputs, in order. Its outputs are
+ * its last op's first, and then every op's other outputs that are not saved. It serves one thread at a time.
+ */
+typedef struct DlopPipeline DlopPipeline;
+
+/* An op with no sparse, variadic or data-dependent tensor, and whose first input is not `mut`. */
+typedef struct DlopStage {
+  size_t struct_size;
+  const DlopOp* op;
+  const DlopAttr* attrs; /* as for dlop_bind */
+  int32_t num_attrs;
+  uint64_t absent; /* bit i is set if the optional input i is left out, and so is no input of the pipeline */
+} DlopStage;
+
+enum { DLOP_PIPELINE_UNFUSED = 1 };
+
+/* `stages` is copied. The fusions are those of the libraries that are loaded now. */
+DLOP_API DlopError* dlop_pipeline_create(DlopContext* context, const DlopStage* stages, int32_t num_stages,
+                                         uint32_t flags, DlopPipeline** pipeline);
+DLOP_API void dlop_pipeline_free(DlopPipeline* pipeline); /* takes null too */
+
+/* The argument of a step. Its memory is the caller's, and is known by number: the buffers of the tensors that
+ * were given come first (forward: `inputs`; backward: `gradients`, then `saved`), and then the new ones. */
+typedef struct DlopStep {
+  size_t struct_size;
+  const DlopTensor* const* inputs; /* a backward step reads only their shapes, dtypes and devices */
+  const uint8_t* wanted;           /* for each input, 1 if its gradient is; null for none */
+
+  /* For a backward step, whose `inputs`, `wanted` and `random` are as they were in the forward step. */
+  const DlopTensor* const* gradients; /* for each output; a null one stands for zeros */
+  const uint8_t* donated;             /* for each gradient, 1 if the step may overwrite it; null for none */
+  const DlopTensor* const* saved;     /* as the forward step gave them; a dense one may have any shape */
+
+  int32_t num_inputs;
+  int32_t num_gradients;
+  int32_t num_saved;
+
+  /* Sets `tensor->data` to a new dense buffer, which the caller owns even if the step then fails. */
+  DlopStatus (*allocate)(void* context, int32_t buffer, DLTensor* tensor);
+  /* Says that the work queued so far is the last to use a buffer, given or new. May be null. */
+  void (*release)(void* context, int32_t buffer);
+  void* allocate_context;
+
+  void* stream;                /* as in DlopArguments */
+  const DlopRandomKey* random; /* likewise */
+} DlopStep;
+
+/* A tensor, and the buffer that it lies in. Several may share one. `tensor` is null if it is absent. */
+typedef struct DlopStepTensor {
+  const DLTensor* tensor;
+  int32_t buffer;
+} DlopStepTensor;
+
+/* It belongs to the pipeline, and lasts until that is next used. */
+typedef struct DlopStepResult {
+  size_t struct_size;
+  const DlopStepTensor* outputs; /* of a backward step: the gradient of each input, absent unless wanted */
+  const DlopStepTensor* saved;   /* what the backward step needs unchanged */
+  int32_t num_outputs;
+  int32_t num_saved;
+  DlopRandomKey random; /* the key that the random ops shared */
+} DlopStepResult;
+
+/* A step writes no given tensor but `mut` inputs and donated gradients, and a refused one writes nothing.
+ * Inputs that overlap a `mut` one are read as they were before the step. */
+DLOP_API DlopError* dlop_pipeline_forward(DlopPipeline* pipeline, const DlopStep* step,
+                                          const DlopStepResult** result);
+DLOP_API DlopError* dlop_pipeline_backward(DlopPipeline* pipeline, const DlopStep* step,
+                                           const DlopStepResult** result);
+
+/* Where a tensor of a forward step comes from: an output of a stage, or with stage -1 an input. */
+typedef struct DlopStepSource {
+  int32_t stage;
+  int32_t index;
+} DlopStepSource;
+
+/* It belongs to the pipeline, and lasts until that is next used. */
+typedef struct DlopPlan {
+  size_t struct_size;
+  const char* text; /* the calls of each direction, for people to read */
+  const DlopStepSource* saved;
+  int32_t num_saved;
+  int64_t serial; /* how many plans the pipeline had made before this one, which shows replanning */
+} DlopPlan;
+
+/* Gives the plan for a step, and makes it if need be, as the step itself would. It reads only `wanted`, and
+ * the inputs' dtypes and devices. A null `step` means the latest one. */
+DLOP_API DlopError* dlop_pipeline_plan(DlopPipeline* pipeline, const DlopStep* step, const DlopPlan** plan);
 
 #ifdef __cplusplus
 }

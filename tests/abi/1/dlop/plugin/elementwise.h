@@ -120,7 +120,7 @@ typedef struct DlopElementwise {
 typedef struct DlopElementwiseService {
   size_t struct_size;
   /* Does the whole of a kernel's work, on the call's device. The call's tensors have one shape, one float
-   * dtype and any strides; absent outputs are skipped. It is as a function of DlopOpResource. */
+   * dtype and any strides; absent outputs are skipped. DlopOpResource's rules on threads and failure hold. */
   DlopStatus (*run)(const DlopCall* call, const DlopElementwise* function);
 } DlopElementwiseService;
 

@@ -18,22 +18,22 @@
 #include <string.h>
 
 #ifdef __CUDACC__
-#define DLOP_PHILOX_FUNCTION static __host__ __device__ inline
+#define DLOP_PHILOX_FUNCTION_ static __host__ __device__ inline
 #else
-#define DLOP_PHILOX_FUNCTION static inline
+#define DLOP_PHILOX_FUNCTION_ static inline
 #endif
 
-#define DLOP_PHILOX_MULTIPLIER_0 UINT32_C(0xD2511F53)
-#define DLOP_PHILOX_MULTIPLIER_1 UINT32_C(0xCD9E8D57)
-#define DLOP_PHILOX_KEY_STEP_0 UINT32_C(0x9E3779B9)
-#define DLOP_PHILOX_KEY_STEP_1 UINT32_C(0xBB67AE85)
+#define DLOP_PHILOX_MULTIPLIER_0_ UINT32_C(0xD2511F53)
+#define DLOP_PHILOX_MULTIPLIER_1_ UINT32_C(0xCD9E8D57)
+#define DLOP_PHILOX_KEY_STEP_0_ UINT32_C(0x9E3779B9)
+#define DLOP_PHILOX_KEY_STEP_1_ UINT32_C(0xBB67AE85)
 
 typedef struct DlopRandomBlock {
   uint32_t words[4];
 } DlopRandomBlock;
 
-/* The same key with what `on_device` says folded in. */
-DLOP_PHILOX_FUNCTION DlopRandomKey dlop_random_resolve(DlopRandomKey key) {
+/* The same key with what `on_device` says folded in, for a kernel that seeds a generator of its own. */
+DLOP_PHILOX_FUNCTION_ DlopRandomKey dlop_random_resolve(DlopRandomKey key) {
   if (key.on_device) {
     key.seed = key.on_device[0];
     key.offset += key.on_device[1];
@@ -43,14 +43,14 @@ DLOP_PHILOX_FUNCTION DlopRandomKey dlop_random_resolve(DlopRandomKey key) {
 }
 
 /* One draw of four elements at once: those whose `key.first + element` is 4 * group to 4 * group + 3. */
-DLOP_PHILOX_FUNCTION DlopRandomBlock dlop_random_block(DlopRandomKey key, uint64_t group, uint32_t draw) {
+DLOP_PHILOX_FUNCTION_ DlopRandomBlock dlop_random_block(DlopRandomKey key, uint64_t group, uint32_t draw) {
   key = dlop_random_resolve(key);
   const uint64_t low = key.offset / 4 + draw;
   uint32_t k0 = (uint32_t)key.seed, k1 = (uint32_t)(key.seed >> 32);
   DlopRandomBlock c = {{(uint32_t)low, (uint32_t)(low >> 32), (uint32_t)group, (uint32_t)(group >> 32)}};
-  for (int pass = 0; pass < 10; ++pass, k0 += DLOP_PHILOX_KEY_STEP_0, k1 += DLOP_PHILOX_KEY_STEP_1) {
-    const uint64_t p0 = (uint64_t)c.words[0] * DLOP_PHILOX_MULTIPLIER_0;
-    const uint64_t p1 = (uint64_t)c.words[2] * DLOP_PHILOX_MULTIPLIER_1;
+  for (int pass = 0; pass < 10; ++pass, k0 += DLOP_PHILOX_KEY_STEP_0_, k1 += DLOP_PHILOX_KEY_STEP_1_) {
+    const uint64_t p0 = (uint64_t)c.words[0] * DLOP_PHILOX_MULTIPLIER_0_;
+    const uint64_t p1 = (uint64_t)c.words[2] * DLOP_PHILOX_MULTIPLIER_1_;
     c.words[0] = (uint32_t)(p1 >> 32) ^ c.words[1] ^ k0;
     c.words[1] = (uint32_t)p1;
     c.words[2] = (uint32_t)(p0 >> 32) ^ c.words[3] ^ k1;
@@ -59,13 +59,13 @@ DLOP_PHILOX_FUNCTION DlopRandomBlock dlop_random_block(DlopRandomKey key, uint64
   return c;
 }
 
-DLOP_PHILOX_FUNCTION float dlop_uniform_from_bits(uint32_t bits) {
+DLOP_PHILOX_FUNCTION_ float dlop_uniform_from_bits(uint32_t bits) {
   return (float)(int32_t)(bits >> 8) * (1.0f / 16777216.0f);
 }
 
 /* sqrt(-2 log u) cos(2 pi v), where u is (first / 2 | 1) / 2^31 rounded to float, and v is second's uniform.
  * It has no branch and calls no library, so loops over it become vector code. */
-DLOP_PHILOX_FUNCTION float dlop_normal_from_bits(uint32_t first, uint32_t second) {
+DLOP_PHILOX_FUNCTION_ float dlop_normal_from_bits(uint32_t first, uint32_t second) {
   /* u = m 2^e with m in [sqrt(1/2), sqrt(2)), and log m = 2 artanh((m - 1) / (m + 1)). */
   float m = (float)(int32_t)(first >> 1 | 1);
   uint32_t word;
@@ -93,53 +93,53 @@ DLOP_PHILOX_FUNCTION float dlop_normal_from_bits(uint32_t first, uint32_t second
   return square * r * x * (1 - x2 * (1.0f / 6 - x2 * (1.0f / 120 - x2 * tail)));
 }
 
-DLOP_PHILOX_FUNCTION uint32_t dlop_random_bits(DlopRandomKey key, int64_t element, uint32_t draw) {
+DLOP_PHILOX_FUNCTION_ uint32_t dlop_random_bits(DlopRandomKey key, int64_t element, uint32_t draw) {
   const uint64_t index = key.first + (uint64_t)element;
   return dlop_random_block(key, index / 4, draw).words[index % 4];
 }
 
-DLOP_PHILOX_FUNCTION float dlop_random_uniform(DlopRandomKey key, int64_t element, uint32_t draw) {
+DLOP_PHILOX_FUNCTION_ float dlop_random_uniform(DlopRandomKey key, int64_t element, uint32_t draw) {
   return dlop_uniform_from_bits(dlop_random_bits(key, element, draw));
 }
 
-DLOP_PHILOX_FUNCTION float dlop_random_normal(DlopRandomKey key, int64_t element, uint32_t draw) {
+DLOP_PHILOX_FUNCTION_ float dlop_random_normal(DlopRandomKey key, int64_t element, uint32_t draw) {
   return dlop_normal_from_bits(dlop_random_bits(key, element, draw),
                                dlop_random_bits(key, element, draw + 1));
 }
 
 /* The bulk forms work on whole batches, so that a value is the same at any position in a range. */
-enum { DLOP_PHILOX_BATCH = 128 };
-enum { DLOP_PHILOX_BITS, DLOP_PHILOX_UNIFORM, DLOP_PHILOX_NORMAL };
-typedef void (*DlopPhiloxBatch)(const DlopRandomKey* key, uint64_t group, uint32_t draw, uint32_t* words);
+enum { DLOP_PHILOX_BATCH_ = 128 };
+enum { DLOP_PHILOX_BITS_, DLOP_PHILOX_UNIFORM_, DLOP_PHILOX_NORMAL_ };
+typedef void (*DlopPhiloxBatch_)(const DlopRandomKey* key, uint64_t group, uint32_t draw, uint32_t* words);
 
 static inline void dlop_philox_batch_(const DlopRandomKey* key, uint64_t group, uint32_t draw,
                                       uint32_t* words) {
-  for (unsigned i = 0; i < DLOP_PHILOX_BATCH / 4; ++i) {
+  for (unsigned i = 0; i < DLOP_PHILOX_BATCH_ / 4; ++i) {
     const DlopRandomBlock block = dlop_random_block(*key, group + i, draw);
     memcpy(words + 4 * i, &block, sizeof block);
   }
 }
 
-__attribute__((always_inline)) static inline void dlop_philox_fill_with_(DlopPhiloxBatch batch, int kind,
+__attribute__((always_inline)) static inline void dlop_philox_fill_with_(DlopPhiloxBatch_ batch, int kind,
                                                                          DlopRandomKey key, int64_t begin,
                                                                          int64_t count, uint32_t draw,
                                                                          char* to) {
-  uint32_t bits[DLOP_PHILOX_BATCH], more[DLOP_PHILOX_BATCH];
-  float values[DLOP_PHILOX_BATCH];
+  uint32_t bits[DLOP_PHILOX_BATCH_], more[DLOP_PHILOX_BATCH_];
+  float values[DLOP_PHILOX_BATCH_];
   key = dlop_random_resolve(key);
   for (uint64_t index = key.first + (uint64_t)begin; count > 0;) {
     batch(&key, index / 4, draw, bits);
-    if (kind == DLOP_PHILOX_UNIFORM) {
-      for (int i = 0; i < DLOP_PHILOX_BATCH; ++i) values[i] = dlop_uniform_from_bits(bits[i]);
-    } else if (kind == DLOP_PHILOX_NORMAL) {
+    if (kind == DLOP_PHILOX_UNIFORM_) {
+      for (int i = 0; i < DLOP_PHILOX_BATCH_; ++i) values[i] = dlop_uniform_from_bits(bits[i]);
+    } else if (kind == DLOP_PHILOX_NORMAL_) {
       batch(&key, index / 4, draw + 1, more);
-      for (int i = 0; i < DLOP_PHILOX_BATCH; ++i) values[i] = dlop_normal_from_bits(bits[i], more[i]);
+      for (int i = 0; i < DLOP_PHILOX_BATCH_; ++i) values[i] = dlop_normal_from_bits(bits[i], more[i]);
     }
-    const char* made = kind == DLOP_PHILOX_BITS ? (const char*)bits : (const char*)values;
+    const char* made = kind == DLOP_PHILOX_BITS_ ? (const char*)bits : (const char*)values;
     const int64_t skip = (int64_t)(index % 4);
-    const int64_t taken = count < DLOP_PHILOX_BATCH - skip ? count : DLOP_PHILOX_BATCH - skip;
-    if (taken == DLOP_PHILOX_BATCH) { /* a fixed size makes this a few vector moves */
-      for (int i = 0; i < 4 * DLOP_PHILOX_BATCH; ++i) to[i] = made[i];
+    const int64_t taken = count < DLOP_PHILOX_BATCH_ - skip ? count : DLOP_PHILOX_BATCH_ - skip;
+    if (taken == DLOP_PHILOX_BATCH_) { /* a fixed size makes this a few vector moves */
+      for (int i = 0; i < 4 * DLOP_PHILOX_BATCH_; ++i) to[i] = made[i];
     } else {
       memcpy(to, made + 4 * skip, (size_t)(4 * taken));
     }
@@ -151,20 +151,20 @@ __attribute__((always_inline)) static inline void dlop_philox_fill_with_(DlopPhi
 
 #ifdef DLOP_AVX2
 /* A word of four blocks, each in the low half of a lane. The multiply ignores the high halves. */
-typedef uint64_t DlopPhiloxLanes __attribute__((vector_size(32)));
-typedef int DlopPhiloxHalves __attribute__((vector_size(32)));
+typedef uint64_t DlopPhiloxLanes_ __attribute__((vector_size(32)));
+typedef int DlopPhiloxHalves_ __attribute__((vector_size(32)));
 #define DLOP_PHILOX_MULTIPLY_(a, b) \
-  ((DlopPhiloxLanes)__builtin_ia32_pmuludq256((DlopPhiloxHalves)(a), (DlopPhiloxHalves)(b)))
+  ((DlopPhiloxLanes_)__builtin_ia32_pmuludq256((DlopPhiloxHalves_)(a), (DlopPhiloxHalves_)(b)))
 
 DLOP_AVX2 static inline void dlop_philox_batch_avx2_(const DlopRandomKey* key, uint64_t group, uint32_t draw,
                                                      uint32_t* words) {
   /* The lanes are in the order that makes the final interleaving two instructions. */
-  const DlopPhiloxLanes zero = {0, 0, 0, 0}, order = {0, 2, 1, 3};
-  const DlopPhiloxLanes m0 = zero + DLOP_PHILOX_MULTIPLIER_0, m1 = zero + DLOP_PHILOX_MULTIPLIER_1;
+  const DlopPhiloxLanes_ zero = {0, 0, 0, 0}, order = {0, 2, 1, 3};
+  const DlopPhiloxLanes_ m0 = zero + DLOP_PHILOX_MULTIPLIER_0_, m1 = zero + DLOP_PHILOX_MULTIPLIER_1_;
   const uint64_t low = key->offset / 4 + draw, seed = key->seed;
-  for (unsigned i = 0; i < DLOP_PHILOX_BATCH / 4; i += 8) {
+  for (unsigned i = 0; i < DLOP_PHILOX_BATCH_ / 4; i += 8) {
     /* Two sets of lanes at once hide the multiply's latency. */
-    DlopPhiloxLanes c0[2], c1[2], c2[2], c3[2];
+    DlopPhiloxLanes_ c0[2], c1[2], c2[2], c3[2];
     for (unsigned set = 0; set < 2; ++set) {
       c0[set] = zero + low;
       c1[set] = c0[set] >> 32;
@@ -176,18 +176,18 @@ DLOP_AVX2 static inline void dlop_philox_batch_avx2_(const DlopRandomKey* key, u
 #endif
     for (uint64_t pass = 0; pass < 10; ++pass) {
       for (unsigned set = 0; set < 2; ++set) {
-        const DlopPhiloxLanes p0 = DLOP_PHILOX_MULTIPLY_(c0[set], m0),
-                              p1 = DLOP_PHILOX_MULTIPLY_(c2[set], m1);
-        c0[set] = (p1 >> 32) ^ (c1[set] ^ (seed + pass * DLOP_PHILOX_KEY_STEP_0));
-        c2[set] = (p0 >> 32) ^ (c3[set] ^ ((seed >> 32) + pass * DLOP_PHILOX_KEY_STEP_1));
+        const DlopPhiloxLanes_ p0 = DLOP_PHILOX_MULTIPLY_(c0[set], m0),
+                               p1 = DLOP_PHILOX_MULTIPLY_(c2[set], m1);
+        c0[set] = (p1 >> 32) ^ (c1[set] ^ (seed + pass * DLOP_PHILOX_KEY_STEP_0_));
+        c2[set] = (p0 >> 32) ^ (c3[set] ^ ((seed >> 32) + pass * DLOP_PHILOX_KEY_STEP_1_));
         c1[set] = p1;
         c3[set] = p0;
       }
     }
     for (unsigned set = 0; set < 2; ++set) {
-      const DlopPhiloxLanes a = (c0[set] & UINT32_MAX) | c1[set] << 32,
-                            b = (c2[set] & UINT32_MAX) | c3[set] << 32;
-      const DlopPhiloxLanes front = {a[0], b[0], a[2], b[2]}, back = {a[1], b[1], a[3], b[3]};
+      const DlopPhiloxLanes_ a = (c0[set] & UINT32_MAX) | c1[set] << 32,
+                             b = (c2[set] & UINT32_MAX) | c3[set] << 32;
+      const DlopPhiloxLanes_ front = {a[0], b[0], a[2], b[2]}, back = {a[1], b[1], a[3], b[3]};
       memcpy(words + 4 * i + 16 * set, &front, sizeof front);
       memcpy(words + 4 * i + 16 * set + 8, &back, sizeof back);
     }
@@ -214,17 +214,17 @@ static inline void dlop_philox_fill_(int kind, DlopRandomKey key, int64_t begin,
 /* The fast forms for the CPU. Each writes the values of `count` elements, starting with element `begin`. */
 static inline void dlop_random_fill_bits(DlopRandomKey key, int64_t begin, int64_t count, uint32_t draw,
                                          uint32_t* to) {
-  dlop_philox_fill_(DLOP_PHILOX_BITS, key, begin, count, draw, (char*)to);
+  dlop_philox_fill_(DLOP_PHILOX_BITS_, key, begin, count, draw, (char*)to);
 }
 
 static inline void dlop_random_fill_uniform(DlopRandomKey key, int64_t begin, int64_t count, uint32_t draw,
                                             float* to) {
-  dlop_philox_fill_(DLOP_PHILOX_UNIFORM, key, begin, count, draw, (char*)to);
+  dlop_philox_fill_(DLOP_PHILOX_UNIFORM_, key, begin, count, draw, (char*)to);
 }
 
 static inline void dlop_random_fill_normal(DlopRandomKey key, int64_t begin, int64_t count, uint32_t draw,
                                            float* to) {
-  dlop_philox_fill_(DLOP_PHILOX_NORMAL, key, begin, count, draw, (char*)to);
+  dlop_philox_fill_(DLOP_PHILOX_NORMAL_, key, begin, count, draw, (char*)to);
 }
 
 #endif /* DLOP_PLUGIN_PHILOX_H_ */
