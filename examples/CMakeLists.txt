@@ -9,10 +9,12 @@ dlop_add_plugin(dropout dropout/dropout.cpp dropout/dropout.cu)
 dlop_add_plugin(fusion fusion/fusion.cpp)
 dlop_add_plugin(intgemm intgemm/intgemm.cpp)
 dlop_add_plugin(relu3 relu3/relu3.cpp)
+dlop_add_plugin(rms_norm rms_norm/rms_norm.cpp)
 dlop_add_plugin(softmax softmax/softmax.cpp)
 dlop_add_plugin(sparse sparse/sparse.cpp sparse/gpu.cu)
 
-add_dependencies(examples attention axpy basics gemm_relu conv_relu dropout fusion intgemm relu3 softmax sparse)
+add_dependencies(examples
+  attention axpy basics gemm_relu conv_relu dropout fusion intgemm relu3 rms_norm softmax sparse)
 
 add_executable(embed embed/embed.c)
 target_link_libraries(embed PRIVATE dlop::dlop)
