@@ -1,5 +1,6 @@
 import re
 import shutil
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -31,6 +32,14 @@ def test_the_project_builds_and_passes_its_own_tests(monkeypatch):
     assert "3 passed" in run(sys.executable, "-m", "pytest")
     script = re.search(r"```python\n(.*?)```", Path("README.md").read_text(), re.DOTALL)[1]
     assert run(sys.executable, "-c", script) == script.rpartition("# ")[2]
+
+
+def test_a_build_that_finds_no_dlop_says_what_to_do():
+    main(["new", "p"])
+    command = ["cmake", "-S", "p", "-B", "build", "-G", "Ninja", "-DCMAKE_DISABLE_FIND_PACKAGE_dlop=ON"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "Install it, and activate its Python environment" in done.stderr
 
 
 @pytest.mark.parametrize(
