@@ -25,6 +25,9 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${CMAKE_INSTALL_LIB
 install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES ${DLOP_DLPACK_DIR}/dlpack.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/dlpack)
 
+# The tutorials build on these. Their CMakeLists.txt is a part of dlop's own build.
+install(DIRECTORY examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE PATTERN __pycache__ EXCLUDE)
+
 # Each binary keeps the place that it has in the build tree. The simulated device is in none of these groups.
 foreach(group runtime cuda bridges)
   get_property(targets TARGET ${group} PROPERTY MANUALLY_ADDED_DEPENDENCIES)

@@ -36,6 +36,7 @@ def test_it_holds_what_users_need_and_no_more(prefix, lib):
     assert outside.names_in(lib / "dlop") - outside.CUDA_MODULES == outside.CPU_MODULES
     assert {"libdlop_onnxruntime.so", "libdlop_xla.so"} <= outside.names_in(lib)
     assert not [*prefix.rglob("*cpython*")]
+    assert (prefix / "share/doc/dlop/examples/embed/embed.c").is_file()
     for library in ("dlpack", "fmt", "onednn"):
         assert (prefix / "share/doc/dlop/licenses" / library / "LICENSE").stat().st_size > 1000
     version = run("pkg-config", "--modversion", "dlop", cwd=prefix, PKG_CONFIG_PATH=lib / "pkgconfig")
