@@ -3,25 +3,17 @@
 import re
 import shutil
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
 from installs import outside
 from installs.outside import BUILD, CMAKE, GENERATOR, run
+from installs.venvs import DEVELOPMENT_PACKAGES, Venv, through_ccache
 from toolchain import ROOT, needs_toolkit
 
 pytestmark = pytest.mark.full
 
 NO_TOOLKIT = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
-DEVELOPMENT_PACKAGES = Path(sysconfig.get_path("purelib"))
-
-GEMM_RELU = """
-import dlop, numpy as np
-lib = dlop.library.compile("gemm_relu.cpp")
-y = lib.gemm_relu(np.float32([[1, 2], [3, 4]]), np.float32([[1, -3], [2, 1.5]]))
-print("\\ny =", *(f"{value:g}" for value in y.flat))
-"""
 
 IN_FRAMEWORKS = """
 import sys
@@ -50,45 +42,10 @@ print(pathlib.Path("/proc/self/maps").read_text())
 """
 
 
-def through_ccache(base):
-    """With the development build's tools and flags, and paths relative to `base`, most files are cached."""
-    ccache = BUILD / "native/bin/ccache"
-    launchers = {f"CMAKE_{language}_COMPILER_LAUNCHER": ccache for language in ("C", "CXX", "CUDA")}
-    tools = {"CMAKE_EXECUTABLE": CMAKE[0], "CC": "cc", "CXX": "c++", "CXXFLAGS": "-Werror"}
-    return {**launchers, **tools, "CCACHE_BASEDIR": base}
-
-
-class Venv:
-    """A fresh one, of the system's Python if that is new enough and has its headers and `venv`."""
-
-    def __init__(self, folder):
-        probe = "import ensurepip, os, sys, sysconfig as s; assert sys.version_info >= (3, 11);"
-        probe += "os.stat(s.get_path('include') + '/Python.h')"
-        base = "/usr/bin/python3"
-        try:
-            run(base, "-c", probe, cwd=folder)
-        except (AssertionError, FileNotFoundError):
-            base = sys.executable
-        run(base, "-m", "venv", "venv", cwd=folder)
-        self.folder, self.bin = folder, folder / "venv/bin"
-        (self.packages,) = folder.glob("venv/lib/python*/site-packages")
-        self.dlop = self.packages / "dlop"
-        outside.copy_consumer(folder / "sources")
-
-    def run(self, command, *arguments, **settings):
-        return run(self.bin / command, *arguments, cwd=self.folder / "sources", PIP_COMPILE="0", **settings)
-
-    def assert_gemm_relu_runs_on_onednn(self):
-        outside.assert_gemm_relu_runs_on_onednn(
-            self.bin / "python", "-c", GEMM_RELU, cwd=self.folder / "sources"
-        )
-
-
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    builder, user = (Venv(tmp_path_factory.mktemp(name)) for name in ("builder", "user"))
-    builder.run("pip", "wheel", "--no-deps", "-w", builder.folder, ROOT, **through_ccache(ROOT))
-    user.run("pip", "install", *builder.folder.glob("dlop-*.whl"))
+def installed(wheel, tmp_path_factory):
+    user = Venv(tmp_path_factory.mktemp("user"))
+    user.run("pip", "install", wheel)
     return user
 
 
@@ -129,14 +86,35 @@ def test_the_wheel_prefers_nvidias_wheels_to_the_system(installed):
         (installed.packages / "nvidia").unlink()
 
 
-def test_a_new_project_builds_one_wheel_for_every_python(installed):
+@pytest.fixture(scope="module")
+def project(installed):
     project = installed.folder / "Mes Opérateurs"
     installed.run("dlop", "new", project)
     installed.run("pip", "wheel", project, "-w", project / "dist")
+    return project
+
+
+def assert_passes_its_tests(project, venv):
     (wheel,) = (project / "dist").iterdir()
     assert wheel.name == "mes_operateurs-0.1.0-py3-none-linux_x86_64.whl"
-    installed.run("pip", "install", wheel, "pytest")
-    assert "3 passed" in run(installed.bin / "pytest", cwd=project)
+    venv.run("pip", "install", wheel, "pytest")
+    assert "3 passed" in run(venv.bin / "pytest", cwd=project)
+
+
+def test_a_new_project_builds_a_wheel(project, installed):
+    assert_passes_its_tests(project, installed)
+
+
+def test_a_later_python_builds_dlop_and_takes_the_same_wheel_of_a_project(project, tmp_path):
+    environment = tmp_path / "environment.yml"
+    environment.write_text("channels: [conda-forge]\ndependencies: [python 3.14.* *_cp314]\n")
+    run(sys.executable, ROOT / "scripts/install_native.py", environment, tmp_path / "python", cwd=tmp_path)
+    venv = Venv(tmp_path, tmp_path / "python/bin/python")
+    wheel = venv.build_dlop()
+    assert "-cp314-cp314-" in wheel.name
+    venv.run("pip", "install", wheel)
+    venv.assert_gemm_relu_runs_on_onednn()
+    assert_passes_its_tests(project, venv)
 
 
 def test_pip_installs_the_last_commit_with_no_toolkit(tmp_path):

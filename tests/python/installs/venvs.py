@@ -1,0 +1,59 @@
+"""Fresh virtual environments, into which the trials install dlop."""
+
+import sys
+import sysconfig
+from pathlib import Path
+
+from installs import outside
+from installs.outside import BUILD, CMAKE, run
+from toolchain import ROOT
+
+DEVELOPMENT_PACKAGES = Path(sysconfig.get_path("purelib"))
+
+GEMM_RELU = """
+import dlop, numpy as np
+lib = dlop.library.compile("gemm_relu.cpp")
+y = lib.gemm_relu(np.float32([[1, 2], [3, 4]]), np.float32([[1, -3], [2, 1.5]]))
+print("\\ny =", *(f"{value:g}" for value in y.flat))
+"""
+
+
+def through_ccache(base):
+    """With the development build's tools and flags, and paths relative to `base`, most files are cached."""
+    ccache = BUILD / "native/bin/ccache"
+    launchers = {f"CMAKE_{language}_COMPILER_LAUNCHER": ccache for language in ("C", "CXX", "CUDA")}
+    tools = {"CMAKE_EXECUTABLE": CMAKE[0], "CC": "cc", "CXX": "c++", "CXXFLAGS": "-Werror"}
+    return {**launchers, **tools, "CCACHE_BASEDIR": base}
+
+
+def system_python():
+    """It, if it is new enough and has its headers and `venv`; otherwise the one that runs the tests."""
+    probe = "import ensurepip, os, sys, sysconfig as s; assert sys.version_info >= (3, 11);"
+    probe += "os.stat(s.get_path('include') + '/Python.h')"
+    try:
+        run("/usr/bin/python3", "-c", probe, cwd=ROOT)
+    except (AssertionError, FileNotFoundError):
+        return sys.executable
+    return "/usr/bin/python3"
+
+
+class Venv:
+    def __init__(self, folder, python=None):
+        run(python or system_python(), "-m", "venv", "venv", cwd=folder)
+        self.folder, self.bin = folder, folder / "venv/bin"
+        (self.packages,) = folder.glob("venv/lib/python*/site-packages")
+        self.dlop = self.packages / "dlop"
+        outside.copy_consumer(folder / "sources")
+
+    def run(self, command, *arguments, **settings):
+        return run(self.bin / command, *arguments, cwd=self.folder / "sources", PIP_COMPILE="0", **settings)
+
+    def build_dlop(self):
+        self.run("pip", "wheel", "--no-deps", "-w", self.folder, ROOT, **through_ccache(ROOT))
+        (wheel,) = self.folder.glob("dlop-*.whl")
+        return wheel
+
+    def assert_gemm_relu_runs_on_onednn(self):
+        outside.assert_gemm_relu_runs_on_onednn(
+            self.bin / "python", "-c", GEMM_RELU, cwd=self.folder / "sources"
+        )
