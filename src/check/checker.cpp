@@ -22,6 +22,7 @@ struct Form {
   int backward = -1;
   bool on_cpu = false;
   bool on_device = false;
+  bool is_fusion = false;
   OpReport report;
   bool sound = true;  // it can be run, to make calls for its backward
   bool visited = false;
@@ -95,8 +96,8 @@ class Checker {
     std::map<const Op*, int> positions{{nullptr, -1}};
     for (int i = 0; i < std::ssize(forms); ++i) positions[forms[i]] = i;
     for (const Op* form : forms) {
-      tell(text("{} {:d} {:d} {} {}", positions[backward_form(*form)], runs_on(*form, kDLCPU),
-                runs_on(*form, device_type_), form->name, label_of(*form)));
+      tell(text("{} {:d} {:d} {:d} {} {}", positions[backward_form(*form)], runs_on(*form, kDLCPU),
+                runs_on(*form, device_type_), !form->fusions.empty(), form->name, label_of(*form)));
     }
   }
 
@@ -112,7 +113,8 @@ class Checker {
     for (const std::string& line : std::span(outcome.lines).subspan(2)) {
       Form& form = forms_.emplace_back();
       std::istringstream fields(line);
-      fields >> form.backward >> form.on_cpu >> form.on_device >> form.report.name >> std::ws;
+      fields >> form.backward >> form.on_cpu >> form.on_device >> form.is_fusion >> form.report.name >>
+          std::ws;
       std::getline(fields, form.report.label);
     }
     const bool missed = std::ranges::any_of(chosen_, [&](int form) { return forms_[form].on_device; });
@@ -143,8 +145,17 @@ class Checker {
     form.sound = !form.report.finding && !form.report.unchecked;
   }
 
+  // Names alone tie no op to its backward, which is easy to forget. A fusion has none by design.
+  void note_loose_backward(Form& form) const {
+    const std::string name = form.report.name + "_backward";
+    if (!form.is_fusion && std::ranges::any_of(forms_, [&](const Form& f) { return f.report.name == name; }))
+      form.report.notes.push_back(
+          text("it has no gradient, since it does not name {} as its backward", name));
+  }
+
   void check_gradient(int index) {
     Form& form = forms_[index];
+    if (form.backward < 0) note_loose_backward(form);
     if (form.backward < 0 || !form.sound) return;
     const Form& backward = forms_[form.backward];
     if (!backward.sound) {

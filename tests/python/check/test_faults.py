@@ -239,6 +239,15 @@ def test_a_backward_must_take_what_its_forward_gives(check, own):
     assert "its signature refuses what its forward gives it" in finding.message
 
 
+def test_a_backward_that_no_op_names_is_noted(check, own):
+    plugin = own("""PLUGIN({"f(x: f32[N]) -> (y: f32[N])", copy},
+                           {"f_backward(grad_y: f32[N]) -> (grad_x: f32[N])", copy})""")
+    report = check(plugin)
+    assert report.passed
+    note = "it has no gradient, since it does not name f_backward as its backward"
+    assert [op.notes for op in report.ops] == [[note], []]
+
+
 def test_openmp_loops_of_a_plugins_own_get_other_thread_counts(check, own):
     plugin = own(
         """
