@@ -1,6 +1,6 @@
 """Rebuilds distilgpt2's blocks from `dlop.nn.Sequential`s around PyTorch's attention, and fine-tunes it.
 
-scripts/env python examples/gpt2/gpt2.py
+python examples/gpt2/gpt2.py
 """
 
 import copy

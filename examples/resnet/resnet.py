@@ -1,6 +1,6 @@
 """A pretrained ResNet-18, in which each convolution that a ReLU follows becomes the plugin op `conv_relu`.
 
-scripts/env python examples/resnet/resnet.py
+python examples/resnet/resnet.py
 """
 
 import copy
