@@ -5,6 +5,8 @@
 namespace dlop::impl::check {
 namespace {
 
+constexpr double kMostWork = 1 << 22;  // of a call, unless its clauses leave no choice
+
 double literal(const Expr& expr) { return expr.real.value_or(static_cast<double>(expr.number)); }
 
 // The two sides of a clause on a float: the attribute's index, and the number.
@@ -15,7 +17,39 @@ std::pair<int, double> float_sides(const Signature& signature, const Constraint&
   return {right.reference.index, literal(left)};
 }
 
-// A local search: it mends one broken clause at a time, by the one change that breaks the fewest others.
+// The product of the attributes in an expression, where a list counts as its largest item.
+double stretch(const Signature& signature, const Draw& draw, int index) {
+  const Expr& expr = signature.exprs[index];
+  if (expr.kind == Expr::Kind::Binary)
+    return stretch(signature, draw, expr.left) * stretch(signature, draw, expr.right);
+  double largest = 1;
+  if (!expr.reference.is_attr) return largest;
+  for (const int64_t value : draw.attrs[expr.reference.index].ints)
+    largest = std::max(largest, std::abs(static_cast<double>(value)));
+  return largest;
+}
+
+// About how many steps a kernel takes if it loops over every size within every other, as a GEMM or a
+// convolution does. An attribute counts for each dimension that it can stretch, as a padding does.
+double work_of(const Signature& signature, const Draw& draw) {
+  double work = 1;
+  const auto loop_over = [&](const Dims& sizes) {
+    for (const int64_t size : sizes) work *= std::max(static_cast<double>(size), 1.0);
+  };
+  std::ranges::for_each(draw.sizes, loop_over);
+  for (const auto* specs : {&signature.inputs, &signature.outputs}) {
+    for (const TensorSpec& spec : *specs) {
+      for (const DimSpec& dim : spec.dims) {
+        if (dim.kind == DimSpec::Kind::Computed) work *= stretch(signature, draw, dim.expr);
+        if (dim.reference.is_attr) loop_over(draw.attrs[dim.reference.index].ints);
+      }
+    }
+  }
+  return work;
+}
+
+// A local search: it mends one broken clause at a time, by the one change that breaks the fewest others, and
+// of those by one that keeps the call's work within bounds.
 class Mender {
  public:
   Mender(const Signature& signature, Draw& draw, Dice& dice)
@@ -27,6 +61,7 @@ class Mender {
       if (broken_.empty()) return;
       target_ = dice_.pick(broken_);
       best_.reset();
+      allowed_work_ = std::max(kMostWork, work_of(signature_, draw_));
       try_changes();
       if (!best_) return;
       draw_ = *best_;
@@ -34,6 +69,8 @@ class Mender {
   }
 
  private:
+  using Cost = std::pair<size_t, double>;  // broken clauses, and then work
+
   std::vector<const Constraint*> broken() {
     const AttrList attrs(signature_, draw_.attrs);
     bind_draw(bindings_, signature_, draw_, attrs);
@@ -59,17 +96,21 @@ class Mender {
     return false;  // a division by zero, or an item that a list lacks
   }
 
-  // Tries `value` in `place`, which is a part of the draw. Returns whether the search can stop.
+  // Tries `value` in `place`, which is a part of the draw. Returns whether fewer clauses are then broken.
   template <typename Value>
   bool improves(Value& place, Value value) {
     std::swap(place, value);
     const auto after = broken();
-    if (std::ranges::find(after, target_) == after.end() && (!best_ || after.size() < best_count_)) {
+    const bool mends = std::ranges::find(after, target_) == after.end();
+    // To mend several clauses at once is no reason for more work.
+    const Cost cost{std::max(after.size(), broken_.size() - 1),
+                    std::max(allowed_work_, work_of(signature_, draw_))};
+    if (mends && (!best_ || cost < best_cost_)) {
       best_ = draw_;
-      best_count_ = after.size();
+      best_cost_ = cost;
     }
     std::swap(place, value);
-    return best_ && best_count_ < broken_.size();
+    return mends && after.size() < broken_.size();
   }
 
   void collect_names(int index, std::vector<const Expr*>& names) const {
@@ -98,7 +139,8 @@ class Mender {
       const int64_t at = expr->kind == Expr::Kind::Item ? expr->number % count : dice_.between(0, count - 1);
       const bool is_bool = name.is_attr && signature_.attrs[name.index].type == DLOP_ATTR_BOOL;
       int64_t& place = list[(at + count) % count];
-      if (is_bool ? improves(place, 1 - place) : try_integers(place, name.is_attr)) return;
+      const bool improved = is_bool ? improves(place, 1 - place) : try_integers(place, name.is_attr);
+      if (improved && best_cost_.second <= allowed_work_) return;
     }
   }
 
@@ -156,7 +198,8 @@ class Mender {
   const Constraint* target_ = nullptr;
   int64_t gap_ = 0;  // between the sides of the target
   std::optional<Draw> best_;
-  size_t best_count_ = 0;
+  Cost best_cost_;
+  double allowed_work_ = 0;
 };
 
 // Near the usual value, and as the case may be on a limit that a clause gives.

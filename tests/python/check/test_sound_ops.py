@@ -151,3 +151,38 @@ def test_the_calls_reach_each_corner(check, own, signature, seen):
         PLUGIN({{"{signature}", f}})
     """)
     assert [finding.kind for finding in check(plugin).findings] == ["failure"]
+
+
+@pytest.mark.parametrize(
+    ("signature", "steps"),
+    [
+        (
+            "f(x: f32[N, H, W], w: f32[KH, KW], padding: int = 0)"
+            " -> (y: f32[N, H + 2 * padding - KH + 1, W + 2 * padding - KW + 1])"
+            " where padding >= 0, 1 <= KH <= H + 2 * padding, 1 <= KW <= W + 2 * padding",
+            "count(call->outputs[0]) * count(call->inputs[1])",
+        ),
+        (
+            "f(q: f32[S], k: f32[L]) -> (y: f32[S]) where S <= L",
+            "count(call->inputs[0]) * count(call->inputs[1])",
+        ),
+    ],
+    ids=["convolution", "attention"],
+)
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 60), marks=pytest.mark.full)])
+def test_meeting_a_clause_does_not_make_a_call_huge(check, own, signature, steps, seeds):
+    plugin = own(f"""
+        static DlopStatus f(const DlopCall* call) {{
+          if ({steps} > 1 << 26) return DLOP_FAILED;
+          __builtin_memset(output(call, 0), 0, sizeof(float) * count(call->outputs[0]));
+          return DLOP_OK;
+        }}
+        PLUGIN({{"{signature}", f}})
+    """)
+    for seed in seeds:
+        assert_passes(check(plugin, "--seed", str(seed)))
+
+
+def test_clauses_that_leave_no_choice_get_a_huge_call(check, own):
+    signature = "f(a: f32[M], b: f32[K], c: f32[N]) -> (y: f32[M]) where M == 4096, K == M, N % 64 == 0"
+    assert_passes(check(own(f'PLUGIN({{"{signature}", copy}})')))
