@@ -157,13 +157,17 @@ class Checker {
     Form& form = forms_[index];
     if (form.backward < 0) note_loose_backward(form);
     if (form.backward < 0 || !form.sound) return;
-    const Form& backward = forms_[form.backward];
+    Form& backward = forms_[form.backward];
     if (!backward.sound) {
       form.report.unchecked = text("its gradient comes from {}, which has not passed", backward.report.label);
     } else if (form.on_cpu && backward.on_cpu) {
       run_to_end({index, true, ""});
     } else if (!report_.device.empty()) {
       run_to_end({index, true, report_.device});
+    }
+    if (const auto& finding = form.report.finding) {
+      backward.report.implicated =
+          text("it is part of the {} finding of {}", name_of(finding->kind), form.report.label);
     }
   }
 

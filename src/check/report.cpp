@@ -60,10 +60,11 @@ std::string as_text(const Report& report) {
   for (const Evidence& finding : report.findings) lines += finding_text(finding, report.path);
   for (const OpReport& op : report.ops) {
     findings += op.finding.has_value();
-    unchecked += !op.finding && op.unchecked;
-    lines += op.finding     ? finding_text(*op.finding, op.label)
-             : op.unchecked ? text("UNCHECKED {}\n", op.label) + field("why:", *op.unchecked)
-                            : text("ok   {} ({})\n", op.label, counted(op.calls, "call"));
+    unchecked += !op.finding && !op.implicated && op.unchecked;
+    lines += op.finding      ? finding_text(*op.finding, op.label)
+             : op.implicated ? text("FAIL {}\n", op.label) + field("why:", *op.implicated)
+             : op.unchecked  ? text("UNCHECKED {}\n", op.label) + field("why:", *op.unchecked)
+                             : text("ok   {} ({})\n", op.label, counted(op.calls, "call"));
     for (const std::string& note : op.notes) lines += field("note:", note);
   }
   for (const std::string& note : report.notes) lines += text("note: {}\n", note);
@@ -81,10 +82,11 @@ std::string as_json(const Report& report) {
     ops.push_back(
         text(R"({{"name": {}, "form": {}, "status": "{}", "calls": {}, "reason": {}, "notes": {}}})",
              json_string(op.name), json_string(op.label),
-             op.finding     ? "failed"
-             : op.unchecked ? "unchecked"
-                            : "passed",
-             op.calls, op.finding ? "null" : json_or_null(op.unchecked), json_strings(op.notes)));
+             op.finding || op.implicated ? "failed"
+             : op.unchecked              ? "unchecked"
+                                         : "passed",
+             op.calls, op.finding ? "null" : json_or_null(op.implicated ? op.implicated : op.unchecked),
+             json_strings(op.notes)));
   }
   std::vector<std::string> devices{"cpu"};
   if (!report.device.empty()) devices.push_back(report.device);

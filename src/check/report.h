@@ -21,7 +21,8 @@ struct OpReport {
   std::string label;
   int64_t calls = 0;
   std::optional<Evidence> finding;
-  std::optional<std::string> unchecked;  // why
+  std::optional<std::string> implicated;  // why it fails with a finding that is its forward's
+  std::optional<std::string> unchecked;   // why
   std::vector<std::string> notes;
 };
 

@@ -36,6 +36,15 @@ def test_a_sound_plugin_passes(dlop_command, basics):
     assert out.endswith("basics: 4 ops, 0 findings\n")
 
 
+def test_the_backward_of_a_wrong_gradient_is_not_ok(dlop_command, faulty):
+    status, out, _ = dlop_command("check", faulty("wrong-gradient"), "factor", "factor_backward")
+    assert status == 1
+    assert out.endswith(
+        "FAIL factor_backward\n    why:    it is part of the wrong-gradient finding of factor\n"
+        "faulty: 2 ops, 1 finding\n"
+    )
+
+
 def test_a_finding_replays_in_a_shell_from_any_path(dlop_command, faulty, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(faulty("false-reuse"), "-l'été $HOME.so")

@@ -231,6 +231,18 @@ def test_a_backward_is_checked_as_an_op_on_its_forwards_results(check, own):
     assert report.ops[0].reason == "its gradient comes from scatter, which has not passed"
 
 
+def test_a_backward_fails_with_the_gradient_that_it_gives(check, faulty):
+    report = check(faulty("wrong-gradient"), "factor", "factor_backward", "square", "slope", "bend")
+    assert [(op.name, op.status, op.reason) for op in report.ops] == [
+        ("factor", "failed", None),
+        ("factor_backward", "failed", "it is part of the wrong-gradient finding of factor"),
+        ("square", "passed", None),
+        ("slope", "failed", None),
+        ("bend", "failed", "it is part of the wrong-gradient finding of slope"),
+    ]
+    assert [finding.op for finding in report.findings] == ["factor", "slope"]
+
+
 def test_a_backward_must_take_what_its_forward_gives(check, own):
     plugin = own("""PLUGIN({"same(x: f32[*S]) -> (y: f32[*S])", copy, "back"},
                            {"back(grad_y: f32[N]) -> (grad_x: f32[N])", copy})""")
