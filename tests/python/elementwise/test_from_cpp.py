@@ -54,6 +54,16 @@ def test_a_mistake_is_named_by_the_compiler(text, message):
     assert message in done.stderr
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("nodes", [16384, 16385])
+def test_the_limit_on_nodes(nodes):
+    # The other two nodes are x and the result's gradient.
+    text = source(f"(auto x) {{ for (int i = 2; i < {nodes}; ++i) (void)-x; return x; }}")
+    command = ["c++", "-std=c++17", "-fsyntax-only", INCLUDE, "-x", "c++", "-"]
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert (done.returncode != 0) == ("has_too_many_steps" in done.stderr) == (nodes > 16384), done.stderr
+
+
 def test_a_signature_must_fit_its_function(tmp_path):
     path = tmp_path / "misuse.cpp"
     path.write_text(source("(auto x, dlop::Attribute a) { return x * a; }", "f(x, a)"))

@@ -70,3 +70,40 @@ def test_calls_that_are_not_inlined_count_in_full():
 def test_unrolling_that_would_blow_up_is_refused(tmp_path, text):
     with pytest.raises(dlop.Error, match="unrolling its loops and calls takes more than 100,000 steps"):
         define(tmp_path, f"{text}\ndlop.elementwise(f)\n")
+
+
+def test_the_limit_on_steps(tmp_path):
+    # The loop, its bound, the return and its value are steps too.
+    text = "@dlop.elementwise\ndef f(x):\n    for i in range({}):\n        pass\n    return x\n"
+    assert "return x_0;" in define(tmp_path, text.format(100_000 - 4)).f.source
+    with pytest.raises(dlop.Error, match="takes more than 100,000 steps"):
+        define(tmp_path, text.format(100_001 - 4))
+
+
+def test_the_limit_on_nesting(tmp_path):
+    # The return and x are levels too.
+    text = "@dlop.elementwise\ndef f(x):\n    return {}x\n"
+    assert define(tmp_path, text.format("-" * (200 - 2))).f.source.count("-") >= 198
+    with pytest.raises(dlop.Error, match="nest more than 200 deep"):
+        define(tmp_path, text.format("-" * (201 - 2)))
+
+
+def weighted_sum(folder, inputs, attributes):
+    parameters = [f"x{i}" for i in range(inputs)] + [f"a{i}={i}.0" for i in range(attributes)]
+    total = " + ".join(f"x{i % inputs} * a{i}" for i in range(attributes))
+    return define(folder, f"@dlop.elementwise\ndef f({', '.join(parameters)}):\n    return {total}\n").f
+
+
+def test_the_limits_on_parameters(tmp_path):
+    assert "x62" in weighted_sum(tmp_path, 63, 64).source
+    with pytest.raises(dlop.Error, match="at most 64 inputs and outputs together"):
+        weighted_sum(tmp_path, 64, 64)
+    with pytest.raises(dlop.Error, match="at most 64 attributes"):
+        weighted_sum(tmp_path, 63, 65)
+
+
+@pytest.mark.full
+def test_a_function_with_the_most_parameters_runs(tmp_path):
+    widest, ones = weighted_sum(tmp_path, 63, 64), [np.ones(2)] * 63
+    np.testing.assert_array_equal(widest(*ones), [sum(range(64))] * 2)
+    assert [gradient[0] for gradient in widest.vjp(*ones, np.ones(2))] == [63, *range(1, 63)]
