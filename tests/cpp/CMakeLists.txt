@@ -22,6 +22,7 @@ add_executable(host_tests
   test_parallel_for.cpp
   test_pipeline.cpp
   test_resource.cpp
+  test_shortage.cpp
   test_signature.cpp
   test_sparse.cpp
   test_threads.cpp

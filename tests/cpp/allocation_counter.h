@@ -1,4 +1,5 @@
-// Counts this thread's calls of operator new and posix_memalign, and makes them fail.
+// Counts this thread's calls of operator new, posix_memalign, aligned_alloc and memalign, and makes them
+// fail.
 #pragma once
 
 #include <cstddef>
@@ -7,8 +8,8 @@
 size_t allocations_so_far();
 // Those of them that `action` makes, but for oneDNN's own.
 size_t allocations_outside_onednn(const std::function<void()>& action);
-// Calls of operator new, less those of operator delete.
-ptrdiff_t live_allocations();
+// How many more blocks are in use after `action` than before it.
+ptrdiff_t blocks_left_by(const std::function<void()>& action);
 
 // Allocations count from 0. oneDNN's own are left out, since its failures are not ours to mend.
 struct Shortage {

@@ -16,8 +16,8 @@ int blocks_lent = 0;
 
 const DlopServices kLender{.struct_size = sizeof kLender,
                            .allocate = [](void*, DLDevice, void*, size_t bytes, void** memory) -> DlopStatus {
-                             if (!may_allocate()) return DLOP_OUT_OF_MEMORY;
                              *memory = std::aligned_alloc(64, bytes);
+                             if (*memory == nullptr) return DLOP_OUT_OF_MEMORY;
                              return ++blocks_lent, DLOP_OK;
                            },
                            .release = [](void*, DLDevice, void*, void* memory) -> DlopStatus {
@@ -40,14 +40,14 @@ bool attempt(const std::function<DlopError*()>& call, Shortage& shortage, bool r
 
 }  // namespace
 
-void fail_each_allocation(const std::function<void(const host::Context&, const Attempt&)>& scenario) {
+void fail_each_allocation(const std::function<void(const host::Context&, const Attempt&)>& scenario,
+                          Keeps keeps) {
   for (const DlopServices* services : {static_cast<const DlopServices*>(nullptr), &kLender}) {
     int failures = 0;
     // Gives the allocations that are left behind.
     const auto play = [&](Shortage& shortage, bool retries) {
-      const ptrdiff_t before = live_allocations();
       output_bytes = 0;
-      {
+      const ptrdiff_t left = blocks_left_by([&] {
         host::Context context(services);
         context.set(DLOP_SETTING_THREADS, 1);
         scenario(context, [&](const auto& call) {
@@ -55,15 +55,16 @@ void fail_each_allocation(const std::function<void(const host::Context&, const A
           failures += done ? 0 : 1;
           return done;
         });
-      }
+      });
       EXPECT_EQ(blocks_lent, 0);
-      return live_allocations() - before;
+      return left;
     };
 
     Shortage never{SIZE_MAX};
     play(never, false);  // opens modules, and fills the caches of the process
     never.asked = 0;
     const ptrdiff_t kept = play(never, false);
+    EXPECT_TRUE(kept == 0 || keeps == Keeps::Library) << "with enough memory, it leaks " << kept << " blocks";
     for (size_t first = 0; first < never.asked && !testing::Test::HasFailure(); ++first) {
       for (const bool lasts : {false, true}) {
         SCOPED_TRACE(testing::Message() << "allocation " << first << (lasts ? " and all later" : " alone"));
@@ -73,7 +74,7 @@ void fail_each_allocation(const std::function<void(const host::Context&, const A
         EXPECT_LE(play(again, false), kept);
       }
     }
-    EXPECT_GT(failures, 0);
+    EXPECT_TRUE(failures > 0 || testing::Test::HasFailure()) << "no call ran out of memory";
   }
 }
 

@@ -8,9 +8,13 @@
 // failure, it either makes the call again with enough memory, or returns false: the scenario then just ends.
 using Attempt = std::function<bool(const std::function<DlopError*()>& call)>;
 
-// The scenario makes all its objects anew, calls `attempt` once, and checks the result. It must leave as many
-// allocations behind as it does with enough memory. It gets contexts with and without an allocator.
-void fail_each_allocation(const std::function<void(const dlop::host::Context&, const Attempt&)>& scenario);
+// What a scenario that succeeds may leave behind. A library stays loaded, and takes as many blocks each time.
+enum class Keeps { Nothing, Library };
+
+// The scenario makes all its objects anew, calls `attempt` once, and checks the result. It gets contexts with
+// and without an allocator.
+void fail_each_allocation(const std::function<void(const dlop::host::Context&, const Attempt&)>& scenario,
+                          Keeps keeps = Keeps::Nothing);
 
 // Sets `tensor->data` to memory that lasts until the scenario ends, unless this allocation is to fail.
 DlopStatus allocate_scarce(DLTensor* tensor);

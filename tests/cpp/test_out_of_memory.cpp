@@ -30,7 +30,7 @@ constexpr const char* kNegateSignature = "negate(x: T[...]) -> (y: T[...]) where
 
 TEST(OutOfMemory, Load) {
   int serial = 0;
-  fail_each_allocation([&](const host::Context&, const Attempt& attempt) {
+  const auto load = [&](const host::Context&, const Attempt& attempt) {
     const std::string name = "short_of_memory_" + std::to_string(serial++);
     const Entry entry = [&](DlopRegistrar* registrar) {
       const DlopLibraryDef library{sizeof library, 1, name.c_str()};
@@ -56,7 +56,8 @@ TEST(OutOfMemory, Load) {
       EXPECT_EQ(library, nullptr);
       EXPECT_NE(error_of([&] { host::find_op(name + ".f"); }), "no error");
     }
-  });
+  };
+  fail_each_allocation(load, Keeps::Library);
 }
 
 TEST(OutOfMemory, CreateAContext) {
