@@ -42,8 +42,9 @@ function(dlop_add_plugin name)
     CUDA_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON)
 
-  # A sanitizer's runtime is no part of a wheel, and must be loaded before the checker starts.
-  if(TARGET dlop::check AND NOT arg_NO_CHECK AND NOT "${CMAKE_C_FLAGS} ${CMAKE_CXX_FLAGS}" MATCHES -fsanitize=)
+  # A sanitizer's runtime must be loaded before the checker starts, so it takes a checker from the same build.
+  if(TARGET dlop::check AND NOT arg_NO_CHECK
+     AND (TARGET dlop_check OR NOT "${CMAKE_C_FLAGS} ${CMAKE_CXX_FLAGS}" MATCHES -fsanitize=))
     add_test(NAME dlop_check.${name}
       COMMAND dlop::check $<TARGET_FILE:${name}> ${DLOP_CHECK_OPTIONS} ${arg_CHECK_OPTIONS})
   endif()

@@ -72,7 +72,9 @@ add_test(NAME Embed.RunsWithItsOwnServices COMMAND embed $<TARGET_FILE:gemm_relu
 set_tests_properties(Embed.RunsWithItsOwnServices PROPERTIES PASS_REGULAR_EXPRESSION
   "y = ..5, 0., .11, 0..\ngrad_b = ..4, 0., .6, 0..\nown GEMM: 2 calls; own allocator: 1 taken, 1 released")
 
-add_custom_target(native_tests DEPENDS host_tests embed gemm_relu)
+# All that CTest runs.
+add_custom_target(native_tests)
+add_dependencies(native_tests host_tests fuzzers examples dlop_check)
 if(DLOP_HAS_CUDA)
   add_dependencies(native_tests nvrtc_tests)
 endif()
