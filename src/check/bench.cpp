@@ -112,6 +112,13 @@ class Timer {
   std::map<std::pair<int32_t, DlopPart>, std::pair<void*, int64_t>> kept_;
 };
 
+// Two threads that share a core wait milliseconds for each other, however small the call.
+bool is_slow_on_one_thread(const Case& subject) {
+  host::Context context;
+  context.set(DLOP_SETTING_THREADS, 1);
+  return Timer(context, subject).seconds_each(1) >= kSlowCall;
+}
+
 Measurement measure(const Options& options, const host::Context& context, const Op& op) {
   CaseMaker maker(op, Texture::Smooth);
   const Subject& source = maker.source();
@@ -133,8 +140,8 @@ Measurement measure(const Options& options, const host::Context& context, const 
     if (!made) break;
     chosen = std::move(made);
     Timer timer(context, *chosen);
-    if (timer.bytes() >= kEnoughBytes || planned >= kEnoughBytes / 4 || timer.seconds_each(1) >= kSlowCall)
-      break;
+    if (timer.bytes() >= kEnoughBytes || planned >= kEnoughBytes / 4) break;
+    if (timer.seconds_each(1) >= kSlowCall && is_slow_on_one_thread(*chosen)) break;
   }
   if (!chosen)
     refuse("no valid call could be made: {}", maker.refusal().empty() ? drawer.refusal() : maker.refusal());

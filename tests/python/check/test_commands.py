@@ -211,6 +211,22 @@ def test_bench_times_every_op_at_sizes_of_its_own(dlop_command, own):
     assert re.fullmatch(r"x: f32\[(\d\d+), \1\]", copy[3])
 
 
+def test_bench_takes_no_wait_between_threads_for_a_slow_op(dlop_command, own):
+    plugin = own("""
+        #include <unistd.h>
+        static DlopStatus lag(void* context, int64_t begin, int64_t end) {
+          return usleep(begin > 0 ? 6000 : 0), DLOP_OK;
+        }
+        static DlopStatus late(const DlopCall* call) {
+          return call->resource->parallel_for(call->resource, 2, 1, lag, NULL);
+        }
+        PLUGIN({"late(x: f32[N]) -> (y: f32[N])", late})
+    """)
+    status, out, _ = dlop_command("bench", plugin, "--threads", "2", "--json")
+    (entry,) = json.loads(out)
+    assert (status, entry["bytes"]) == (0, 16 << 20) and entry["seconds"] >= 0.006
+
+
 def test_bench_keeps_what_a_plugin_prints_out_of_the_json(dlop_command, own):
     plugin = own("""
         #include <stdio.h>
