@@ -7,9 +7,8 @@
 #include <concepts>
 #include <limits>
 
-#include "backend/cpu/loop_nest.h"
 #include "backend/cpu/onednn/blocked_gemm.h"
-#include "backend/cpu/transpose.h"
+#include "backend/cpu/onednn/blocked_packing.h"
 
 namespace dlop::impl::cpu::blocked {
 
@@ -20,12 +19,6 @@ inline constexpr int64_t kBlockColumns = 512;
 inline constexpr int64_t kBlockWords = 256;  // along K
 
 inline int64_t round_up(int64_t count, int64_t step) { return divide_up(count, step) * step; }
-
-// A packed word is a float, a double, or two neighbours along K as 16-bit integers. Sums have the same type.
-template <typename Element>
-using WordOf = std::conditional_t<std::is_floating_point_v<Element>, Element, uint32_t>;
-template <typename Element>
-constexpr int64_t kPerWord = std::is_floating_point_v<Element> ? 1 : 2;
 
 template <typename Lanes, std::floating_point Word>
 void multiply_add(const Lanes& b, Word a, Lanes& sum) {
@@ -44,60 +37,6 @@ inline void multiply_add(const Vector<uint32_t, 16>& b, uint32_t a, Vector<uint3
                                                      Vector<uint32_t, 64>& sum) {
   sum += reinterpret_cast<Vector<uint32_t, 64>>(
       _mm512_madd_epi16(reinterpret_cast<__m512i>(b), _mm512_set1_epi32(a)));
-}
-
-// Rows of a, or columns of b.
-template <typename Element>
-struct Lines {
-  Lines from(int64_t line, int64_t k) const { return {data + line * apart + k * step, apart, step}; }
-
-  WordOf<Element> word(int64_t line, int64_t k, bool whole) const {
-    const Element* first = data + line * apart + k * step;
-    if constexpr (std::is_floating_point_v<Element>) {
-      return *first;
-    } else {
-      return static_cast<uint16_t>(*first) | (whole ? static_cast<uint32_t>(first[step]) << 16 : 0);
-    }
-  }
-
-  const Element* data;
-  int64_t apart;
-  int64_t step;  // along K
-};
-
-// Writes panels of kWidth lines, each word by word, with zeros past the last line.
-template <int64_t kWidth, typename Element>
-void pack(const Lines<Element> lines, int64_t count, int64_t depth, WordOf<Element>* __restrict packed) {
-  for (int64_t first = 0; first < count; first += kWidth) {
-    const Lines<Element> panel = lines.from(first, 0);
-    int64_t k = 0;
-    const auto pack_whole = [&](const Lines<Element> known) {
-      for (; k + kPerWord<Element> <= depth; k += kPerWord<Element>, packed += kWidth) {
-#pragma omp simd
-        for (int64_t i = 0; i < kWidth; ++i) packed[i] = known.word(i, k, true);
-      }
-    };
-    if (first + kWidth <= count) {
-      if constexpr (std::is_floating_point_v<Element>) {
-        constexpr int64_t kSize = sizeof(Element);
-        constexpr int64_t kSide = 16 / kSize;
-        for (; panel.step == 1 && k + kSide <= depth; k += kSide, packed += kSide * kWidth) {
-#pragma GCC unroll 8
-          for (int64_t i = 0; i < kWidth; i += kSide) {
-            const int64_t line = std::min(i, kWidth - kSide);  // the last square may overlap another
-            transpose_square<Element>(reinterpret_cast<const char*>(panel.from(line, k).data),
-                                      panel.apart * kSize, reinterpret_cast<char*>(packed + line),
-                                      kWidth * kSize, std::make_index_sequence<kSide>{});
-          }
-        }
-      }
-      panel.apart == 1 ? pack_whole({panel.data, 1, panel.step}) : pack_whole({panel.data, panel.apart, 1});
-    }
-    for (; k < depth; k += kPerWord<Element>, packed += kWidth) {
-      for (int64_t i = 0; i < kWidth; ++i)
-        packed[i] = first + i < count ? panel.word(i, k, k + 1 < depth) : 0;
-    }
-  }
 }
 
 // A part of c.
@@ -132,17 +71,41 @@ struct Ending {
     for (int64_t j = 0; j < count; ++j) row[j] = sums[j] < floor ? floor : sums[j];
   }
 
+  // The same for rows of two whole vectors, which stay in their registers.
+  template <typename Lanes, size_t kRows>
+  void store_whole(Lanes (&sums)[kRows][2], const Target<Word> c) const {
+    constexpr int64_t kLanes = sizeof(Lanes) / sizeof(Word);
+    const auto each = [&](auto step) {
+#pragma GCC unroll 12
+      for (int64_t i = 0; i < 2 * int64_t{kRows}; ++i) {
+        if (i / 2 < c.rows) step(sums[i / 2][i % 2], c.data + i / 2 * c.stride, i % 2 * kLanes);
+      }
+    };
+    const auto add = [](Lanes& sum, const Word* from) {
+      Lanes term;
+      std::memcpy(&term, from, sizeof term);
+      sum += term;
+    };
+    if (accumulate) each([&](Lanes& sum, Word* row, int64_t j) { add(sum, row + j); });
+    if (bias != nullptr) each([&](Lanes& sum, Word*, int64_t j) { add(sum, bias + j); });
+    if (relu) each([](Lanes& sum, Word*, int64_t) { sum = sum < 0 ? Lanes{} : sum; });
+    each([](const Lanes sum, Word* row, int64_t j) { std::memcpy(row + j, &sum, sizeof sum); });
+  }
+
   bool accumulate;
   const Word* bias;
   bool relu;
 };
 
-template <int kBytes, typename Word>
+template <int kBytes, int64_t kRows = kPanelRows, typename Word>
 void multiply_panels(const Word* a, const Word* b, int64_t words, const Target<Word> c,
                      const Ending<Word> ending) {
+  if constexpr (kRows > 2) {
+    if (c.rows <= kRows - 2) return multiply_panels<kBytes, kRows - 2>(a, b, words, c, ending);
+  }
   using Lanes = Vector<Word, kBytes>;
   constexpr int64_t kLanes = kBytes / sizeof(Word);
-  Lanes sums[kPanelRows][2] = {};
+  Lanes sums[kRows][2] = {};
   for (int64_t i = 0; i < c.rows; ++i) {
     __builtin_prefetch(c.data + i * c.stride, 1);
     __builtin_prefetch(c.data + i * c.stride + c.columns - 1, 1);
@@ -152,21 +115,19 @@ void multiply_panels(const Word* a, const Word* b, int64_t words, const Target<W
     const Lanes left = *reinterpret_cast<const Lanes*>(b);
     const Lanes right = *reinterpret_cast<const Lanes*>(b + kLanes);
 #pragma GCC unroll 6
-    for (int64_t i = 0; i < kPanelRows; ++i) {
+    for (int64_t i = 0; i < kRows; ++i) {
       multiply_add(left, a[i], sums[i][0]);
       multiply_add(right, a[i], sums[i][1]);
     }
   }
-  Word result[kPanelRows][2 * kLanes];
+  if (c.columns == 2 * kLanes) return ending.store_whole(sums, c);
+  Word result[kRows][2 * kLanes];
 #pragma GCC unroll 12
-  for (int64_t i = 0; i < 2 * kPanelRows; ++i) {
+  for (int64_t i = 0; i < 2 * kRows; ++i) {
     const Lanes sum = sums[i / 2][i % 2];
     std::memcpy(&result[i / 2][i % 2 * kLanes], &sum, kBytes);
   }
-  const auto store = [&](int64_t columns) {
-    for (int64_t i = 0; i < c.rows; ++i) ending.store(result[i], c.data + i * c.stride, columns);
-  };
-  c.columns == 2 * kLanes ? store(2 * kLanes) : store(c.columns);
+  for (int64_t i = 0; i < c.rows; ++i) ending.store(result[i], c.data + i * c.stride, c.columns);
 }
 
 template <typename A, typename B>
@@ -184,12 +145,17 @@ struct Task {
       const Ending<Word> now{ending.accumulate || k > 0, last ? ending.bias : nullptr, last && ending.relu};
       for (int64_t column = 0; column < c.columns; column += width) {
         pack<kPanelColumns>(b.from(column, k), std::min(width, c.columns - column), span, packed_b);
+        // With one panel at a time, packing would otherwise wait for memory between any two.
+        const int64_t ahead =
+            blocking.columns == 0 ? std::clamp<int64_t>(c.columns - column - width, 0, width) : 0;
+        Lookahead next(b.from(ahead > 0 ? column + width : 0, k), ahead, span, divide_up(c.rows, kPanelRows));
         for (int64_t row = 0; row < c.rows; row += blocking.rows) {
           const Target<Word> block = c.part(row, column, blocking.rows, width);
           if (column == 0 || c.rows > blocking.rows)
             pack<kPanelRows>(a.from(row, k), block.rows, span, packed_a);
           for (int64_t j = 0; j < block.columns; j += kPanelColumns) {
             for (int64_t i = 0; i < block.rows; i += kPanelRows) {
+              next.fetch_part();
               multiply_panels<kBytes>(packed_a + i * words, packed_b + j * words, words,
                                       block.part(i, j, kPanelRows, kPanelColumns), now.from(column + j));
             }
