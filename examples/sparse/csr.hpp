@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <dlop/plugin.hpp>
 #include <numeric>
 
@@ -116,19 +117,30 @@ void multiply_row(const Csr<const I, const T>& a, int64_t row, const T* b, int64
   }
 }
 
-// One row of a @ b for a vector b. Four sums at once hide the latency of adding.
+// One row of a @ b for a vector b. Its last step reads on into the next rows and ignores what it finds there,
+// which costs less than a mispredicted branch.
 template <class I, class T>
 T dot(const Csr<const I, const T>& a, int64_t row, const T* b) {
-  const int64_t end = a.indptr[row + 1];
+  using Lanes [[gnu::vector_size(32)]] = T;
+  constexpr int kLanes = sizeof(Lanes) / sizeof(T);
+  constexpr int64_t kAhead = 192;
+  const int64_t end = a.indptr[row + 1], count = a.count();
   int64_t i = a.indptr[row];
-  T sums[4] = {};
-  for (; i + 4 <= end; i += 4) {
-    asm(""
-        : "+r"(i));  // keeps the loop scalar: building vectors from scattered loads costs more than it saves
-    for (int j = 0; j < 4; ++j) sums[j] += a.values[i + j] * b[a.indices[i + j]];
+  Lanes sums = {};
+  for (; i < end && i + kLanes <= count; i += kLanes) {
+    // The entries are read once, so they must not push b out of the cache.
+    const int64_t later = std::min(i + kAhead, count);
+    __builtin_prefetch(a.indices + later, 0, 0);
+    __builtin_prefetch(a.values + later, 0, 0);
+    Lanes lane = {}, values = {}, factors = {};
+    std::memcpy(&values, a.values + i, sizeof values);
+    for (int j = 0; j < kLanes; ++j) lane[j] = j, factors[j] = b[a.indices[i + j]];
+    sums += lane < static_cast<T>(end - i) ? values * factors : Lanes{};
   }
-  for (; i < end; ++i) sums[0] += a.values[i] * b[a.indices[i]];
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  T sum = 0;
+  for (; i < end; ++i) sum += a.values[i] * b[a.indices[i]];
+  for (int j = 0; j < kLanes / 2; ++j) sum += sums[j] + sums[j + kLanes / 2];
+  return sum;
 }
 
 // y = a @ b, where b and y are dense and have n columns.

@@ -86,6 +86,16 @@ def test_csr_ops_large_enough_for_threads(lib, shape, index):
         check_spmm(lib, a, n)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_vector_product_keeps_each_rows_nan_to_itself(lib, dtype):
+    lengths = np.arange(20) * 7 % 20
+    indptr = np.append(0, np.cumsum(lengths))
+    values, columns = np.ones(indptr[-1], dtype), np.zeros(indptr[-1])
+    values[indptr[1:-1:4]], columns[indptr[3:-1:4]] = np.nan, 1
+    a, b = csr((20, 2), values, columns, indptr), np.array([[2], [np.inf]], dtype)
+    assert_array_equal(lib.spmm(a, b), a @ b, strict=True)
+
+
 def test_repeated_columns_add_up(lib):
     a = csr((1, 3), [1.0, 2, 3], [2, 0, 2], [0, 3])
     assert lib.spmm(a, np.array([[1.0], [10], [100]])).tolist() == [[402]]
