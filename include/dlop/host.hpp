@@ -5,6 +5,7 @@
 #include <dlop/host.h>
 
 #include <initializer_list>
+#include <iterator>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -135,6 +136,7 @@ class BoundCall {
     DlopBoundCall* made = nullptr;
     check(dlop_bind(context.get(), &op, attrs.data(), attrs.size(), &made));
     handle_.reset(made);
+    shortcut_ = dlop_shortcut(made);
   }
 
   void rebind(detail::List<DlopAttr> attrs) { check(dlop_rebind(get(), attrs.data(), attrs.size())); }
@@ -148,6 +150,24 @@ class BoundCall {
   }
   void run_again(detail::List<void*> data, void* stream = nullptr) {
     check(dlop_run_again(get(), data.data(), stream));
+  }
+  // The same for a braced list, inline.
+  template <size_t N>
+  void run_again(void* const (&data)[N], void* stream = nullptr) {
+    const DlopShortcut& shortcut = *shortcut_;
+    if (N > std::size(shortcut.tensors) || __builtin_expect(shortcut.num_tensors != int32_t{N}, 0)) {
+      void* copy[N];  // so that `data` can stay in registers
+      for (size_t i = 0; i < N; ++i) copy[i] = data[i];
+      return check(dlop_run_again(get(), copy, stream));
+    }
+    for (size_t i = 0; i < N; ++i) shortcut.tensors[i]->dl.data = data[i];
+    DlopStatus status = DLOP_OK;
+    try {
+      status = shortcut.compute(shortcut.call);
+    } catch (...) {
+      status = DLOP_FAILED;  // no plugin may throw
+    }
+    if (__builtin_expect((status | shortcut.unfinished) != 0, 0)) check(shortcut.finish(get(), status));
   }
   void run_backward(const DlopArguments& forward, const DlopArguments& gradients) {
     check(dlop_run_backward(get(), &forward, &gradients));
@@ -164,6 +184,7 @@ class BoundCall {
 
  private:
   std::unique_ptr<DlopBoundCall, decltype(&dlop_bound_call_free)> handle_{nullptr, dlop_bound_call_free};
+  const DlopShortcut* shortcut_ = nullptr;
 };
 
 class Pipeline {

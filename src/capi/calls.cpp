@@ -47,6 +47,14 @@ DlopError* dlop_run_again(DlopBoundCall* call, void* const* data, void* stream) 
   return on_call(call, [&](BoundCall& bound) { bound.run_again(data, stream); });
 }
 
+const DlopShortcut* dlop_shortcut(DlopBoundCall* call) {
+  DlopShortcut& shortcut = call->shortcut();
+  shortcut.finish = [](DlopBoundCall* finished, DlopStatus status) {
+    return on_call(finished, [&](BoundCall& bound) { bound.end_directly(status); });
+  };
+  return &shortcut;
+}
+
 const DlopResult* dlop_result(DlopBoundCall* call) { return &call->result(); }
 
 DlopError* dlop_run_backward(DlopBoundCall* call, const DlopArguments* forward,

@@ -13,6 +13,8 @@ BoundCall::BoundCall(std::shared_ptr<Context> context, const Op& op, const DlopA
                      Options options)
     : context_(std::move(context)), resource_(*context_, this), op_(op), options_(options) {
   call_ = {.struct_size = sizeof call_, .resource = &resource_.table(), .num_attrs = op.num_attrs};
+  shortcut().call = &call_;
+  resource_.note_leftovers_in(shortcut().unfinished);
   rebind(attrs, num_attrs);
 }
 
@@ -56,7 +58,7 @@ void BoundCall::plan(const DlopArguments& arguments) {
     throw;
   }
   kernel_ = kernel;
-  compute_ = kernel ? kernel->compute : nullptr;
+  shortcut().compute = kernel ? kernel->compute : nullptr;
   call_.context = kernel ? kernel->context : nullptr;
   call_.num_inputs = static_cast<int32_t>(layout_.inputs().size());
   call_.num_outputs = static_cast<int32_t>(layout_.outputs().size());

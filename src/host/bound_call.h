@@ -45,6 +45,10 @@ class BoundCall : private ResourceOwner {
     compute_directly();
   }
 
+  // For a caller that does the above by itself.
+  DlopShortcut& shortcut() { return shortcut_.open(); }
+  void end_directly(DlopStatus status);
+
   void run_backward(const DlopArguments& forward, const DlopArguments& gradients);
   const DlopResult& result() noexcept;
   const DlopInferred& infer(const DlopShape* inputs, int32_t num_inputs, int32_t num_symbols);
@@ -53,11 +57,10 @@ class BoundCall : private ResourceOwner {
   enum class Last : uint8_t { Nothing, Partial, Run, Backward };
 
   [[gnu::always_inline]] void compute_directly() {
-    const DlopStatus status = compute_(&call_);
-    if ((status | resource_.leftovers()) != 0) [[unlikely]]
+    const DlopStatus status = shortcut().compute(&call_);
+    if ((status | shortcut().unfinished) != 0) [[unlikely]]
       end_directly(status);
   }
-  void end_directly(DlopStatus status);
   void forget_last_run();
 
   void run_in_full(const DlopArguments& arguments);
@@ -77,7 +80,6 @@ class BoundCall : private ResourceOwner {
                int32_t num_attrs) override;
 
   Last last_ = Last::Nothing;
-  DlopStatus (*compute_)(const DlopCall*) = nullptr;
   DlopCall call_{};
   Shortcut shortcut_;  // known only while the last run was of its kind, and succeeded
   CallLayout layout_;

@@ -148,7 +148,7 @@ void BoundCall::compute(const DlopArguments& arguments) {
     has_state_ = true;
   }
   arguments_ = &arguments;
-  const DlopStatus status = compute_(&call_);
+  const DlopStatus status = kernel_->compute(&call_);
   arguments_ = nullptr;
   if (status != DLOP_OK) resource_.failure().raise(status, "its kernel");
   if (!layout_.is_irregular()) return;

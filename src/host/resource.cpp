@@ -3,6 +3,8 @@
 #include <dlop/plugin/scaled_gemm.h>
 #include <fmt/format.h>
 
+#include <atomic>
+
 #include "host/arguments.h"
 
 namespace dlop::impl {
@@ -11,10 +13,16 @@ namespace dlop::impl {
 struct Resource::Functions {
   static Resource& of(DlopOpResource* self) { return *static_cast<Table*>(self)->resource; }
 
+  // A failure stays recorded until the run ends. Several threads may fail at once.
+  static DlopStatus noted(DlopOpResource* self, DlopStatus status) {
+    if (status != DLOP_OK) std::atomic_ref(*of(self).leftovers_).store(1, std::memory_order_relaxed);
+    return status;
+  }
+
   template <typename Body>
   static DlopStatus serve(DlopOpResource* self, Body body) noexcept {
     Resource& resource = of(self);
-    return resource.failure_.guard([&] {
+    const DlopStatus status = resource.failure_.guard([&] {
       if (resource.in_ranges_) {
         impl::fail(DLOP_FAILED,
                    "its kernel used its resource in the body of a parallel_for; take workspace and call "
@@ -26,6 +34,7 @@ struct Resource::Functions {
         resource.failure_.raise(failed.status, fmt::format("the context's {}", failed.service));
       }
     });
+    return noted(self, status);
   }
 
   // A helper's workspace goes back when it returns, so a kernel may call one in a loop.
@@ -38,7 +47,7 @@ struct Resource::Functions {
   }
 
   static DlopStatus fail(DlopOpResource* self, DlopStatus status, const char* message) {
-    return of(self).failure_.record(status, message);
+    return noted(self, of(self).failure_.record(status, message));
   }
 
   static DlopStatus workspace(DlopOpResource* self, size_t bytes, void** memory) {
@@ -56,7 +65,7 @@ struct Resource::Functions {
       result = resource.parallel_ranges(count, nested ? count : grain, body, context);
     });
     if (!nested) resource.in_ranges_ = false;
-    return status != DLOP_OK ? status : result;
+    return status != DLOP_OK ? noted(self, status) : result;
   }
 
   static DlopStatus allocate_output(DlopOpResource* self, int32_t output, int64_t count, int32_t index_bits) {
@@ -175,7 +184,7 @@ PlannedHelpers& Resource::helpers() {
 }
 
 void* Resource::workspace(size_t bytes) {
-  used_workspace_ = 1;
+  *leftovers_ = 1;
   return workspace_.take(*backend_, table_.device, table_.stream, bytes);
 }
 
@@ -192,7 +201,7 @@ DlopStatus Resource::parallel_ranges(int64_t count, int64_t grain, DlopRangeBody
 
 void Resource::clean_up() noexcept {
   workspace_.reset();
-  used_workspace_ = 0;
+  *leftovers_ = 0;
   failure_.clear();
 }
 

@@ -42,10 +42,10 @@ class Resource final : public Launch {
 
   // Ends a run: workspace goes back, and a failure that the kernel got over is forgotten.
   void finish() noexcept {
-    if (leftovers() != 0) clean_up();
+    if (*leftovers_ != 0) clean_up();
   }
-  // Zero if `finish` has nothing to do.
-  int32_t leftovers() const { return used_workspace_ | failure_.status(); }
+  // From now on `flag`, which must outlast this, is zero when `finish` has nothing to do.
+  void note_leftovers_in(int32_t& flag) { leftovers_ = &flag; }
 
   DLDevice device() const override { return table_.device; }
   void* stream() const override { return table_.stream; }
@@ -63,7 +63,8 @@ class Resource final : public Launch {
   PlannedHelpers& helpers();
 
   Table table_;
-  int32_t used_workspace_ = 0;
+  int32_t own_leftovers_ = 0;
+  int32_t* leftovers_ = &own_leftovers_;
   bool in_ranges_ = false;  // a kernel's parallel_for is running, so other threads may be here
   Failure failure_;
   Context& context_;

@@ -66,7 +66,7 @@ bool Shortcut::accept_counted(const Shortcut& self, const DlopArguments& argumen
     }
   }
 #pragma GCC unroll 6
-  for (int i = 0; i < Inputs + Outputs; ++i) self.targets_[i]->dl.data = addresses[i];
+  for (int i = 0; i < Inputs + Outputs; ++i) self.open_.tensors[i]->dl.data = addresses[i];
   if (self.vouched_) [[unlikely]]
     self.take_identities(arguments);
   return true;
@@ -74,8 +74,8 @@ bool Shortcut::accept_counted(const Shortcut& self, const DlopArguments& argumen
 
 void Shortcut::take_identities(const DlopArguments& arguments) const {
   for (int i = 0; i < arguments.num_inputs; ++i) {
-    targets_[i]->identity = arguments.inputs[i]->identity;
-    targets_[i]->version = arguments.inputs[i]->version;
+    open_.tensors[i]->identity = arguments.inputs[i]->identity;
+    open_.tensors[i]->version = arguments.inputs[i]->version;
   }
 }
 
@@ -94,7 +94,7 @@ void Shortcut::learn(CallLayout& layout, const DlopArguments& arguments) {
   Collision* collision = collisions_.data();
   for (size_t j = 0; j < slots.size(); ++j) {
     Slot& slot = slots[j];
-    targets_[j] = &slot.tensor;
+    open_.tensors[j] = &slot.tensor;
     vouched_ |= (slot.tensor.flags & DLOP_TENSOR_VOUCHED) != 0;
     expected_[j] = {word_at(&slot.memory_device),
                     word_at(&slot.given.ndim),
@@ -117,7 +117,7 @@ void Shortcut::learn(CallLayout& layout, const DlopArguments& arguments) {
   }(std::make_integer_sequence<int, (kMostInputs + 1) * (kMostOutputs + 1)>());
   accept_ = kAccepts[layout.inputs().size() * (kMostOutputs + 1) + layout.outputs().size()];
   count_ = static_cast<int>(slots.size());
-  repeatable_ = !vouched_;
+  open_.num_tensors = vouched_ ? -1 : count_;
   unwanted_ = arguments.unwanted;
 }
 

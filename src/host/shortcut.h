@@ -15,7 +15,7 @@ class Shortcut {
   void forget() {
     accept_ = refuse_all;
     count_ = 0;
-    repeatable_ = false;
+    open_.num_tensors = -1;
   }
   bool known() const { return count_ != 0; }
 
@@ -24,19 +24,22 @@ class Shortcut {
   bool accept(const DlopArguments& arguments) const { return accept_(*this, arguments); }
 
   // The same with no checks, if it is repeatable: a vouch does not carry over to other memory.
-  bool repeatable() const { return repeatable_; }
+  bool repeatable() const { return open_.num_tensors >= 0; }
   [[gnu::always_inline]] void point_at(void* const* data) const {
 #pragma GCC unroll 6
     for (int i = 0; i < kMostTensors; ++i) {
-      targets_[i]->dl.data = data[i];
+      open_.tensors[i]->dl.data = data[i];
       if (count_ == i + 1) break;
     }
   }
+  // What a caller needs to repeat by itself. This class keeps its tensors, and the bound call the rest.
+  DlopShortcut& open() { return open_; }
 
  private:
   static constexpr int kMostInputs = 4;
   static constexpr int kMostOutputs = 2;
   static constexpr int kMostTensors = kMostInputs + kMostOutputs;
+  static_assert(kMostTensors <= std::extent_v<decltype(DlopShortcut::tensors)>);
   static constexpr int kMostRank = 6;
 
   // Neighbouring fields of DlopTensor are compared as one word.
@@ -63,9 +66,8 @@ class Shortcut {
   bool (*accept_)(const Shortcut&, const DlopArguments&) = refuse_all;
   int count_ = 0;
   bool vouched_ = false;
-  bool repeatable_ = false;
   uint64_t unwanted_ = 0;
-  std::array<DlopTensor*, kMostTensors> targets_{};
+  DlopShortcut open_{.struct_size = sizeof open_, .num_tensors = -1};
   std::array<Collision, kMostTensors*(kMostTensors - 1) / 2> collisions_{};
   std::array<Expected, kMostTensors> expected_{};
 };

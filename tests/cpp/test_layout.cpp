@@ -3,6 +3,7 @@
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "array.h"
 #include "script.h"
@@ -245,6 +246,51 @@ TEST(Layout, RunningAgainOnOtherMemory) {
     add.run_again({memory.data(), &memory[2], &memory[4]});
     EXPECT_EQ(memory, (Floats{1, 2, 10, 20, 11, shape[0] == 2 ? 22.0F : 12.0F}));
     EXPECT_EQ(y.values, (Floats{-2, -2}));
+  }
+}
+
+// The C function and host.hpp's inline form must end a run alike, however the kernel ends it.
+TEST(Layout, RunningAgainEndsAsAnyRun) {
+  enum class Ending { Well, WithWorkspace, Recovered, Refused, Silent } ending{};
+  std::set<void*> workspaces;
+  const DlopOp& op = load_op("f(x: f32[N]) -> (y: f32[N])", [&](const DlopCall& call) -> DlopStatus {
+    *static_cast<float*>(call.outputs[0]->dl.data) = 2 * *static_cast<float*>(call.inputs[0]->dl.data);
+    if (void* memory = nullptr; ending == Ending::WithWorkspace) {
+      call.resource->workspace(call.resource, 64, &memory);
+      workspaces.insert(memory);
+    }
+    if (ending == Ending::Recovered) call.resource->fail(call.resource, DLOP_FAILED, "got over");
+    if (ending == Ending::Refused) return call.resource->fail(call.resource, DLOP_FAILED, "refused");
+    return ending == Ending::Silent ? DLOP_FAILED : DLOP_OK;
+  });
+  for (const bool inline_form : {false, true}) {
+    host::BoundCall call(host::Context(), op);
+    const Array x({1});
+    const Array y({1});
+    const auto again = [&](Ending how) {
+      ending = how;
+      Floats memory = {3, 0};
+      const std::vector<void*> data = {memory.data(), &memory[1]};
+      inline_form ? call.run_again({data[0], data[1]}) : call.run_again(data);
+      EXPECT_EQ(memory[1], 6);
+    };
+    const auto start = [&] {
+      ending = Ending::Well;
+      call.run({&x}, {&y});
+      EXPECT_EQ(dlop_shortcut(call.get())->num_tensors, 2);
+    };
+    start();
+    workspaces.clear();
+    for (const Ending how : {Ending::Well, Ending::WithWorkspace, Ending::WithWorkspace, Ending::Recovered})
+      again(how);
+    EXPECT_EQ(workspaces.size(), 1);
+    EXPECT_EQ(error_of([&] { again(Ending::Silent); }),
+              "f: its kernel failed with status " + std::to_string(DLOP_FAILED) + ", and gave no reason");
+    EXPECT_EQ(call.result().partial, 1);
+    EXPECT_EQ(error_of([&] { again(Ending::Well); }),
+              "f: there is no successful run with these attributes to repeat");
+    start();
+    EXPECT_EQ(error_of([&] { again(Ending::Refused); }), "f: refused");
   }
 }
 

@@ -199,6 +199,21 @@ DLOP_API DlopError* dlop_run(DlopBoundCall* call, const DlopArguments* arguments
  * sparse or data-dependent tensors. */
 DLOP_API DlopError* dlop_run_again(DlopBoundCall* call, void* const* data, void* stream);
 
+/* Lets a caller do dlop_run_again inline, as host.hpp does, and save a call. If `num_tensors` is the length
+ * of `data`: set each tensor's `dl.data`, get the status of `compute(call)`, and if that or `unfinished` is
+ * not zero, return `finish(bound_call, status)`. Otherwise call dlop_run_again. Any use of the bound call may
+ * change any field. */
+typedef struct DlopShortcut {
+  size_t struct_size;
+  int32_t num_tensors; /* -1 while there is no shortcut, which any host may leave it at */
+  int32_t unfinished;
+  DlopTensor* tensors[6];
+  DlopStatus (*compute)(const DlopCall* call);
+  const DlopCall* call;
+  DlopError* (*finish)(DlopBoundCall* bound_call, DlopStatus status);
+} DlopShortcut;
+DLOP_API const DlopShortcut* dlop_shortcut(DlopBoundCall* call); /* lasts as long as `call` */
+
 /* What the last run gave, which is no outputs if it failed. It belongs to the bound call, and lasts until
  * that is next used. */
 typedef struct DlopResult {
