@@ -32,6 +32,8 @@ int32_t claimed(Choices& choices, size_t count) {
 
 // An inference callback that asks anything of the host.
 DlopStatus infer(void* context, DlopInference* self) {
+  // A short struct may end between the callback and its context.
+  if (context == nullptr) return DLOP_FAILED;
   Choices& choices = *static_cast<Choices*>(context);
   std::vector<DlopDim> dims{2};
   for (int steps = choices.below(4); steps > 0; --steps) {
