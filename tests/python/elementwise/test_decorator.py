@@ -92,3 +92,15 @@ def test_the_first_call_may_be_under_torch_compile():
     fresh = dlop.elementwise(leaky.__wrapped__)
     compiled = torch.compile(lambda f, x: f(x, slope=0.25) + 1, backend="eager", fullgraph=True)
     assert compiled(fresh, torch.from_numpy(X)).tolist() == [0.5, 4]
+
+
+def test_the_slope_of_a_division_by_any_constant():
+    @dlop.elementwise
+    def quotients(a: float, b: float, c: float, d: float) -> float:
+        return a / -3 + b / 1e-40 + c / 3e38 + d / 7e20
+
+    divisors = np.float32([-3, 1e-40, 3e38, 7e20])
+    x, grad = np.ones(4, np.float32), np.float32([1, 1e-30, 1e30, 0])
+    with np.errstate(over="ignore"):
+        expected = grad / divisors[:, None]
+    np.testing.assert_allclose(quotients.vjp(x, x, x, x, grad), expected, rtol=2e-7)

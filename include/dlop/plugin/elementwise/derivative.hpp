@@ -66,6 +66,12 @@ constexpr Value pull_back(DlopOpcode opcode, bool first, Value a, Value b, Value
   // clang-format on
 }
 
+// Whether it is a constant whose reciprocal is far from overflow and underflow, in f32 too.
+constexpr bool has_ordinary_reciprocal(const DlopNode& node) {
+  const double size = node.constant < 0 ? -node.constant : node.constant;
+  return node.opcode == DLOP_OPCODE_CONSTANT && size > 0x1p-100 && size < 0x1p100;
+}
+
 // The gradients of the first `Size` nodes of a tape.
 //
 // A gradient travels with the condition under which its node affects the result. Elsewhere it may hold
@@ -161,6 +167,8 @@ class Gradients {
     if (node.opcode == DLOP_OPCODE_WHERE) {
       add(b, g, both(when, condition(a)));
       add(node.operands[2], g, both(when, !condition(a)));
+    } else if (node.opcode == DLOP_OPCODE_DIVIDE && has_ordinary_reciprocal(tape_.nodes[b])) {
+      add(a, g * (1 / tape_.nodes[b].constant), when);  // a division would be the loop's slowest step
     } else if (b >= 0) {
       if (varies_[a]) add(a, pull_back(node.opcode, true, value(a), value(b), y, g), when);
       if (varies_[b] && node.opcode != DLOP_OPCODE_COPYSIGN) {
