@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace dlop::host {
@@ -138,6 +139,12 @@ class BoundCall {
     handle_.reset(made);
     shortcut_ = dlop_shortcut(made);
   }
+  BoundCall(BoundCall&& other) noexcept { *this = std::move(other); }
+  BoundCall& operator=(BoundCall&& other) noexcept {
+    handle_ = std::move(other.handle_);
+    shortcut_ = std::exchange(other.shortcut_, &kNoShortcut);
+    return *this;
+  }
 
   void rebind(detail::List<DlopAttr> attrs) { check(dlop_rebind(get(), attrs.data(), attrs.size())); }
 
@@ -183,8 +190,10 @@ class BoundCall {
   DlopBoundCall* get() const { return handle_.get(); }
 
  private:
+  static constexpr DlopShortcut kNoShortcut{sizeof(DlopShortcut), -1, 0, {}, nullptr, nullptr, nullptr};
+
   std::unique_ptr<DlopBoundCall, decltype(&dlop_bound_call_free)> handle_{nullptr, dlop_bound_call_free};
-  const DlopShortcut* shortcut_ = nullptr;
+  const DlopShortcut* shortcut_ = &kNoShortcut;
 };
 
 class Pipeline {

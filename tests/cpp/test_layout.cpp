@@ -249,6 +249,18 @@ TEST(Layout, RunningAgainOnOtherMemory) {
   }
 }
 
+TEST(Layout, RunningAgainMovesWithTheBoundCall) {
+  host::BoundCall first = basics("square");
+  const Array x({1});
+  first.run({&x}, {&x});
+  host::BoundCall second = std::move(first);
+  float value = 3;
+  // NOLINTNEXTLINE(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
+  EXPECT_EQ(error_of([&] { first.run_again({&value, &value}); }), "'call' must not be null");
+  second.run_again({&value, &value});
+  EXPECT_EQ(value, 9);
+}
+
 // The C function and host.hpp's inline form must end a run alike, however the kernel ends it.
 TEST(Layout, RunningAgainEndsAsAnyRun) {
   enum class Ending { Well, WithWorkspace, Recovered, Refused, Silent } ending{};
