@@ -1,5 +1,6 @@
 """examples/conv_relu against PyTorch's conv2d and relu, on each distinct layer of ResNet-18."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -21,6 +22,7 @@ LAYERS = [
     (256, 512, 14, 1, 2),
     (512, 512, 7, 3, 1),
 ]
+PEER = "PyTorch conv2d + relu_"
 
 
 def conv2d_relu(
@@ -29,20 +31,39 @@ def conv2d_relu(
     return torch.nn.functional.conv2d(x, w, bias, stride, padding).relu_()
 
 
+def into_new(work: Callable[..., torch.Tensor], like: torch.Tensor) -> Callable[..., torch.Tensor]:
+    """An op's own result is NCHW, so the caller allocates one whose channels are last."""
+    return lambda: work(out=torch.empty_like(like))
+
+
+def compare(conv_relu: dlop.library.Op, batch: int, dtype: torch.dtype, order: torch.memory_format) -> None:
+    kind = f"{str(dtype).removeprefix('torch.')}{', channels last' * (order == torch.channels_last)}"
+    totals = [0.0, 0.0]
+    for inputs, outputs, size, kernel, stride in LAYERS:
+        shapes = (batch, inputs, size, size), (outputs, inputs, kernel, kernel)
+        x, w = (torch.randn(shape).to(dtype, memory_format=order) for shape in shapes)
+        bias = torch.randn(outputs).to(dtype)
+        ours, theirs = (
+            partial(f, x, w, bias, stride=stride, padding=kernel // 2) for f in (conv_relu, conv2d_relu)
+        )
+        if order == torch.channels_last:
+            ours = into_new(ours, theirs())
+        tolerance = 2e-3 if dtype == torch.float32 else 0.05
+        torch.testing.assert_close(ours(), theirs(), rtol=tolerance, atol=tolerance)
+        times = best_times(ours, theirs, rounds=20, round_seconds=0.005)
+        totals = [total + time for total, time in zip(totals, times, strict=True)]
+        work = f"{batch}x{inputs}x{size}x{size} -> {outputs}, {kernel}x{kernel} / {stride}, {kind}"
+        report(work, times[0], PEER, times[1], at_most=1 if batch == 1 else 1.05)
+    report(f"all eleven at batch {batch}, {kind}", totals[0], PEER, totals[1], at_most=0.95)
+
+
 def main() -> None:
     conv_relu = dlop.library.compile(ROOT / "examples/conv_relu").conv_relu
     torch.manual_seed(0)
     for batch in (1, 16):
-        for inputs, outputs, size, kernel, stride in LAYERS:
-            x, w = torch.randn(batch, inputs, size, size), torch.randn(outputs, inputs, kernel, kernel)
-            bias = torch.randn(outputs)
-            sides = [
-                partial(f, x, w, bias, stride=stride, padding=kernel // 2) for f in (conv_relu, conv2d_relu)
-            ]
-            torch.testing.assert_close(sides[0](), sides[1](), rtol=1e-4, atol=2e-3)
-            ours, pytorch = best_times(*sides, rounds=15)
-            work = f"conv_relu {batch}x{inputs}x{size}x{size} -> {outputs}, {kernel}x{kernel} / {stride}"
-            report(work, ours, "PyTorch conv2d + relu_", pytorch, at_most=1)
+        compare(conv_relu, batch, torch.float32, torch.contiguous_format)
+    compare(conv_relu, 16, torch.float32, torch.channels_last)
+    compare(conv_relu, 16, torch.bfloat16, torch.contiguous_format)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """A node in ONNX Runtime, beside the same op written directly for its C API, and among built-in nodes."""
 
-import os
 import subprocess
 from collections.abc import Callable
 
@@ -39,14 +38,13 @@ def chain(
 def alternate(size: int) -> None:
     """What dlop's threads and the session's lose to each other."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
     dlop.onnxruntime.register(dlop.library.load(BUILD / "examples/gemm_relu.so"), options)
     x, ours, theirs = np.eye(size, dtype=np.float32), ("gemm_relu", "gemm_relu"), ("", "MatMul")
     # One session at a time, since each has threads of its own.
     mixed, *apart = (
         best_times(chain(options, ops * 10, x, w=x))[0] for ops in ([ours, theirs], [ours], [theirs])
     )
-    report(f"gemm_relu and MatMul in turn, {size} x {size}", mixed, "the two kinds apart", sum(apart))
+    report(f"gemm_relu and MatMul in turn, {size} x {size}", mixed, "the two kinds apart", sum(apart), 1.1)
 
 
 def main() -> None:

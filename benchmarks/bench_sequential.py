@@ -30,8 +30,8 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("cpu", (1, 32, 128), [Target("fused", ("eager", "compiled"), 1.5)]),
-    Case("cpu", (1, 128, 768), [Target("fused", ("eager", "compiled"), 1)]),
+    Case("cpu", (1, 32, 128), [Target("fused", ("compiled",), 1 / 0.75), Target("fused", ("eager", "compiled"), 1.5)]),
+    Case("cpu", (1, 128, 768), [Target("fused", ("eager",), 1 / 0.85), Target("fused", ("eager", "compiled"), 1)]),
     Case("cuda", (1, 128, 768), [Target("fused", ("eager",), 2.5)]),
     Case(
         "cuda",
@@ -160,7 +160,7 @@ def main() -> None:
             for _, peers, wanted in (target for target in case.targets if target.side == side):
                 gain = min(times[peer] for peer in peers) / seconds
                 verdict = "met" if gain >= wanted else "MISSED"
-                verdicts.append(f"{gain:.2f}x {' and '.join(peers)}, target >= {wanted:g} {verdict}")
+                verdicts.append(f"{gain:.2f}x {' and '.join(peers)}, target >= {wanted:.3g} {verdict}")
             if side == "fused":
                 verdicts.append(f"memory <= eager's {'met' if peaks[side] <= peaks['eager'] else 'MISSED'}")
             print(

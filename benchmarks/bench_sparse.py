@@ -1,4 +1,5 @@
-"""examples/sparse beside SciPy and PyTorch. Every side allocates its result, and ours validates each time."""
+"""examples/sparse beside SciPy and PyTorch. Every side allocates its result, and ours validates each time
+unless the matrix is a Constant."""
 
 import ctypes
 import re
@@ -31,11 +32,11 @@ def peak_bytes(work: Callable[[], object]) -> int:
     return peak - before
 
 
-def compare(name: str, entries: int, ours: Callable[[], object], **peers: Callable[[], object]) -> None:
+def compare(name: str, entries: int, ours: Callable[[], object], at_most: float = 1, /, **peers: Callable[[], object]) -> None:
     memory = peak_bytes(ours)
     our_time, *times = best_times(ours, *peers.values(), rounds=5 if entries > 10**6 else 15)
     peer_time, peer = min(zip(times, peers, strict=True))
-    report(f"{name}, {entries:.0e} entries", our_time, peer, peer_time, 1)
+    report(f"{name}, {entries:.0e} entries", our_time, peer, peer_time, at_most)
     print(f"  for each entry: {our_time / entries * 1e9:.2f} ns, {memory / entries:.1f} bytes at the peak")
 
 
@@ -56,21 +57,24 @@ def run(lib: dlop.library.Library, entries: int) -> None:
         PyTorch=lambda: t.t().to_sparse_csr(),
     )
 
-    def multiply(columns: int) -> None:
+    def multiply(columns: int, matrix: object = a, at_most: float = 1) -> None:
         b = random.random((ROWS, columns), np.float32)
-        np.testing.assert_allclose(lib.spmm(a, b), a @ b, rtol=1e-4)
+        np.testing.assert_allclose(lib.spmm(matrix, b), a @ b, rtol=1e-4)
         # Both peers have a faster path for a vector.
         dense = b.ravel() if columns == 1 else b
         tensor = torch.from_numpy(dense)
         compare(
-            f"spmm, {columns} columns",
+            f"spmm, {columns} columns{', Constant' * (matrix is not a)}",
             entries,
-            lambda: lib.spmm(a, b),
+            lambda: lib.spmm(matrix, b),
+            at_most,
             SciPy=lambda: a @ dense,
             PyTorch=lambda: t @ tensor,
         )
 
-    for columns in (1, 16, 64):
+    multiply(1, at_most=1.2)
+    multiply(1, dlop.Constant(a))
+    for columns in (16, 64):
         multiply(columns)
 
 

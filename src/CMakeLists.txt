@@ -25,6 +25,7 @@ target_sources(dlop PRIVATE
   host/device.cpp
   host/elementwise.cpp
   host/execution.cpp
+  host/kept_copies.cpp
   host/nested_calls.cpp
   host/outputs.cpp
   host/resource.cpp

@@ -43,7 +43,8 @@ Services::Services()
              .release = release,
              .parallel_for = parallel_for,
              .gemm = apply_settings<DlopGemm>,
-             .conv = apply_settings<DlopConv>},
+             .conv = apply_settings<DlopConv>,
+             .flags = DLOP_SERVICES_CHANNELS_LAST},
       context_(&table_) {}
 
 void Services::begin_call() {

@@ -32,8 +32,9 @@ DLOP_LIBRARY(conv_relu, lib) {
          " -> (y: T[N, O, (H + 2 * padding - KH) / stride + 1, (W + 2 * padding - KW) / stride + 1])"
          " where T: f32 | bf16 | f16 | f64, stride >= 1, padding >= 0, groups >= 1, C % groups == 0,"
          " O % groups == 0, 1 <= KH <= H + 2 * padding, 1 <= KW <= W + 2 * padding")
-      .doc("relu(conv2d(x, w) + bias), with x as NCHW and w as OIHW.")
+      .doc("relu(conv2d(x, w) + bias). A tensor whose channels are last is used as it lies, with no copy.")
       .compute<conv_relu>(dlop::any_device)
+      .strided()
       .backward("conv_relu_backward");
 
   lib.def(

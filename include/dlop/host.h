@@ -138,7 +138,7 @@ typedef struct DlopServices {
 
   /* Operands are checked and not empty, with `byte_offset` 0 and `strides` set. For gemm, a, b and c
    * have three dimensions and one batch size; the rows of c are dense, as are the rows or the columns
-   * of a and b. Those of conv and activate are dense. */
+   * of a and b. Those of activate are dense, and so are those of conv unless `flags` allows more. */
   DlopStatus (*gemm)(void* user, DlopOpResource* resource, const DlopGemm* gemm);
   DlopStatus (*conv)(void* user, DlopOpResource* resource, const DlopConv* conv);
   DlopStatus (*activate)(void* user, DlopOpResource* resource, const DlopActivate* activate);
@@ -149,7 +149,15 @@ typedef struct DlopServices {
 
   /* Answers DlopOpResource's `extension`. */
   const void* (*extension)(void* user, const char* name, uint32_t version);
+
+  uint64_t flags; /* DLOP_SERVICES_* */
 } DlopServices;
+
+enum {
+  /* The `conv` service also takes an x, w or y that has no gaps and whose second dimension is innermost.
+   * Otherwise such an operand is copied to a dense one first. */
+  DLOP_SERVICES_CHANNELS_LAST = 1
+};
 
 /* Services, settings and a random generator. Any number of threads and bound calls may share one. */
 typedef struct DlopContext DlopContext;

@@ -23,6 +23,35 @@ struct Settings {
   bool operator==(const Settings&) const = default;
 };
 
+// How far a convolution's dilated kernel reaches along a spatial axis.
+inline int64_t reach_of(const DlopConv& conv, int axis) {
+  return conv.dilation[axis] * (conv.w->shape[2 + axis] - 1) + 1;
+}
+
+// The place for what a back end makes from an operand that never changes, such as a packed copy.
+class KeptCopy {
+ public:
+  struct Content {
+    virtual ~Content() = default;
+  };
+
+  // Null unless it holds a T.
+  template <typename T>
+  T* find() const {
+    return dynamic_cast<T*>(content_.get());
+  }
+
+  template <typename T, typename... Arguments>
+  T& make(Arguments&&... arguments) {
+    content_.reset();
+    content_ = std::make_unique<T>(std::forward<Arguments>(arguments)...);
+    return static_cast<T&>(*content_);
+  }
+
+ private:
+  std::unique_ptr<Content> content_;
+};
+
 // One run, as a back end sees it. The run's device is the current one.
 class Launch {
  public:
@@ -34,6 +63,10 @@ class Launch {
   virtual void* workspace(size_t bytes) = 0;
   // As in DlopOpResource, through the context's service if it has one.
   virtual DlopStatus parallel_ranges(int64_t count, int64_t grain, DlopRangeBody body, void* context) = 0;
+
+  // For an operand of a helper whose values the caller vouches for: a place that is the same in each run
+  // while those values and the operand's layout are. Null for any other.
+  virtual KeptCopy* kept_copy(const DLTensor& operand) = 0;
 
   // A dense tensor in workspace.
   View scratch(DLDataType dtype, std::span<const int64_t> shape) {
@@ -127,6 +160,9 @@ class Backend {
   // that breaks a run that starts at 0, never falls, and ends at `limit`.
   virtual std::optional<IndexFault> find_index_fault(Launch& launch, const DLTensor& indices, int64_t limit,
                                                      bool is_indptr) = 0;
+
+  // Whether a convolution of this dtype takes operands whose channels are last.
+  virtual bool takes_channels_last(DLDataType /*dtype*/) const { return false; }
 
   // Requests are in the form that DlopServices describes.
   virtual std::unique_ptr<Plan<DlopGemm>> plan(Launch& launch, const DlopGemm& gemm) = 0;

@@ -40,6 +40,8 @@ inline int64_t element_alignment(DLDataType dtype) {
 // Whether it is f16, bf16, f32 or f64.
 inline bool is_float(DLDataType dtype) { return dtype.code == kDLFloat || dtype.code == kDLBfloat; }
 
+inline bool is_8_bit_integer(DLDataType dtype) { return dtype == kI8 || dtype == kU8; }
+
 // For messages; these take any value.
 std::string describe(DLDataType dtype);
 std::string describe(std::span<const DLDataType> choices);  // "f32, f64 or bf16"

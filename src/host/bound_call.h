@@ -75,6 +75,7 @@ class BoundCall : private ResourceOwner {
   void compute(const DlopArguments& arguments);
   void stage_out();
 
+  std::span<const Slot> slots() override { return layout_.slots(); }
   void allocate_output(int32_t output, int64_t count, int32_t index_bits) override;
   void call_op(const char* name, const DlopArguments& arguments, const DlopAttr* attrs,
                int32_t num_attrs) override;

@@ -7,6 +7,7 @@
 #include "host/device.h"
 #include "host/elementwise.h"
 #include "host/helpers.h"
+#include "host/kept_copies.h"
 #include "host/workspace.h"
 
 namespace dlop::impl {
@@ -14,6 +15,7 @@ namespace dlop::impl {
 // What a resource needs of the call that it serves.
 class ResourceOwner {
  public:
+  virtual std::span<const Slot> slots() = 0;
   virtual void allocate_output(int32_t output, int64_t count, int32_t index_bits) = 0;
   virtual void call_op(const char* name, const DlopArguments& arguments, const DlopAttr* attrs,
                        int32_t num_attrs) = 0;
@@ -37,6 +39,7 @@ class Resource final : public Launch {
   void set_device(DLDevice device);
   void drop_plans() {
     helpers_.reset();
+    kept_.clear();
     elementwise_.drop_plan();
   }
 
@@ -52,6 +55,9 @@ class Resource final : public Launch {
   Settings settings() const override { return context_.settings(); }
   void* workspace(size_t bytes) override;
   DlopStatus parallel_ranges(int64_t count, int64_t grain, DlopRangeBody body, void* context) override;
+  KeptCopy* kept_copy(const DLTensor& operand) override {
+    return owner_ != nullptr ? kept_.find(owner_->slots(), operand) : nullptr;
+  }
 
  private:
   struct Table : DlopOpResource {
@@ -72,6 +78,7 @@ class Resource final : public Launch {
   Backend* backend_;
   Workspace workspace_;
   std::unique_ptr<PlannedHelpers> helpers_;
+  KeptCopies kept_;
   ElementwiseRunner elementwise_;
 };
 

@@ -11,6 +11,16 @@ BF16 = ml_dtypes.bfloat16
 E4M3 = ml_dtypes.float8_e4m3fn
 E5M2 = ml_dtypes.float8_e5m2
 FLOATS = [np.float32, np.float64, np.float16, BF16]
+# Of a, b and c.
+GEMM_DTYPES = [
+    *[(t, t, t) for t in FLOATS],
+    (np.float16, np.float16, np.float32),
+    (BF16, BF16, np.float32),
+    *[(a, np.int8, c) for a in (np.int8, np.uint8) for c in (np.int32, np.float32)],
+    (E4M3, E4M3, np.float32),
+    (E4M3, E5M2, BF16),
+    (E5M2, E4M3, np.float16),
+]
 TOLERANCE = {np.float64: 1e-12, np.float32: 2e-5, np.float16: 2e-3, BF16: 1e-2}
 
 # In the order of DLOP_ACTIVATION_*.

@@ -9,6 +9,7 @@ from helper_requests import (
     E4M3,
     E5M2,
     FLOATS,
+    GEMM_DTYPES,
     Gemm,
     Helpers,
     assert_close,
@@ -24,16 +25,7 @@ from hypothesis import given, settings
 import dlop
 
 F32, F64, F16 = np.float32, np.float64, np.float16
-DTYPES = [
-    *[(t, t, t) for t in FLOATS],
-    (F16, F16, F32),
-    (BF16, BF16, F32),
-    *[(a, np.int8, c) for a in (np.int8, np.uint8) for c in (np.int32, F32)],
-    (E4M3, E4M3, F32),
-    (E4M3, E5M2, BF16),
-    (E5M2, E4M3, F16),
-]
-each_dtype = pytest.mark.parametrize("dtypes", DTYPES, ids=lambda ts: "-".join(t.__name__ for t in ts))
+each_dtype = pytest.mark.parametrize("dtypes", GEMM_DTYPES, ids=lambda ts: "-".join(t.__name__ for t in ts))
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,10 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "backend/cpu/memory.h"
 #include "backend/cpu/modules.h"
 #include "backend/cpu/operations.h"
 #include "backend/cpu/threads.h"
-#include "base/huge_pages.h"
 
 namespace dlop::impl::cpu {
 namespace {
@@ -40,14 +40,7 @@ class CpuBackend final : public Backend {
   void begin_trace(const char* /*name*/) override {}
   void end_trace() noexcept override {}
 
-  void* allocate(size_t bytes, void* /*stream*/) override {
-    void* memory = nullptr;
-    if (posix_memalign(&memory, 64, std::max<size_t>(bytes, 1)) != 0) {
-      fail(DLOP_OUT_OF_MEMORY, "out of memory: {} bytes were needed on cpu", bytes);
-    }
-    advise_huge_pages(memory, bytes);
-    return memory;
-  }
+  void* allocate(size_t bytes, void* /*stream*/) override { return cpu::allocate(bytes); }
   void release(void* memory, void* /*stream*/) noexcept override { std::free(memory); }
 
   void read_back(Launch& /*launch*/, const void* from, void* to, size_t bytes) override {
@@ -67,6 +60,8 @@ class CpuBackend final : public Backend {
                                              bool is_indptr) override {
     return cpu::find_index_fault(launch, indices, limit, is_indptr);
   }
+
+  bool takes_channels_last(DLDataType dtype) const override { return dtype != kF64; }
 
   std::unique_ptr<Plan<DlopGemm>> plan(Launch& /*launch*/, const DlopGemm& /*gemm*/) override {
     return std::make_unique<ThreadedPlan<DlopGemm>>(onednn().plan_gemm);

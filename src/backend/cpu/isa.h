@@ -32,7 +32,18 @@ template <typename Code>
   return code(VectorBytes<64>{});
 }
 
-// Calls `code(VectorBytes<n>)`, with all that it calls inlined and compiled for `isa`.
+// Calls `code(VectorBytes<n>)`, with all that it calls inlined and compiled for an instruction set.
+template <Isa kIsa, typename Code>
+auto with_isa(const Code& code) {
+  if constexpr (kIsa == Isa::kAvx512) {
+    return with_avx512(code);
+  } else if constexpr (kIsa == Isa::kAvx2) {
+    return with_avx2(code);
+  } else {
+    return with_sse2(code);
+  }
+}
+
 template <typename Code>
 auto with_isa(Isa isa, const Code& code) {
   if (isa == Isa::kAvx512) return with_avx512(code);

@@ -8,11 +8,11 @@ namespace dlop::impl::cpu {
 namespace {
 
 int thread_count(int limit) {
-  if (omp_in_parallel() != 0) return 1;
-  if (limit == 0) return omp_get_max_threads();
+  if (omp_in_parallel() != 0 || omp_get_max_active_levels() == 0) return 1;
   // libgomp ends the process if it cannot start a thread.
   constexpr int kAlwaysAllowed = 64;
-  return limit <= kAlwaysAllowed ? limit : std::min(limit, std::max(kAlwaysAllowed, omp_get_num_procs()));
+  if (limit > kAlwaysAllowed) limit = std::min(limit, std::max(kAlwaysAllowed, omp_get_num_procs()));
+  return std::min(limit == 0 ? omp_get_max_threads() : limit, omp_get_thread_limit());
 }
 
 DlopStatus run(int threads, int ranges, int64_t count, DlopRangeBody body, void* context) {

@@ -42,7 +42,7 @@ int64_t output_size(const Convolution& conv, int dimension) {
   if (kernel < 1 || kernel > kMaxOption) {
     refuse("'w' must have kernel sizes from 1 to {}; got {}", kMaxOption, describe(conv.w));
   }
-  const int64_t reach = options.dilation[dimension] * (kernel - 1) + 1;
+  const int64_t reach = reach_of(options, dimension);
   const int64_t padded = conv.x.shape[2 + dimension] + 2 * options.padding[dimension];
   if (padded < reach) {
     refuse(
@@ -113,6 +113,21 @@ void run_without_products(const HelperSite& site, Dispatchers& dispatchers, Conv
   }
 }
 
+// Gives a tensor the plain strides of one whose channels are last, if it lies so and is not dense too.
+bool tidy_channels_last(View& tensor) {
+  View moved = tensor;
+  const auto rotate = [&](int first) {
+    std::rotate(moved.shape + 1, moved.shape + first, moved.shape + moved.ndim);
+    std::rotate(moved.strides + 1, moved.strides + first, moved.strides + moved.ndim);
+  };
+  rotate(2);
+  if (is_dense(tensor) || !is_dense_and_aligned(moved)) return false;
+  moved.set_dense_strides();
+  rotate(moved.ndim - 1);
+  tensor = moved;
+  return true;
+}
+
 void dispatch(const HelperSite& site, Dispatchers& dispatchers, DlopConv request, const View& x,
               const View& w, const View& y, const View* bias) {
   for (int i = x.ndim - 2; i < 3; ++i) {
@@ -129,6 +144,7 @@ void dispatch(const HelperSite& site, Dispatchers& dispatchers, DlopConv request
   key.add(request.stride);
   key.add(request.padding);
   key.add(request.dilation);
+  key.add((is_dense(x) ? 1 : 0) + (is_dense(w) ? 2 : 0) + (is_dense(y) ? 4 : 0));
   key.add(shape_of(x));
   key.add(shape_of(w));
   dispatchers.conv.run(site, key, request);
@@ -143,20 +159,27 @@ void run_conv(const HelperSite& site, Dispatchers& dispatchers, const DlopConv& 
   if (is_empty(conv.x) || is_empty(conv.w)) return run_without_products(site, dispatchers, conv);
 
   View* bias = conv.has_bias() ? &conv.bias : nullptr;
-  if (request.pass != DLOP_CONV_GRAD_INPUT) make_dense(site, conv.x);
-  if (request.pass != DLOP_CONV_GRAD_WEIGHT) make_dense(site, conv.w);
-  if (request.pass != DLOP_CONV_FORWARD) make_dense(site, conv.y);
+  const bool channels_last = site.backend.takes_channels_last(conv.x.dtype) &&
+                             (site.services.conv == nullptr || (site.services.flags & DLOP_SERVICES_CHANNELS_LAST) != 0);
+  const auto is_usable = [&](View& tensor) { return channels_last && tidy_channels_last(tensor); };
+  const auto destination = [&](View& tensor, std::initializer_list<const DLTensor*> inputs) {
+    return is_usable(tensor) ? Destination(site, tensor, overlaps_any(tensor, inputs))
+                             : dense_destination(site, tensor, inputs);
+  };
+  if (request.pass != DLOP_CONV_GRAD_INPUT && !is_usable(conv.x)) make_dense(site, conv.x);
+  if (request.pass != DLOP_CONV_GRAD_WEIGHT && !is_usable(conv.w)) make_dense(site, conv.w);
+  if (request.pass != DLOP_CONV_FORWARD && !is_usable(conv.y)) make_dense(site, conv.y);
   if (request.pass == DLOP_CONV_FORWARD) {
     if (bias != nullptr) make_dense(site, *bias);
-    Destination y = dense_destination(site, conv.y, {&conv.x, &conv.w, bias});
+    Destination y = destination(conv.y, {&conv.x, &conv.w, bias});
     dispatch(site, dispatchers, request, conv.x, conv.w, y.view(), bias);
     y.finish();
   } else if (request.pass == DLOP_CONV_GRAD_INPUT) {
-    Destination x = dense_destination(site, conv.x, {&conv.w, &conv.y});
+    Destination x = destination(conv.x, {&conv.w, &conv.y});
     dispatch(site, dispatchers, request, x.view(), conv.w, conv.y, nullptr);
     x.finish();
   } else {
-    Destination w = dense_destination(site, conv.w, {&conv.x, &conv.y});
+    Destination w = destination(conv.w, {&conv.x, &conv.y});
     std::optional<Destination> grad_bias;
     if (bias != nullptr) bias = &grad_bias.emplace(dense_destination(site, *bias, {&conv.x, &conv.y})).view();
     dispatch(site, dispatchers, request, conv.x, w.view(), conv.y, bias);

@@ -22,7 +22,7 @@ void check_dtypes(const DLTensor& a, const DLTensor& b, const DLTensor& c) {
   } else if (is_float(a.dtype)) {
     check_dtype(b, "b", a, {a.dtype});
     check_dtype(c, "c", a, {a.dtype, kF32});
-  } else if (a.dtype == kI8 || a.dtype == kU8) {
+  } else if (is_8_bit_integer(a.dtype)) {
     check_dtype(b, "b", a, {kI8});
     check_dtype(c, "c", a, {kI32, kF32});
   } else if (a.dtype == kF8E4M3 || a.dtype == kF8E5M2) {

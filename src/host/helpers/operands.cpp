@@ -86,12 +86,13 @@ void Destination::finish() const {
   if (view_.data != target_.data) site_.backend.copy(site_.launch, view_, target_);
 }
 
+bool overlaps_any(const DLTensor& target, std::initializer_list<const DLTensor*> inputs) {
+  return std::ranges::any_of(inputs, [&](const DLTensor* input) { return input != nullptr && may_overlap(*input, target); });
+}
+
 Destination dense_destination(const HelperSite& site, const DLTensor& target,
                               std::initializer_list<const DLTensor*> inputs) {
-  const auto overlaps = [&](const DLTensor* input) {
-    return input != nullptr && may_overlap(*input, target);
-  };
-  return {site, target, !is_dense_and_aligned(target) || std::ranges::any_of(inputs, overlaps)};
+  return {site, target, !is_dense_and_aligned(target) || overlaps_any(target, inputs)};
 }
 
 }  // namespace dlop::impl

@@ -58,7 +58,9 @@ class Destination {
   View view_;
 };
 
-// A dense and aligned Destination that overlaps none of `inputs`, among which there may be nulls.
+// There may be nulls among `inputs`.
+bool overlaps_any(const DLTensor& target, std::initializer_list<const DLTensor*> inputs);
+// A dense and aligned Destination that overlaps none of `inputs`.
 Destination dense_destination(const HelperSite& site, const DLTensor& target,
                               std::initializer_list<const DLTensor*> inputs);
 

@@ -17,11 +17,14 @@ set_target_properties(dlop::onednn PROPERTIES
   INTERFACE_INCLUDE_DIRECTORIES "${dnnl_includes}")
 
 dlop_add_module(onednn
-  activation.cpp blocked_gemm.cpp conv.cpp conv_f64.cpp elements.cpp gemm.cpp module.cpp primitive.cpp)
+  activation.cpp elements.cpp matrices.cpp module.cpp paths.cpp primitive.cpp
+  conv/describe.cpp conv/f64.cpp conv/forward.cpp conv/gradients.cpp conv/pieces.cpp conv/plan.cpp
+  gemm/matmul.cpp gemm/packed.cpp gemm/packing.cpp gemm/plan.cpp gemm/stream_kernels.cpp gemm/streamed.cpp
+  gemm/tile.cpp gemm/workers.cpp)
 target_compile_options(dlop_onednn PRIVATE ${vector_options} -ffp-contract=fast)
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
   # Instrumenting these unrolled kernels, for three instruction sets, takes too long.
-  set_source_files_properties(activation.cpp blocked_gemm.cpp conv_f64.cpp elements.cpp
+  set_source_files_properties(activation.cpp elements.cpp matrices.cpp gemm/stream_kernels.cpp gemm/tile.cpp
     PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 endif()
 target_link_libraries(dlop_onednn PRIVATE dlop::onednn mvec)

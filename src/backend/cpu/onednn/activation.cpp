@@ -103,8 +103,8 @@ class ActivatePlan final : public Plan<DlopActivate> {
     const DLDataType dtype = request.x->dtype;
     const int64_t count = element_count(*request.x);
     if (request.grad == nullptr) {
-      return transform(launch, Rows::flat(request.x->data, dtype, count),
-                       Rows::flat(request.y->data, dtype, count), {.activation = request.activation});
+      return transform(launch, Matrices::flat(request.x->data, dtype, count),
+                       Matrices::flat(request.y->data, dtype, count), {.activation = request.activation});
     }
     auto tiles = dtype == kF64 ? gradient_tiles<double> : gradient_tiles<float>;
     if (dtype == kF32 && request.activation == DLOP_ACTIVATION_RELU) tiles = relu_gradient_f32;

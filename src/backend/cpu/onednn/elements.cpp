@@ -12,14 +12,7 @@
 namespace dlop::impl::cpu {
 namespace {
 
-// Each does whole vectors, and returns how many elements that was. GCC does not use F16C in loops.
-[[gnu::target("avx2,f16c")]] int64_t convert_with_f16c(const F16* from, float* to, int64_t count) {
-  int64_t i = 0;
-  for (; i + 8 <= count; i += 8) {
-    _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i))));
-  }
-  return i;
-}
+// It does whole vectors, and returns how many elements that was. GCC does not use F16C in loops.
 [[gnu::target("avx2,f16c")]] int64_t convert_with_f16c(const float* from, F16* to, int64_t count) {
   int64_t i = 0;
   for (; i + 8 <= count; i += 8) {
@@ -64,14 +57,13 @@ void with_stored_type(DLDataType dtype, const Code& code) {
 
 template <typename T>
 void load_run(DLDataType dtype, const void* data, int64_t first, int64_t count, T* to) {
-  const auto load = [&]<typename Stored>(Stored) {
-    convert_run(static_cast<const Stored*>(data) + first, to, count);
-  };
-  if (dtype.bits != 8) {
-    with_stored_type<T>(dtype, load);
-  } else if constexpr (std::is_same_v<T, float>) {
-    dtype == kF8E4M3 ? load(F8E4M3{}) : load(F8E5M2{});
+  if (std::is_same_v<T, float> && dtype != kI32) {
+    const Matrices from = Matrices::flat(const_cast<void*>(data), dtype, first + count);
+    return copy_matrix(from.part(0, first, 1, count), Matrices::flat(to, kF32, count));
   }
+  with_stored_type<T>(dtype, [&]<typename Stored>(Stored) {
+    convert_run(static_cast<const Stored*>(data) + first, to, count);
+  });
 }
 
 void relu_run(const float* from, float* to, int64_t count) {
@@ -91,7 +83,7 @@ void add_scaled(Tile<T>& total, T total_scale, const Tile<T>& term, T term_scale
 
 // Does `count` elements of a row, from column `column`, which lie at `at`.
 template <typename T>
-void transform_tile(const Rows& from, const Rows& to, const Epilogue& epilogue, LoopNest::Offsets at,
+void transform_tile(const Matrices& from, const Matrices& to, const Epilogue& epilogue, LoopNest::Offsets at,
                     int64_t column, int64_t count) {
   // These two are so cheap that a trip through a tile would double their cost.
   if (to.dtype == kF32 && from.dtype == kF32 && epilogue.is_only(DLOP_ACTIVATION_RELU)) {
@@ -118,6 +110,55 @@ void transform_tile(const Rows& from, const Rows& to, const Epilogue& epilogue, 
   store_tile(values, to.dtype, to.data, at.to, count);
 }
 
+// Without its sign, a NaN is above infinity as an integer.
+template <typename Bits>
+bool any_above(Bits infinity, const void* data, int64_t count) {
+  return with_isa(allowed_isa(), [=](auto /*bytes*/) {
+    Bits most = 0;
+    for (int64_t i = 0; i < count; ++i)
+      most = std::max<Bits>(most, static_cast<const Bits*>(data)[i] & std::numeric_limits<Bits>::max());
+    return most > infinity;
+  });
+}
+
+// The elements of a transform in one row-major order, of which any range can be done.
+class Pass {
+ public:
+  Pass(const Matrices& from, const Matrices& to, const Epilogue& epilogue)
+      : from_(from), to_(to), epilogue_(epilogue) {
+    const bool join_rows =
+        epilogue.bias == nullptr && from.row_stride == to.columns && to.row_stride == to.columns;
+    length_ = join_rows ? to.rows * to.columns : to.columns;
+    rows_.add({to.batches, from.batch_stride, to.batch_stride});
+    if (!join_rows) rows_.add({to.rows, from.row_stride, to.row_stride});
+  }
+
+  // 0 if it would change nothing.
+  int64_t count() const {
+    const bool in_place = from_.data == to_.data && from_.dtype == to_.dtype;
+    return in_place && epilogue_.is_only(DLOP_ACTIVATION_NONE) ? 0 : rows_.count() * length_;
+  }
+
+  void operator()(int64_t begin, int64_t end) const {
+    const auto do_tile = to_.dtype == kF64 || to_.dtype == kI32 ? transform_tile<double> : transform_tile<float>;
+    for (int64_t row = begin / length_, column = begin % length_; begin < end; ++row, column = 0) {
+      const auto at = rows_.offsets(row);
+      while (const int64_t count = std::min({kTile, length_ - column, end - begin})) {
+        do_tile(from_, to_, epilogue_, {at.from + column, at.to + column}, column, count);
+        column += count;
+        begin += count;
+      }
+    }
+  }
+
+ private:
+  const Matrices& from_;
+  const Matrices& to_;
+  const Epilogue& epilogue_;
+  int64_t length_;
+  LoopNest rows_;
+};
+
 }  // namespace
 
 template <typename T>
@@ -138,25 +179,19 @@ template void load_tile(DLDataType, const void*, int64_t, int64_t, Tile<double>&
 template void store_tile(const Tile<float>&, DLDataType, void*, int64_t, int64_t);
 template void store_tile(const Tile<double>&, DLDataType, void*, int64_t, int64_t);
 
-void transform(Launch& launch, const Rows& from, const Rows& to, const Epilogue& epilogue) {
-  if (from.data == to.data && epilogue.is_only(DLOP_ACTIVATION_NONE)) return;
-  const auto do_tile = to.dtype == kF64 || to.dtype == kI32 ? transform_tile<double> : transform_tile<float>;
-  const bool join_rows =
-      epilogue.bias == nullptr && from.row_stride == to.columns && to.row_stride == to.columns;
-  const int64_t length = join_rows ? to.rows * to.columns : to.columns;
-  LoopNest rows;
-  rows.add({to.batches, from.batch_stride, to.batch_stride});
-  if (!join_rows) rows.add({to.rows, from.row_stride, to.row_stride});
-  launch.parallel_for(rows.count() * length, grain_of(epilogue.activation), [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin / length, column = begin % length; begin < end; ++row, column = 0) {
-      const auto at = rows.offsets(row);
-      while (const int64_t count = std::min({kTile, length - column, end - begin})) {
-        do_tile(from, to, epilogue, {at.from + column, at.to + column}, column, count);
-        column += count;
-        begin += count;
-      }
-    }
-  });
+bool has_nan(DLDataType dtype, const void* data, int64_t count) {
+  if (dtype == kF32) return any_above<int32_t>(0x7f800000, data, count);
+  return any_above<int16_t>(dtype == kF16 ? 0x7c00 : 0x7f80, data, count);
+}
+
+void transform(Launch& launch, const Matrices& from, const Matrices& to, const Epilogue& epilogue) {
+  const Pass pass(from, to, epilogue);
+  launch.parallel_for(pass.count(), grain_of(epilogue.activation), std::cref(pass));
+}
+
+void transform_matrix(const Matrices& from, const Matrices& to, const Epilogue& epilogue) {
+  const Pass pass(from, to, epilogue);
+  pass(0, pass.count());
 }
 
 }  // namespace dlop::impl::cpu

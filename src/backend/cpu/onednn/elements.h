@@ -1,7 +1,7 @@
 // Passes over elements of any dtype. They work on tiles of floats or doubles that stay in the first cache.
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/cpu/onednn/matrices.h"
 
 namespace dlop::impl::cpu {
 
@@ -22,34 +22,14 @@ void store_tile(const Tile<T>& tile, DLDataType dtype, void* data, int64_t first
 template <typename T>
 void activate_tile(DlopActivation activation, Tile<T>& tile, int64_t count);
 
-// A batch of matrices with dense rows. Strides are in elements.
-struct Rows {
-  static Rows flat(void* data, DLDataType dtype, int64_t count) {
-    return {data, dtype, 1, 1, count, count, count};
-  }
-  // The same shape, dense, in workspace.
-  Rows scratch(Launch& launch, DLDataType type) const {
-    return {launch.scratch(type, {{batches, rows, columns}}).data,
-            type,
-            batches,
-            rows,
-            columns,
-            rows * columns,
-            columns};
-  }
-
-  void* data;
-  DLDataType dtype;
-  int64_t batches;
-  int64_t rows;
-  int64_t columns;
-  int64_t batch_stride;
-  int64_t row_stride;
-};
-
 struct Epilogue {
   bool is_only(DlopActivation which) const {
     return alpha == 1 && beta == 0 && bias == nullptr && activation == which;
+  }
+  // The same for the columns from this one on, in a result of this dtype.
+  Epilogue from(int64_t column, DLDataType dtype) const {
+    const auto* first = static_cast<const char*>(bias);
+    return {alpha, beta, bias != nullptr ? first + column * element_bytes(dtype) : nullptr, activation};
   }
 
   double alpha = 1;
@@ -58,8 +38,18 @@ struct Epilogue {
   DlopActivation activation = DLOP_ACTIVATION_NONE;
 };
 
-// to = activation(alpha * from + beta * to + bias), between any dtypes. `from` may be `to`.
-void transform(Launch& launch, const Rows& from, const Rows& to, const Epilogue& epilogue = {});
+// to = activation(alpha * from + beta * to + bias), between any dtypes and on dense rows. `from` may be `to`.
+void transform(Launch& launch, const Matrices& from, const Matrices& to, const Epilogue& epilogue = {});
+// The same on this thread.
+void transform_matrix(const Matrices& from, const Matrices& to, const Epilogue& epilogue);
+
+// For f32, f16 and bf16.
+bool has_nan(DLDataType dtype, const void* data, int64_t count);
+
+// Whether a sum may be stored as this dtype before the activation, with no change to the result.
+inline bool may_round_before(DlopActivation activation, DLDataType dtype) {
+  return activation <= DLOP_ACTIVATION_RELU || dtype == kF32;
+}
 
 // The least elements that are worth a thread's start.
 inline int64_t grain_of(DlopActivation activation) {

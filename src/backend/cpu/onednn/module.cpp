@@ -1,12 +1,8 @@
 #include <cxxabi.h>
 #include <oneapi/dnnl/dnnl.h>
-#include <pthread.h>
-
-#include <mutex>
 
 #include "backend/cpu/modules.h"
 #include "backend/cpu/onednn/plans.h"
-#include "backend/cpu/onednn/primitive.h"
 
 namespace dlop::impl::cpu {
 namespace {
@@ -20,32 +16,19 @@ Isa find_allowed_isa() {
 
 const Isa kAllowedIsa = find_allowed_isa();
 
-// oneDNN takes locks while it makes a primitive. A fork waits for that to end, so no child inherits one.
-constinit std::mutex planning;
-
-[[gnu::constructor]] void watch_forks() {
-  pthread_atfork([] { planning.lock(); }, [] { planning.unlock(); }, [] { planning.unlock(); });
-}
-
-template <typename Request, auto kPlanner>
-std::unique_ptr<Plan<Request>> plan(int threads, const Request& request) {
-  const std::scoped_lock lock(planning);
-  const ThreadScope scope(threads);
-  try {
-    return kPlanner(threads, request);
-  } catch (const dnnl::error& error) {
-    fail(error.status == dnnl_out_of_memory ? DLOP_OUT_OF_MEMORY : DLOP_UNSUPPORTED, "oneDNN: {}",
-         error.what());
-  }
-}
-
-constexpr OneDnnModule kModule{plan<DlopGemm, plan_gemm>, plan<DlopConv, plan_conv>, plan_activate};
+constexpr OneDnnModule kModule{plan_gemm, plan_conv, plan_activate};
 
 }  // namespace
 
 Isa allowed_isa() { return kAllowedIsa; }
 
-bool has_vnni() { return allows(dnnl_cpu_isa_avx2_vnni) || allows(dnnl_cpu_isa_avx512_core_vnni); }
+Instructions allowed_instructions() {
+  return {.vnni = allows(dnnl_cpu_isa_avx2_vnni) || allows(dnnl_cpu_isa_avx512_core_vnni),
+          .bf16 = allows(dnnl_cpu_isa_avx512_core_bf16),
+          .f16 = allows(dnnl_cpu_isa_avx512_core_fp16),
+          .amx = allows(dnnl_cpu_isa_avx512_core_amx),
+          .amx_f16 = allows(dnnl_cpu_isa_avx512_core_amx_fp16)};
+}
 
 }  // namespace dlop::impl::cpu
 

@@ -2,13 +2,13 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/isa.h"
+#include "backend/cpu/onednn/paths.h"
 
 namespace dlop::impl::cpu {
 
 // The widest vectors that this CPU has and that ONEDNN_MAX_CPU_ISA allows.
 Isa allowed_isa();
-// Whether 8-bit products can be summed in 32 bits, where they cannot saturate.
-bool has_vnni();
+Instructions allowed_instructions();
 
 std::unique_ptr<Plan<DlopGemm>> plan_gemm(int threads, const DlopGemm& gemm);
 std::unique_ptr<Plan<DlopConv>> plan_conv(int threads, const DlopConv& conv);

@@ -2,11 +2,30 @@
 
 #include <omp.h>
 #include <oneapi/dnnl/dnnl_debug.h>
+#include <pthread.h>
 
 namespace dlop::impl::cpu {
+namespace {
+
+// A primitive holds up to 2 MB of code, and oneDNN's cache would keep 1,024. Plans keep their own, so the
+// cache need only let the layers of a model share what each has just made.
+constexpr int kCachedPrimitives = 32;
+
+constinit std::mutex planning;
+
+[[gnu::constructor]] void watch_forks() {
+  pthread_atfork([] { planning.lock(); }, [] { planning.unlock(); }, [] { planning.unlock(); });
+}
+
+}  // namespace
+
+std::mutex& planning_lock() { return planning; }
 
 const dnnl::engine& engine() {
-  static const auto* const cpu = new dnnl::engine(dnnl::engine::kind::cpu, 0);  // plans may outlive statics
+  static const auto* const cpu = [] {
+    dnnl::set_primitive_cache_capacity(kCachedPrimitives);
+    return new dnnl::engine(dnnl::engine::kind::cpu, 0);  // plans may outlive statics
+  }();
   return *cpu;
 }
 
@@ -19,40 +38,22 @@ dnnl::memory::data_type onednn_type(DLDataType dtype) {
   return dtype == kU8 ? u8 : undef;
 }
 
-ThreadScope::ThreadScope(int threads) : before_(omp_get_max_threads()), changed_(threads != before_) {
-  if (changed_) omp_set_num_threads(threads);
+TeamScope::TeamScope(int threads)
+    : threads_before_(omp_get_max_threads()),
+      resized_(threads != threads_before_),
+      was_dynamic_(omp_get_dynamic() != 0) {
+  if (resized_) omp_set_num_threads(threads);
+  if (was_dynamic_) omp_set_dynamic(0);
 }
 
-ThreadScope::~ThreadScope() {
-  if (changed_) omp_set_num_threads(before_);
+TeamScope::~TeamScope() {
+  if (resized_) omp_set_num_threads(threads_before_);
+  if (was_dynamic_) omp_set_dynamic(1);
 }
 
-dnnl::primitive_attr attributes(bool accumulate, DlopActivation activation) {
-  using enum dnnl::algorithm;
-  dnnl::post_ops steps;
-  if (accumulate) steps.append_sum();
-  switch (activation) {
-    case DLOP_ACTIVATION_GELU:
-      steps.append_eltwise(eltwise_gelu_erf, 0, 0);
-      break;
-    case DLOP_ACTIVATION_GELU_TANH:
-      steps.append_eltwise(eltwise_gelu_tanh, 0, 0);
-      break;
-    case DLOP_ACTIVATION_SILU:
-      steps.append_eltwise(eltwise_swish, 1, 0);
-      break;
-    case DLOP_ACTIVATION_SIGMOID:
-      steps.append_eltwise(eltwise_logistic, 0, 0);
-      break;
-    case DLOP_ACTIVATION_TANH:
-      steps.append_eltwise(eltwise_tanh, 0, 0);
-      break;
-    default:
-      break;
-  }
+dnnl::primitive_attr attributes() {
   dnnl::primitive_attr result;
   result.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  result.set_post_ops(steps);
   return result;
 }
 
@@ -61,34 +62,50 @@ bool is_fast(const dnnl::primitive_desc_base& description) {
 }
 
 Primitive::Primitive(const dnnl::primitive_desc_base& description, std::initializer_list<Argument> arguments)
-    : primitive_(description.get()),
-      stream_(engine()),
-      scratchpad_bytes_(description.scratchpad_desc().get_size()) {
-  const auto add = [&](const Argument& argument) {
+    : Primitive(dnnl::primitive(description.get()), [&] {
+        std::vector<Argument> all = arguments;
+        all.push_back({DNNL_ARG_SCRATCHPAD, description.scratchpad_desc()});
+        return all;
+      }()) {}
+
+Primitive::Primitive(dnnl::primitive primitive, std::vector<Argument> arguments)
+    : primitive_(std::move(primitive)), arguments_(std::move(arguments)), stream_(engine()) {
+  for (const Argument& argument : arguments_) {
     dnnl::memory& memory = memories_.emplace_back();
-    if (argument.layout.is_zero()) return;
+    if (argument.layout.is_zero()) continue;
     memory = dnnl::memory(argument.layout, engine(), DNNL_MEMORY_NONE);
     used_.push_back({argument.role, memory.get()});
-  };
-  for (const Argument& argument : arguments) add(argument);
-  add({DNNL_ARG_SCRATCHPAD, description.scratchpad_desc()});
+  }
 }
+
+Primitive Primitive::twin() const { return {primitive_, arguments_}; }
 
 void* Primitive::take_scratchpad(Launch& launch) const {
-  return scratchpad_bytes_ > 0 ? launch.workspace(scratchpad_bytes_) : nullptr;
+  const size_t bytes = scratchpad_bytes();
+  return bytes > 0 ? launch.workspace(bytes) : nullptr;
 }
 
-void Primitive::run(void* scratchpad, std::initializer_list<void*> data) {
+dnnl_status_t Primitive::try_run(void* scratchpad, std::initializer_list<void*> data) noexcept try {
   for (size_t i = 0; i < memories_.size(); ++i) {
     if (memories_[i]) memories_[i].set_data_handle(i < data.size() ? data.begin()[i] : scratchpad);
   }
   // On OpenMP, the work is done when this returns.
-  const dnnl_status_t status =
-      dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(used_.size()), used_.data());
-  if (status != dnnl_success) {
-    fail(status == dnnl_out_of_memory ? DLOP_OUT_OF_MEMORY : DLOP_FAILED, "oneDNN failed with {}",
-         dnnl_status2str(status));
-  }
+  return dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(used_.size()), used_.data());
+} catch (const dnnl::error& error) {
+  return error.status;
+} catch (const std::bad_alloc&) {
+  return dnnl_out_of_memory;
+}
+
+void Primitive::check(dnnl_status_t status) {
+  if (status == dnnl_success) return;
+  fail(status == dnnl_out_of_memory ? DLOP_OUT_OF_MEMORY : DLOP_FAILED, "oneDNN failed with {}",
+       dnnl_status2str(status));
+}
+
+Primitive make_reorder(const Layout& from, const Layout& to) {
+  return {dnnl::reorder::primitive_desc(engine(), from, engine(), to, attributes()),
+          {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}};
 }
 
 }  // namespace dlop::impl::cpu

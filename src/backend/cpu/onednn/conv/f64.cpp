@@ -1,8 +1,7 @@
 // oneDNN has no f64. Here the input's patches are spread out as columns, which makes each pass a GEMM.
 #include <numeric>
 
-#include "backend/cpu/loop_nest.h"
-#include "backend/cpu/onednn/blocked_gemm.h"
+#include "backend/cpu/onednn/gemm/product.h"
 #include "backend/cpu/onednn/plans.h"
 
 namespace dlop::impl::cpu {
@@ -79,9 +78,7 @@ void multiply_patches(Launch& launch, int threads, const DlopConv& conv, const G
       std::clamp<int64_t>(kPatchElements / width / (channels * geometry.taps), 1, all_lines);
   const View spread = launch.scratch(kF64, {{channels, geometry.taps, most_lines, width}});
   double* patches = elements(&spread);
-  double* w = elements(conv.w);
-  const int64_t longest = std::max({filters, patch, most_lines * width});
-  const BlockedGemm gemm(launch, threads, kF64, longest, longest, longest);
+  const Matrices weights{elements(conv.w), kF64, conv.groups, filters, patch, filters * patch, patch};
 
   for (int64_t image = 0; image < conv.x->shape[0]; ++image) {
     for (int64_t line = 0; line < all_lines; line += most_lines) {
@@ -98,10 +95,10 @@ void multiply_patches(Launch& launch, int threads, const DlopConv& conv, const G
                               }
                             });
       };
-      const Factor grad_y{y, kF64, filters * outputs, outputs, 1};
+      const Matrices results{y, kF64, conv.groups, filters, places, filters * outputs, outputs};
+      const Matrices columns{patches, kF64, conv.groups, patch, places, patch * places, places};
       if (conv.pass == DLOP_CONV_GRAD_INPUT) {
-        gemm.multiply({w, kF64, filters * patch, 1, patch}, grad_y,
-                      {patches, kF64, conv.groups, patch, places, patch * places, places}, filters);
+        multiply_packed(launch, threads, {weights.transposed(), results, columns});
         pair_up([](double term, double* total) {
           if (total != nullptr) *total += term;
         });
@@ -109,12 +106,9 @@ void multiply_patches(Launch& launch, int threads, const DlopConv& conv, const G
       }
       pair_up([](double& element, const double* input) { element = input != nullptr ? *input : 0; });
       if (conv.pass == DLOP_CONV_FORWARD) {
-        gemm.multiply({w, kF64, filters * patch, patch, 1}, {patches, kF64, patch * places, places, 1},
-                      {y, kF64, conv.groups, filters, places, filters * outputs, outputs}, patch,
-                      {.beta = 1});
+        multiply_packed(launch, threads, {weights, columns, results, {.beta = 1}});
       } else {
-        gemm.multiply(grad_y, {patches, kF64, patch * places, 1, places},
-                      {w, kF64, conv.groups, filters, patch, filters * patch, patch}, places, {.beta = 1});
+        multiply_packed(launch, threads, {results, columns.transposed(), weights, {.beta = 1}});
       }
     }
   }
@@ -130,7 +124,7 @@ class F64ConvPlan final : public Plan<DlopConv> {
     std::fill_n(elements(written), element_count(*written), 0.0);
     if (conv.bias != nullptr) do_bias(conv, geometry.outputs);
     multiply_patches(launch, threads_, conv, geometry);
-    const Rows result = Rows::flat(written->data, kF64, element_count(*written));
+    const Matrices result = Matrices::flat(written->data, kF64, element_count(*written));
     transform(launch, result, result, {.activation = conv.activation});
   }
 
