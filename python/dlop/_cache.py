@@ -1,7 +1,8 @@
 """Compiled plugins on disk, each in a folder named by a hash of all that went into it.
 
-An entry appears whole, by one rename, and never changes. So processes need no lock, and an interrupted
-build leaves only a scratch folder, which expires as unused entries do.
+An entry's file appears whole, by one rename, beside an empty file that is named by its hash. One that does
+not match that was damaged later, and is made again. So processes need no lock, and an interrupted build
+leaves only a scratch folder, which expires as unused entries do.
 """
 
 import contextlib
@@ -46,23 +47,28 @@ def _expire(folder: Path) -> None:
                 shutil.rmtree(entry, ignore_errors=True)
 
 
+def _hash_of(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _is_whole(file: Path) -> bool:
+    return file.exists() and file.with_name(_hash_of(file)).exists()
+
+
 def _cached(digest: str, name: str, make: Callable[[Path], Path]) -> Path:
-    """The file `name` of an entry. If it is not there yet, `make` writes it in an empty folder."""
+    """The file `name` of an entry. If it is not there whole, `make` writes it in an empty folder."""
     folder = _private_folder()
     entry = folder / digest[:32]
     file = entry / name
-    if not file.exists():
+    if not _is_whole(file):
         _expire(folder)
         with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
             made = make(Path(scratch))
-            staged = Path(scratch, "entry")
-            staged.mkdir()
-            move_into_place(made, staged / name)
-            try:
-                staged.rename(entry)
-            except OSError:
-                if not file.exists():
-                    raise
+            # Another process may have finished first, and have loaded its file by now.
+            if not _is_whole(file):
+                entry.mkdir(exist_ok=True)
+                (entry / _hash_of(made)).touch()
+                move_into_place(made, file)
     os.utime(entry)
     return file
 

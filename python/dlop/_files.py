@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -24,8 +25,22 @@ def scratch_beside(target: Path) -> Iterator[Path]:
         yield Path(name)
 
 
+def _copy_access(old: Path, new: Path) -> None:
+    """Give `new` the owner, group, mode and access list of `old`, as far as that opens it to nobody else."""
+    status = old.stat()
+    for owners in (status.st_uid, -1), (-1, status.st_gid):
+        with contextlib.suppress(OSError):
+            os.chown(new, *owners)
+    shutil.copystat(old, new)
+    os.utime(new)
+    if new.stat().st_gid != status.st_gid:
+        new.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG)
+
+
 def move_into_place(finished: Path, target: Path) -> None:
     """Replace `target` in one step. A process that has the old file open or loaded keeps the old file."""
     with finished.open("rb") as file:
         os.fsync(file.fileno())
+    if target.exists():
+        _copy_access(target, finished)
     finished.replace(target.resolve())

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -69,6 +70,21 @@ def test_run_reads_any_order(basics):
     np.save("b.npy", x.astype(">f8"))
     assert main(["run", basics.__file__, "add", "a.npy", "b.npy", "-o", "sum"]) == 0
     assert np.array_equal(np.load("sum"), 2 * x)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666])
+def test_a_file_that_is_replaced_keeps_its_access(basics, mode):
+    target = Path("y.npy")
+    target.touch()
+    # Only root may give a file away, but anyone may choose among their own groups.
+    owners = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), max([os.getegid(), *os.getgroups()]))
+    os.chown(target, *owners)
+    target.chmod(mode)
+    os.utime(target, (0, 0))
+    assert main(["run", basics.__file__, "square", "x.npy", "-o", "y.npy"]) == 0
+    status = target.stat()
+    assert (np.load(target), status.st_mode & 0o777, status.st_uid, status.st_gid) == (25, mode, *owners)
+    assert status.st_mtime > 0
 
 
 def test_run_reads_a_pipe(basics):

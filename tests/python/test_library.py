@@ -159,6 +159,15 @@ def test_a_new_cache_is_closed_to_others_and_another_user_s_is_refused(source, t
         dlop.library.compile(source)
 
 
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_entry_is_made_again(source, tmp_path, kept):
+    code = "import dlop, numpy, sys; print(dlop.library.compile(sys.argv[1]).square(numpy.float64(3)))"
+    subprocess.check_output([sys.executable, "-c", code, source])
+    (plugin,) = tmp_path.glob("cache/plugins/*/plugin.so")
+    os.truncate(plugin, int(plugin.stat().st_size * kept))
+    assert dlop.library.compile(source).square(THREE) == 9
+
+
 def test_processes_share_a_cache(source, tmp_path):
     code = "import dlop, numpy, sys; print(dlop.library.compile(sys.argv[1]).square(numpy.float64(3)))"
     with ThreadPoolExecutor(3) as pool:
