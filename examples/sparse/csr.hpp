@@ -128,10 +128,10 @@ T dot(const Csr<const I, const T>& a, int64_t row, const T* b) {
   int64_t i = a.indptr[row];
   Lanes sums = {};
   for (; i < end && i + kLanes <= count; i += kLanes) {
-    // The entries are read once, so they must not push b out of the cache.
+    // Not the hint for data that is read once: on Intel's servers it keeps a matrix out of the large caches.
     const int64_t later = std::min(i + kAhead, count);
-    __builtin_prefetch(a.indices + later, 0, 0);
-    __builtin_prefetch(a.values + later, 0, 0);
+    __builtin_prefetch(a.indices + later);
+    __builtin_prefetch(a.values + later);
     Lanes lane = {}, values = {}, factors = {};
     std::memcpy(&values, a.values + i, sizeof values);
     for (int j = 0; j < kLanes; ++j) lane[j] = j, factors[j] = b[a.indices[i + j]];
