@@ -28,7 +28,9 @@ def linear_relu(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor) -> torch.T
     return torch.nn.functional.linear(a, b, bias).relu_()
 
 
-def operands(m: int, n: int, k: int, dtype: torch.dtype) -> tuple[torch.Tensor, dict[str, torch.Tensor], torch.Tensor]:
+def operands(
+    m: int, n: int, k: int, dtype: torch.dtype
+) -> tuple[torch.Tensor, dict[str, torch.Tensor], torch.Tensor]:
     """a, b in each layout, and the bias."""
     a, weight, bias = (torch.randn(shape).to(dtype) for shape in ((m, k), (n, k), (n,)))
     return a, {"b[K, N]": weight.T.contiguous(), "b = weight.T": weight.T}, bias

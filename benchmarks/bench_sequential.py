@@ -30,8 +30,16 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("cpu", (1, 32, 128), [Target("fused", ("compiled",), 1 / 0.75), Target("fused", ("eager", "compiled"), 1.5)]),
-    Case("cpu", (1, 128, 768), [Target("fused", ("eager",), 1 / 0.85), Target("fused", ("eager", "compiled"), 1)]),
+    Case(
+        "cpu",
+        (1, 32, 128),
+        [Target("fused", ("compiled",), 1 / 0.75), Target("fused", ("eager", "compiled"), 1.5)],
+    ),
+    Case(
+        "cpu",
+        (1, 128, 768),
+        [Target("fused", ("eager",), 1 / 0.85), Target("fused", ("eager", "compiled"), 1)],
+    ),
     Case("cuda", (1, 128, 768), [Target("fused", ("eager",), 2.5)]),
     Case(
         "cuda",

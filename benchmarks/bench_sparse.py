@@ -32,7 +32,9 @@ def peak_bytes(work: Callable[[], object]) -> int:
     return peak - before
 
 
-def compare(name: str, entries: int, ours: Callable[[], object], at_most: float = 1, /, **peers: Callable[[], object]) -> None:
+def compare(
+    name: str, entries: int, ours: Callable[[], object], at_most: float = 1, /, **peers: Callable[[], object]
+) -> None:
     memory = peak_bytes(ours)
     our_time, *times = best_times(ours, *peers.values(), rounds=5 if entries > 10**6 else 15)
     peer_time, peer = min(zip(times, peers, strict=True))

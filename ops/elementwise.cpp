@@ -144,11 +144,6 @@ void define_dropout_and_cast(Library& lib) {
 
 }  // namespace
 
-const DlopElementwise& activation_function(Activation kind) {
-  return visit_activation(
-      kind, []<class Kind>(Kind) -> auto& { return elementwise_function<Functions<Kind>::kForward>(); });
-}
-
 const DlopElementwise& activation_backward_function(Activation kind) {
   return visit_activation(
       kind, []<class Kind>(Kind) -> auto& { return elementwise_function<Functions<Kind>::kBackward>(); });

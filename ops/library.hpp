@@ -46,7 +46,6 @@ inline void copy_unless_same(OpResource& res, const Input& from, const Output& t
 }
 
 // The compiled functions of elementwise.cpp.
-const DlopElementwise& activation_function(Activation kind);
 const DlopElementwise& activation_backward_function(Activation kind);
 const DlopElementwise& scale_function();
 const DlopElementwise& add_scaled_function();

@@ -1,4 +1,6 @@
 // The linear layer, and the fusions that are built around its GEMMs.
+#include <dlop/plugin/fused_gemm.h>
+
 #include "library.hpp"
 
 namespace standard {
@@ -6,35 +8,53 @@ namespace {
 
 using dlop::any_device, dlop::Epilogue;
 
-void project(OpResource& res, const Input& x, const Input& weight, const Output& y, const Epilogue& then) {
-  res.gemm(matrix(x), weight.transposed(), matrix(y), then);
-}
+// What a GEMM does with its product: c = activation(before), where before = alpha * product + addend + bias.
+struct Ending {
+  OptionalInput bias;
+  OptionalInput addend;
+  double alpha = 1;
+  Activation activation = Activation::none;
+  OptionalOutput before;
+};
 
-// The epilogue that adds a GEMM's product to `addend`, given that the result goes to `sum`.
-Epilogue onto(OpResource& res, const Input& addend, const Output& sum) {
-  copy_unless_same(res, addend, sum);
-  return Epilogue{}.beta(1);
+// All but `b` are taken as matrices of rows.
+void multiply(OpResource& res, const Input& a, const Input& b, const Output& c, const Ending& then) {
+  const auto* service = res.extension<DlopFusedGemmService>(DLOP_FUSED_GEMM, DLOP_FUSED_GEMM_VERSION);
+  if (service == nullptr) dlop::fail(DLOP_UNSUPPORTED, "this host cannot run a fused GEMM");
+  const auto rows = matrix(a);
+  const auto result = matrix(c);
+  const auto addend = matrix<Input>(then.addend ? *then.addend : c);
+  const auto before = matrix(then.before ? *then.before : c);
+  const DlopGemm gemm{sizeof gemm,
+                      &rows.dl(),
+                      &b.dl(),
+                      &result.dl(),
+                      then.bias ? &then.bias->dl() : nullptr,
+                      then.alpha,
+                      then.addend ? 1.0 : 0.0,
+                      static_cast<DlopActivation>(then.activation)};
+  dlop::check(service->run(res.raw(), &gemm, &addend.dl(), then.before ? &before.dl() : nullptr));
 }
 
 void linear(OpResource& res, Input x, Input weight, OptionalInput bias, Output y) {
-  project(res, x, weight, y, Epilogue{}.bias(bias));
+  res.gemm(matrix(x), weight.transposed(), matrix(y), Epilogue{}.bias(bias));
 }
 
 template <Activation Kind>
 void linear_activation(OpResource& res, Input x, Input weight, OptionalInput bias, Output y,
                        OptionalOutput before) {
-  if (!before) return project(res, x, weight, y, Epilogue{}.bias(bias).activation(Kind));
-  linear(res, x, weight, bias, *before);
-  apply(res, activation_function(Kind), {*before}, {y});
+  multiply(res, x, weight.transposed(), y, {.bias = bias, .activation = Kind, .before = before});
 }
 
 void linear_add(OpResource& res, Input x, Input weight, OptionalInput bias, Input other, double scale,
                 Output y) {
-  const Epilogue then = onto(res, other, y).alpha(scale);
-  if (!bias || scale == 1) return project(res, x, weight, y, then.bias(bias));
+  const auto finish = [&](const OptionalInput& offset) {
+    multiply(res, x, weight.transposed(), y, {.bias = offset, .addend = other, .alpha = scale});
+  };
+  if (!bias || scale == 1) return finish(bias);
   const auto scaled = res.tensor_like(*bias);
   apply(res, scale_function(), {*bias}, {scaled}, scale);
-  project(res, x, weight, y, then.bias(scaled));
+  finish(scaled);
 }
 
 void linear_add_in_place(OpResource& res, Input x, Input weight, OptionalInput bias, Mutable other,
@@ -45,10 +65,8 @@ void linear_add_in_place(OpResource& res, Input x, Input weight, OptionalInput b
 void linear_add_backward(OpResource& res, Input grad_y, Input x, Input weight, OptionalInput grad_extra,
                          OptionalOutput grad_x, OptionalOutput grad_weight, OptionalOutput grad_bias) {
   if (grad_bias) sum_rows(res, grad_y, *grad_bias);
-  const auto rows = matrix(grad_y);
-  if (grad_x)
-    res.gemm(rows, weight, matrix(*grad_x), grad_extra ? onto(res, *grad_extra, *grad_x) : Epilogue{});
-  if (grad_weight) res.gemm(rows.transposed(), matrix(x), *grad_weight);
+  if (grad_x) multiply(res, grad_y, weight, *grad_x, {.addend = grad_extra});
+  if (grad_weight) res.gemm(matrix(grad_y).transposed(), matrix(x), *grad_weight);
 }
 
 void linear_backward(OpResource& res, Input grad_y, Input x, Input weight, OptionalOutput grad_x,

@@ -102,9 +102,9 @@ void open(const nb::bytes& path, const nb::dict& dtypes, nb::handle exceptions, 
     shim.dtypes.emplace_back(shim.constant(std::string("dtype_") + nb::str(theirs).c_str()),
                              dlop_dtype_from_name(nb::str(ours).c_str()));
   }
-  read_helper_settings = [](bool cuda, bool convolution) {
+  read_helper_settings = [](bool convolution) {
     const nb::gil_scoped_acquire gil;
-    const auto flags = nb::cast<std::array<bool, 2>>(helper_settings(cuda, convolution));
+    const auto flags = nb::cast<std::array<bool, 2>>(helper_settings(convolution));
     return HelperSettings{.allow_tf32 = flags[0], .deterministic = flags[1]};
   };
   // A forked child lacks the thread that may have held a lock.

@@ -34,7 +34,7 @@ struct Ranges {
 
 }  // namespace
 
-HelperSettings (*read_helper_settings)(bool, bool) = nullptr;
+HelperSettings (*read_helper_settings)(bool) = nullptr;
 
 Services::Services()
     : table_{.struct_size = sizeof(DlopServices),
@@ -44,7 +44,7 @@ Services::Services()
              .parallel_for = parallel_for,
              .gemm = apply_settings<DlopGemm>,
              .conv = apply_settings<DlopConv>,
-             .flags = DLOP_SERVICES_CHANNELS_LAST},
+             .flags = DLOP_SERVICES_NOT_FOR_CPU},
       context_(&table_) {}
 
 void Services::begin_call() {
@@ -86,14 +86,15 @@ DlopStatus Services::parallel_for(void* self, int64_t count, int64_t grain, Dlop
   return ranges.status;
 }
 
-// Reading the settings needs the GIL, so only a call that uses a helper pays for it. The host chose a plan by
-// the old settings, so the request is made again, and that one is passed on to dlop's own service.
+// Reading the settings needs the GIL, and they change nothing on the CPU, so only a call that uses a helper
+// on a GPU pays for it. The host chose a plan by the old settings, so the request is made again, and that one
+// is passed on to dlop's own service.
 template <typename Request>
 DlopStatus Services::apply_settings(void* self, DlopOpResource* resource, const Request* request) try {
   constexpr bool kConvolution = std::is_same_v<Request, DlopConv>;
   Services& services = *static_cast<Services*>(self);
   if (services.set_for_convolution_ == kConvolution) return DLOP_UNSUPPORTED;
-  const HelperSettings settings = read_helper_settings(resource->device.device_type == kDLCUDA, kConvolution);
+  const HelperSettings settings = read_helper_settings(kConvolution);
   services.set_for_convolution_ = kConvolution;
   if (settings == services.settings_) return DLOP_UNSUPPORTED;
   services.context_.set(DLOP_SETTING_ALLOW_TF32, settings.allow_tf32);

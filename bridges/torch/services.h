@@ -13,8 +13,8 @@ struct HelperSettings {
   bool operator==(const HelperSettings&) const = default;
 };
 
-// Asks PyTorch for its settings for matrix products, or for convolutions. It takes the GIL.
-extern HelperSettings (*read_helper_settings)(bool cuda, bool convolution);
+// Asks PyTorch for its CUDA settings for matrix products, or for convolutions. It takes the GIL.
+extern HelperSettings (*read_helper_settings)(bool convolution);
 
 // A context whose memory and threads are PyTorch's, and whose gemm and conv follow PyTorch's settings.
 // It serves one call at a time.

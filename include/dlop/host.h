@@ -138,7 +138,7 @@ typedef struct DlopServices {
 
   /* Operands are checked and not empty, with `byte_offset` 0 and `strides` set. For gemm, a, b and c
    * have three dimensions and one batch size; the rows of c are dense, as are the rows or the columns
-   * of a and b. Those of activate are dense, and so are those of conv unless `flags` allows more. */
+   * of a and b. Those of conv and activate are dense. */
   DlopStatus (*gemm)(void* user, DlopOpResource* resource, const DlopGemm* gemm);
   DlopStatus (*conv)(void* user, DlopOpResource* resource, const DlopConv* conv);
   DlopStatus (*activate)(void* user, DlopOpResource* resource, const DlopActivate* activate);
@@ -154,9 +154,9 @@ typedef struct DlopServices {
 } DlopServices;
 
 enum {
-  /* The `conv` service also takes an x, w or y that has no gaps and whose second dimension is innermost.
-   * Otherwise such an operand is copied to a dense one first. */
-  DLOP_SERVICES_CHANNELS_LAST = 1
+  /* `gemm`, `conv` and `activate` are not asked about tensors on the CPU. dlop's own code then serves those
+   * whole, so it can fuse more, and need not copy a tensor whose channels are last. */
+  DLOP_SERVICES_NOT_FOR_CPU = 1
 };
 
 /* Services, settings and a random generator. Any number of threads and bound calls may share one. */

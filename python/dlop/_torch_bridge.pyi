@@ -5,7 +5,7 @@ def open(
     path: bytes,
     dtype_names: dict[str, str],
     make_exception: Callable[[int, bytes], Exception],
-    helper_settings: Callable[[bool, bool], tuple[bool, bool]],
+    helper_settings: Callable[[bool], tuple[bool, bool]],
     /,
 ) -> None: ...
 def open_autograd(sample: object, plain_keys: tuple[int, int], dtype: Callable[[str], object], /) -> bool: ...

@@ -110,6 +110,18 @@ struct ScaledGemm : DlopGemm {
   GemmScales scales;
 };
 
+// Where the further tensors of dlop/plugin/fused_gemm.h lie, in bytes from c, whose layout they have. An
+// offset of 0 is c itself, which for `before` means that it is not stored.
+struct GemmOffsets {
+  int64_t addend = 0;
+  int64_t before = 0;
+};
+
+// Only the CPU's plans get one, as a DlopGemm whose `struct_size` takes this in.
+struct FusedGemm : DlopGemm {
+  GemmOffsets offsets;
+};
+
 // An entry of a sparse tensor's index array that breaks the rules.
 struct IndexFault {
   int64_t position;

@@ -10,6 +10,14 @@ namespace dlop::impl {
 
 // Where a helper runs.
 struct HelperSite {
+  // The embedder's code for a helper on this device, or null.
+  template <typename Service>
+  Service replacement(Service DlopServices::* service) const {
+    const bool passed_over =
+        (services.flags & DLOP_SERVICES_NOT_FOR_CPU) != 0 && launch.device().device_type == kDLCPU;
+    return service == nullptr || passed_over ? nullptr : services.*service;
+  }
+
   Launch& launch;
   Backend& backend;
   const DlopServices& services;  // the embedder's replacements
@@ -35,6 +43,8 @@ class PlannedHelpers {
 
   void gemm(const HelperSite& site, const DlopGemm* request);
   void scaled_gemm(const HelperSite& site, const DlopGemm* request, GemmScales scales);
+  void fused_gemm(const HelperSite& site, const DlopGemm* request, const DLTensor* addend,
+                  const DLTensor* before);
   void conv(const HelperSite& site, const DlopConv* request);
   void activate(const HelperSite& site, const DlopActivate* request);
 

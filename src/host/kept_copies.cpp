@@ -15,14 +15,15 @@ bool same_layout(const DLTensor& a, const DLTensor& b) {
 }
 
 int64_t offset_in(const DLTensor& whole, const DLTensor& part) {
-  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(part.data) - reinterpret_cast<uintptr_t>(whole.data));
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(part.data) -
+                              reinterpret_cast<uintptr_t>(whole.data));
 }
 
 // An input's gaps are not vouched for, so one that has any holds nothing.
 bool holds(const Slot& slot, const DLTensor& operand) {
   const DLTensor& input = slot.tensor.dl;
-  if ((slot.tensor.flags & DLOP_TENSOR_VOUCHED) == 0 || slot.source != Slot::Source::Given || slot.is_output ||
-      slot.is_sparse()) {
+  if ((slot.tensor.flags & DLOP_TENSOR_VOUCHED) == 0 || slot.source != Slot::Source::Given ||
+      slot.is_output || slot.is_sparse()) {
     return false;
   }
   const ByteSpan outer = byte_span(input);

@@ -1,5 +1,6 @@
 #include "host/resource.h"
 
+#include <dlop/plugin/fused_gemm.h>
 #include <dlop/plugin/scaled_gemm.h>
 #include <fmt/format.h>
 
@@ -102,6 +103,13 @@ struct Resource::Functions {
     });
   }
 
+  static DlopStatus fused_gemm(DlopOpResource* self, const DlopGemm* request, const DLTensor* addend,
+                               const DLTensor* before) {
+    return serve_helper(self, [&](Resource& resource) {
+      resource.helpers().fused_gemm(resource.site(), request, addend, before);
+    });
+  }
+
   static DlopStatus conv(DlopOpResource* self, const DlopConv* request) {
     return serve_helper(self, [&](Resource& resource) { resource.helpers().conv(resource.site(), request); });
   }
@@ -142,6 +150,8 @@ struct Resource::Functions {
     static constexpr DlopScaledGemmService kScaledGemm{sizeof kScaledGemm, scaled_gemm};
     if (std::string_view(name) == DLOP_SCALED_GEMM && version == DLOP_SCALED_GEMM_VERSION)
       return &kScaledGemm;
+    static constexpr DlopFusedGemmService kFusedGemm{sizeof kFusedGemm, fused_gemm};
+    if (std::string_view(name) == DLOP_FUSED_GEMM && version == DLOP_FUSED_GEMM_VERSION) return &kFusedGemm;
     static constexpr DlopElementwiseService kElementwise{sizeof kElementwise, run_elementwise};
     const bool ours = std::string_view(name) == DLOP_ELEMENTWISE && version == DLOP_ELEMENTWISE_VERSION;
     return ours ? &kElementwise : nullptr;

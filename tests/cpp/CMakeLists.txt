@@ -10,9 +10,11 @@ add_executable(host_tests
   shortage.cpp
   stepping.cpp
   test_backward.cpp
+  test_channels_last.cpp
   test_elementwise.cpp
   test_fuzzer_finds.cpp
   test_inference.cpp
+  test_kept_weights.cpp
   test_layout.cpp
   test_limits.cpp
   test_loading.cpp
@@ -57,6 +59,12 @@ add_dependencies(thread_tests scripted basics)
 include(GoogleTest)
 gtest_discover_tests(host_tests DISCOVERY_MODE PRE_TEST)
 
+add_executable(path_tests test_paths.cpp ${PROJECT_SOURCE_DIR}/src/backend/cpu/onednn/paths.cpp)
+target_link_libraries(path_tests PRIVATE dlop_base GTest::gtest GTest::gtest_main)
+target_link_directories(path_tests PRIVATE $<TARGET_FILE_DIR:GTest::gtest>)
+target_compile_options(path_tests PRIVATE -O0)
+gtest_discover_tests(path_tests DISCOVERY_MODE PRE_TEST)
+
 if(DLOP_HAS_CUDA)
   add_executable(nvrtc_tests test_nvrtc.cpp)
   target_link_libraries(nvrtc_tests PRIVATE dlop_nvrtc GTest::gtest GTest::gtest_main)
@@ -74,7 +82,7 @@ set_tests_properties(Embed.RunsWithItsOwnServices PROPERTIES PASS_REGULAR_EXPRES
 
 # All that CTest runs.
 add_custom_target(native_tests)
-add_dependencies(native_tests host_tests fuzzers examples dlop_check)
+add_dependencies(native_tests host_tests path_tests fuzzers examples dlop_check)
 if(DLOP_HAS_CUDA)
   add_dependencies(native_tests nvrtc_tests)
 endif()

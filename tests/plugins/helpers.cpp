@@ -1,5 +1,6 @@
 // Hands the helpers requests that a test has built, by their address. The host never sees those tensors
 // as arguments, so their strides, overlaps and faults reach the helpers as they are.
+#include <dlop/plugin/fused_gemm.h>
 #include <dlop/plugin/scaled_gemm.h>
 
 #include <dlop/plugin.hpp>
@@ -22,6 +23,11 @@ void scaled_gemm(OpResource& res, Input a, Input b, dlop::OptionalInput scales, 
   const float* first = scales ? scales->data<float>() : nullptr;
   const auto* service = res.extension<DlopScaledGemmService>(DLOP_SCALED_GEMM, DLOP_SCALED_GEMM_VERSION);
   dlop::check(service->run(res.raw(), &request, first, scales ? first + scales->numel() - 1 : nullptr));
+}
+
+void fused_gemm(OpResource& res, Input /*on*/, int64_t request, int64_t addend, int64_t before) {
+  const auto* service = res.extension<DlopFusedGemmService>(DLOP_FUSED_GEMM, DLOP_FUSED_GEMM_VERSION);
+  dlop::check(service->run(res.raw(), at<DlopGemm>(request), at<DLTensor>(addend), at<DLTensor>(before)));
 }
 
 void conv(OpResource& res, Input /*on*/, int64_t request) {
@@ -54,6 +60,8 @@ DLOP_LIBRARY(helpers, lib) {
   lib.def("scaled_gemm(a: T[M, K], b: T[K, N], scales: f32[S]?, c: mut f32[M, N]) -> ()")
       .doc("c = relu(3 * scales[0] * scales[-1] * a @ b + 2 * c)")
       .compute<scaled_gemm>(dlop::any_device);
+  lib.def("fused_gemm(on: f32[1], request: int, addend: int, before: int) -> ()")
+      .compute<fused_gemm>(dlop::any_device);
   lib.def("conv(on: f32[1], request: int) -> ()").compute<conv>(dlop::any_device);
   lib.def("activate(on: f32[1], request: int) -> ()").compute<activate>(dlop::any_device);
   lib.def("copy(on: f32[1], source: int, target: int) -> ()").compute<copy>(dlop::any_device);

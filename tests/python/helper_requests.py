@@ -123,6 +123,13 @@ class Helpers:
     def gemm(self, *operands, **options):
         self.send("gemm", gemm_request(*operands, **options))
 
+    def fused_gemm(self, addend, before, *operands, **options):
+        parts = [
+            gemm_request(*operands, **options),
+            *(x if x is None else tensor(x) for x in (addend, before)),
+        ]
+        self.library.fused_gemm(self.on, *(0 if part is None else c.addressof(part) for part in parts))
+
     def conv(self, which, x, w, y, bias=None, activation="none", groups=1, **window):
         lists = [window.get(n, [v] * 3) for n, v in (("stride", 1), ("padding", 0), ("dilation", 1))]
         head = _number(which, PASSES), _number(activation, ACTIVATIONS)

@@ -79,16 +79,23 @@ class Sweep:
         relu, biased, spoilt = rng.random(3) < 0.4
         orders = [[(0, 1, 2), (0, 2, 1)][int(rng.random() < share)] for share in (0.3, 0.5, 0.1)]
         gaps = rng.choice([0, 0, 1, 5], 3)
-        print("gemm", *(t.__name__ for t in types), batch, m, n, k, orders, gaps, alpha, beta, relu, flush=True)
+        print(
+            "gemm", *(t.__name__ for t in types), batch, m, n, k, orders, gaps, alpha, beta, relu, flush=True
+        )
 
-        a, b = (integers(rng, (rng.choice([1, batch]), *s), t) for s, t in zip([(m, k), (k, n)], types[:2], strict=True))
+        a, b = (
+            integers(rng, (rng.choice([1, batch]), *s), t)
+            for s, t in zip([(m, k), (k, n)], types[:2], strict=True)
+        )
         c, bias = integers(rng, (batch, m, n)), integers(rng, n) * biased
         if spoilt and np.dtype(types[0]).kind not in "iu":
             spoil_one(rng, a)
             spoil_one(rng, b)
         placed = [
             arena.place(rng, *operand)
-            for arena, *operand in zip(self.arenas[:3], (a, b, c if beta else c + 99), types, orders, gaps, strict=True)
+            for arena, *operand in zip(
+                self.arenas[:3], (a, b, c if beta else c + 99), types, orders, gaps, strict=True
+            )
         ]
         placed_bias = self.arenas[3].place(rng, bias, types[2], [0]) if biased else None
         self.helpers.gemm(*placed, placed_bias, alpha, beta, "relu" if relu else "none")
@@ -121,7 +128,9 @@ class Sweep:
         w, bias = integers(rng, (groups * outputs, inputs, *kernel)), integers(rng, groups * outputs)
         relu, biased, spoilt = rng.random(3) < 0.4
         last = rng.random(3) < rng.choice([0, 0.5, 1])
-        print("conv", dtype.__name__, x.shape, w.shape, groups, window, last, relu, biased, spoilt, flush=True)
+        print(
+            "conv", dtype.__name__, x.shape, w.shape, groups, window, last, relu, biased, spoilt, flush=True
+        )
 
         convolve = getattr(torch.nn.functional, f"conv{rank}d")
         grad_y = integers(rng, (len(x), len(w), *(size + 2 * padding - reach) // stride + 1))
@@ -155,7 +164,9 @@ class Sweep:
             plain = {"stride": int(stride[0]), "padding": int(padding[0]), "groups": groups}
             expected, weight = convolve(exact(x), exact(w), **plain).relu(), dlop.Constant(w.astype(dtype))
             for _ in range(2):
-                assert_exact(self.conv_relu(x.astype(dtype), weight, **plain).astype(np.float64), expected, dtype)
+                assert_exact(
+                    self.conv_relu(x.astype(dtype), weight, **plain).astype(np.float64), expected, dtype
+                )
 
 
 def main(helpers, gemm_relu, conv_relu, seed, count):

@@ -1,4 +1,4 @@
-"""How the CPU's back end uses threads: limits, forks, and living beside PyTorch."""
+"""How the CPU's back end uses threads: teams, forks, stacks, memory, and living beside PyTorch."""
 
 import os
 import subprocess
@@ -16,6 +16,7 @@ import dlop
 # Runs each kind of parallel work, checks it, and gives the number of ranges in a parallel_for.
 WORK = """
 import os, signal, sys
+import ml_dtypes
 import numpy as np
 
 def work():
@@ -27,6 +28,20 @@ def work():
     x, w = np.ones((4, 16, 40, 40), np.float32), np.ones((16, 16, 3, 3), np.float32)
     assert (conv_relu.conv_relu(x, w) == 144).all()
     return len(set(library.ranges(np.zeros(1000, np.float32), grain=1).tolist()))
+
+def long_sums(dtype):
+    # A library may share these out along K. Every dtype holds their totals exactly.
+    import dlop
+    _, gemm_relu, conv_relu = (dlop.library.load(path) for path in sys.argv[1:])
+    for rows in (4, 40):
+        a, b = np.ones((rows, 1 << 15), dtype), np.ones((1 << 15, 2 * rows), dtype)
+        assert (gemm_relu.gemm_relu(a, b) == 1 << 15).all()
+    x, w, y = np.ones((8, 16, 34, 34), dtype), np.ones((16, 16, 3, 3), dtype), np.ones((8, 16, 32, 32), dtype)
+    assert (conv_relu.conv_relu(x, w) == 144).all()
+    grad_x, grad_w, grad_bias = conv_relu.conv_relu_backward(y, x, w, y, stride=1, padding=0, groups=1)
+    assert (grad_x[..., 2:-2, 2:-2] == 144).all() and (grad_w == 8192).all() and (grad_bias == 8192).all()
+
+FLOATS = np.float32, np.float64, np.float16, ml_dtypes.bfloat16
 
 def use_torch():
     import torch
@@ -44,9 +59,9 @@ def work_in_child():
 def run_script(plugin):
     paths = [str(plugin(name).__file__) for name in ("helpers", "gemm_relu", "conv_relu")]
 
-    def run(script):
+    def run(script, **settings):
         command = [sys.executable, "-c", WORK + textwrap.dedent(script), *paths]
-        subprocess.run(command, check=True, timeout=120, env=os.environ | {"OMP_NUM_THREADS": "2"})
+        subprocess.run(command, check=True, timeout=120, env=os.environ | {"OMP_NUM_THREADS": "2"} | settings)
 
     return run
 
@@ -79,6 +94,53 @@ def test_a_limit_of_one_starts_no_thread(run_script):
         dlop.set_num_threads(3)
         assert work() == 3
     """)
+
+
+@pytest.mark.parametrize("asked", [0, 8])
+@pytest.mark.parametrize("setting", ["OMP_THREAD_LIMIT=3", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"])
+def test_a_team_that_is_smaller_than_asked_for(run_script, setting, asked):
+    script = f"import dlop; dlop.set_num_threads({asked}); [long_sums(dtype) for dtype in FLOATS]"
+    run_script(script, OMP_NUM_THREADS="4", OMP_WAIT_POLICY="passive", **dict([setting.split("=")]))
+
+
+def test_small_stacks(run_script):
+    script = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        import dlop
+        threading.stack_size(128 << 10)
+        with ThreadPoolExecutor(1) as pool:
+            list(pool.map(long_sums, FLOATS))
+    """
+    run_script(script, OMP_STACKSIZE="128K")
+
+
+@pytest.mark.parametrize(
+    ("call", "shapes", "megabytes"),
+    [
+        ("gemm(np.ones((size, 256), np.float32), np.ones((256, 256), np.float32).T)", 2400, 16),
+        ("gemm(np.ones((size, 32), FLOATS[3]), np.ones((32, 64), FLOATS[3]))", 500, 64),
+        ("conv(np.ones((1, 8, 3, size + 2), np.float32), np.ones((8, 8, 3, 3), np.float32))", 500, 64),
+        pytest.param(
+            "gemm(np.ones((size, 32), FLOATS[3]), np.ones((32, 64), FLOATS[3]))",
+            10**4,
+            64,
+            marks=pytest.mark.full,
+        ),
+    ],
+)
+def test_memory_does_not_grow_with_the_number_of_shapes(run_script, call, shapes, megabytes):
+    script = f"""
+        import dlop, resource
+        gemm, conv = dlop.library.load(sys.argv[2]).gemm_relu, dlop.library.load(sys.argv[3]).conv_relu
+        for size in range(1, {shapes}):
+            {call}
+            if size == 100:
+                before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10
+        assert grown < {megabytes}, grown
+    """
+    run_script(script, OMP_WAIT_POLICY="passive")
 
 
 @pytest.mark.parametrize(("count", "grain", "ranges"), [(100, 1, 7), (100, 30, 3), (100, 51, 1), (0, 1, 0)])

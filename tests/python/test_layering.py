@@ -30,6 +30,7 @@ MAY_INCLUDE = {
         *BASE,
         *CODEGEN,
         "dlop/host.h",
+        "dlop/plugin/fused_gemm.h",
         "dlop/plugin/scaled_gemm.h",
         "registry/",
         "backend/backend.h",

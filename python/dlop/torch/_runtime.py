@@ -26,12 +26,11 @@ def _make_exception(status: int, message: bytes) -> Exception:
     return kind(message.decode(errors="replace"))
 
 
-def _helper_settings(cuda: bool, convolution: bool) -> tuple[bool, bool]:
-    """Whether gemm or conv may use TF32, and whether it must be deterministic."""
-    backend = "cuda" if cuda else "mkldnn"
-    precision = torch._C._get_fp32_precision_getter(backend, "conv" if convolution else "matmul")
-    flag = torch._C._get_cudnn_deterministic if cuda else torch._C._get_mkldnn_deterministic
-    return precision in ("tf32", "bf16"), torch.are_deterministic_algorithms_enabled() or flag()
+def _helper_settings(convolution: bool) -> tuple[bool, bool]:
+    """Whether gemm or conv on a GPU may use TF32, and whether it must be deterministic."""
+    precision = torch._C._get_fp32_precision_getter("cuda", "conv" if convolution else "matmul")
+    deterministic = torch.are_deterministic_algorithms_enabled() or torch._C._get_cudnn_deterministic()
+    return precision in ("tf32", "bf16"), deterministic
 
 
 def _plain_keys(device: str) -> int:

@@ -159,8 +159,8 @@ void run_conv(const HelperSite& site, Dispatchers& dispatchers, const DlopConv& 
   if (is_empty(conv.x) || is_empty(conv.w)) return run_without_products(site, dispatchers, conv);
 
   View* bias = conv.has_bias() ? &conv.bias : nullptr;
-  const bool channels_last = site.backend.takes_channels_last(conv.x.dtype) &&
-                             (site.services.conv == nullptr || (site.services.flags & DLOP_SERVICES_CHANNELS_LAST) != 0);
+  const bool channels_last =
+      site.backend.takes_channels_last(conv.x.dtype) && site.replacement(&DlopServices::conv) == nullptr;
   const auto is_usable = [&](View& tensor) { return channels_last && tidy_channels_last(tensor); };
   const auto destination = [&](View& tensor, std::initializer_list<const DLTensor*> inputs) {
     return is_usable(tensor) ? Destination(site, tensor, overlaps_any(tensor, inputs))

@@ -47,7 +47,7 @@ class Dispatcher {
 
   // `request` is in the form that DlopServices describes.
   void run(const HelperSite& site, const PlanKey& key, const Request& request) {
-    if (const auto replacement = service_ != nullptr ? site.services.*service_ : nullptr) {
+    if (const auto replacement = site.replacement(service_)) {
       const DlopStatus status = replacement(site.services.user, &site.resource, &request);
       if (status == DLOP_OK) return;
       // NOLINTNEXTLINE(bugprone-std-exception-baseclass): it has no message, and only the host catches it
@@ -103,7 +103,9 @@ struct Dispatchers {
 
 // Each checks a request as a kernel made it, and runs it.
 void run_gemm(const HelperSite& site, Dispatchers& dispatchers, const DlopGemm& request,
-              GemmScales scales = {});
+              GemmScales scales = {}, GemmOffsets offsets = {});
+void run_fused_gemm(const HelperSite& site, Dispatchers& dispatchers, const DlopGemm& request,
+                    const DLTensor* addend, const DLTensor* before);
 void run_conv(const HelperSite& site, Dispatchers& dispatchers, const DlopConv& request);
 void run_activate(const HelperSite& site, Dispatchers& dispatchers, const DlopActivate& request);
 

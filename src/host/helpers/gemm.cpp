@@ -161,7 +161,7 @@ View three_dimensions(const View& tensor, int batch) {
 
 int64_t kind_of_scale(double scale) { return scale == 0 ? 0 : scale == 1 ? 1 : 2; }
 
-PlanKey key_of(const Launch& launch, const DlopGemm& gemm) {
+PlanKey key_of(const Launch& launch, const FusedGemm& gemm) {
   PlanKey key(launch);
   for (const DLTensor* tensor : {gemm.a, gemm.b, gemm.c}) {
     key.add(tensor->dtype);
@@ -170,12 +170,13 @@ PlanKey key_of(const Launch& launch, const DlopGemm& gemm) {
   }
   key.add(
       {{gemm.bias != nullptr ? 1 : 0, kind_of_scale(gemm.alpha), kind_of_scale(gemm.beta), gemm.activation}});
+  key.add(gemm.offsets.before != 0 ? 1 : 0);
   return key;
 }
 
 // The back end takes the longest leading dimension, and this loops over any others.
-void dispatch(const HelperSite& site, Dispatchers& dispatchers, CheckedGemm& gemm, View c,
-              GemmScales scales) {
+void dispatch(const HelperSite& site, Dispatchers& dispatchers, CheckedGemm& gemm, View c, GemmScales scales,
+              GemmOffsets offsets) {
   fold_batches(gemm.a, gemm.b, c);
   const int leading = c.ndim - 2;
   int batch = static_cast<int>(std::max_element(c.shape, c.shape + leading) - c.shape);
@@ -184,9 +185,10 @@ void dispatch(const HelperSite& site, Dispatchers& dispatchers, CheckedGemm& gem
   const std::array<const View*, 3> wholes{&gemm.a, &gemm.b, &c};
   std::array parts{three_dimensions(gemm.a, batch), three_dimensions(gemm.b, batch),
                    three_dimensions(c, batch)};
-  const DlopGemm request{
-      sizeof request, &parts[0], &parts[1],      &parts[2], gemm.has_bias ? &gemm.bias : nullptr,
-      gemm.alpha,     gemm.beta, gemm.activation};
+  const bool fused = offsets.addend != 0 || offsets.before != 0;
+  const FusedGemm request{{fused ? sizeof(FusedGemm) : sizeof(DlopGemm), &parts[0], &parts[1], &parts[2],
+                           gemm.has_bias ? &gemm.bias : nullptr, gemm.alpha, gemm.beta, gemm.activation},
+                          offsets};
   const PlanKey key = key_of(site.launch, request);
   const int64_t steps = element_count(c) / element_count(parts[2]);
   for (int64_t step = 0; step < steps; ++step) {
@@ -211,7 +213,8 @@ void dispatch(const HelperSite& site, Dispatchers& dispatchers, CheckedGemm& gem
 
 }  // namespace
 
-void run_gemm(const HelperSite& site, Dispatchers& dispatchers, const DlopGemm& request, GemmScales scales) {
+void run_gemm(const HelperSite& site, Dispatchers& dispatchers, const DlopGemm& request, GemmScales scales,
+              GemmOffsets offsets) {
   CheckedGemm gemm(site, request);
   if (scales[0] != nullptr && gemm.a.dtype != kF8E4M3 && gemm.a.dtype != kF8E5M2) {
     refuse("'a' must be f8e4m3 or f8e5m2, since it has a scale; got {}", describe(*request.a));
@@ -245,7 +248,7 @@ void run_gemm(const HelperSite& site, Dispatchers& dispatchers, const DlopGemm& 
                       (gemm.has_bias && may_overlap(c, gemm.bias));
   Destination destination(site, c, staged);
   if (staged && gemm.beta != 0) site.backend.copy(site.launch, c, destination.view());
-  dispatch(site, dispatchers, gemm, destination.view(), scales);
+  dispatch(site, dispatchers, gemm, destination.view(), scales, offsets);
   destination.finish();
 }
 

@@ -87,7 +87,8 @@ void Destination::finish() const {
 }
 
 bool overlaps_any(const DLTensor& target, std::initializer_list<const DLTensor*> inputs) {
-  return std::ranges::any_of(inputs, [&](const DLTensor* input) { return input != nullptr && may_overlap(*input, target); });
+  return std::ranges::any_of(
+      inputs, [&](const DLTensor* input) { return input != nullptr && may_overlap(*input, target); });
 }
 
 Destination dense_destination(const HelperSite& site, const DLTensor& target,

@@ -19,6 +19,11 @@ void PlannedHelpers::scaled_gemm(const HelperSite& site, const DlopGemm* request
   });
 }
 
+void PlannedHelpers::fused_gemm(const HelperSite& site, const DlopGemm* request, const DLTensor* addend,
+                                const DLTensor* before) {
+  run_helper("gemm", [&] { run_fused_gemm(site, *plans_, read_request(request), addend, before); });
+}
+
 void PlannedHelpers::conv(const HelperSite& site, const DlopConv* request) {
   run_helper("conv", [&] { run_conv(site, *plans_, read_request(request)); });
 }

@@ -154,6 +154,21 @@ def test_parallel_for_runs_on_the_sessions_threads(model, session):
     assert shared - alone <= pool
 
 
+def test_gemm_and_conv_start_no_threads_beside_the_sessions(model, session):
+    nodes = [node("conv_relu.conv_relu", ["x", "w"], ["t"]), node("gemm_relu.gemm_relu", ["t", "b"])]
+    constants = {"w": np.ones((64, 64, 1, 1), F32), "b": np.ones((64, 128), F32)}
+    layers = session(model(nodes, {"x": (F32, [2, 64, 64, 64])}, constants=constants), threads=3)
+
+    def run_layers():
+        before = set(Path("/proc/self/task").iterdir())
+        assert (layers.run(None, {"x": np.ones((2, 64, 64, 64), F32)})[0] == 64 * 64).all()
+        return set(Path("/proc/self/task").iterdir()) - before
+
+    # OpenMP would start a team for a new thread.
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(run_layers).result() == set()
+
+
 def test_random_ops(model, session):
     def draws(**attributes):
         nodes = [node("dropout.uniform", ["like"], [name], **attributes) for name in "ab"]

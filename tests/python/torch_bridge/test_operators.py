@@ -205,11 +205,11 @@ def test_workspace_is_pytorchs(ops):
 
 def test_helpers_read_pytorchs_settings(ops):
     settings, a = dlop.torch._runtime._helper_settings, torch.randn(8, 8)
-    assert (settings(True, False), settings(True, True)) == ((False, False), (True, False))
+    assert (settings(False), settings(True)) == ((False, False), (True, False))
     torch.set_float32_matmul_precision("high")
     torch.use_deterministic_algorithms(True)
     try:
-        assert settings(True, False) == settings(False, False) == (True, True)
+        assert settings(False) == (True, True)
         assert_close(ops("gemm_relu").gemm_relu(a, a), (a @ a).relu(), atol=0.02, rtol=0.02)
     finally:
         torch.set_float32_matmul_precision("highest")
@@ -217,12 +217,12 @@ def test_helpers_read_pytorchs_settings(ops):
     assert_close(ops("gemm_relu").gemm_relu(a, a), (a @ a).relu())
 
 
-def test_only_calls_that_use_a_helper_ask_for_settings(ops, monkeypatch):
+def test_calls_on_the_cpu_ask_for_no_settings(ops, monkeypatch):
     asked, x = [], torch.ones(1, 1, 1, 1)
     monkeypatch.setattr(torch._C, "_get_fp32_precision_getter", lambda *setting: asked.append(setting))
     for op in ops("basics").add, ops("gemm_relu").gemm_relu, ops("conv_relu").conv_relu:
         op(x, x if op is ops("conv_relu").conv_relu else x[0, 0])
-    assert asked == [("mkldnn", "matmul"), ("mkldnn", "conv")]
+    assert asked == []
 
 
 def test_the_python_autograd_kernel_alone_serves(basics, monkeypatch):

@@ -27,14 +27,15 @@ struct Formulas {
 
   static T sigmoid(T x) { return 1 / (1 + vector_math::exp(-x)); }
   static T normal_cdf(T x) { return kHalf * (1 + vector_math::erf(x * kRootHalf)); }
-  static T gelu_tanh_of(T x) { return vector_math::tanh(kRootTwoOverPi * (x + kCubic * x * x * x)); }
+  static T cubic(T x) { return kRootTwoOverPi * (x + kCubic * x * x * x); }
 
   template <DlopActivation kWhich>
   static T value(T x) {
     if (kWhich == DLOP_ACTIVATION_RELU) return x < 0 ? 0 : x;
     if (kWhich == DLOP_ACTIVATION_GELU) return x * normal_cdf(x);
-    if (kWhich == DLOP_ACTIVATION_GELU_TANH) return kHalf * x * (1 + gelu_tanh_of(x));
-    if (kWhich == DLOP_ACTIVATION_SILU) return x * sigmoid(x);
+    // (1 + tanh(u)) / 2 is sigmoid(2 u), which is cheaper.
+    if (kWhich == DLOP_ACTIVATION_GELU_TANH) return x / (1 + vector_math::exp(-2 * cubic(x)));
+    if (kWhich == DLOP_ACTIVATION_SILU) return x / (1 + vector_math::exp(-x));
     return kWhich == DLOP_ACTIVATION_SIGMOID ? sigmoid(x) : vector_math::tanh(x);
   }
 
@@ -45,7 +46,7 @@ struct Formulas {
       return grad * (normal_cdf(x) + x * kHalf * kRootTwoOverPi * vector_math::exp(-kHalf * x * x));
     }
     if (kWhich == DLOP_ACTIVATION_GELU_TANH) {
-      const T t = gelu_tanh_of(x);
+      const T t = vector_math::tanh(cubic(x));
       return grad * kHalf * (1 + t + x * (1 - t * t) * kRootTwoOverPi * (1 + 3 * kCubic * x * x));
     }
     const T s = kWhich == DLOP_ACTIVATION_TANH ? vector_math::tanh(x) : sigmoid(x);
@@ -116,14 +117,13 @@ class ActivatePlan final : public Plan<DlopActivate> {
 }  // namespace
 
 template <typename T>
-void activate_tile(DlopActivation activation, Tile<T>& tile, int64_t count) {
-  for_each_lane(activation, count, [values = tile.data()](auto which, int64_t i) {
-    values[i] = Formulas<T>::template value<which()>(values[i]);
-  });
+void activate_run(DlopActivation activation, const T* from, T* to, int64_t count) {
+  for_each_lane(activation, count,
+                [=](auto which, int64_t i) { to[i] = Formulas<T>::template value<which()>(from[i]); });
 }
 
-template void activate_tile(DlopActivation, Tile<float>&, int64_t);
-template void activate_tile(DlopActivation, Tile<double>&, int64_t);
+template void activate_run(DlopActivation, const float*, float*, int64_t);
+template void activate_run(DlopActivation, const double*, double*, int64_t);
 
 std::unique_ptr<Plan<DlopActivate>> plan_activate(const DlopActivate& /*activate*/) {
   return std::make_unique<ActivatePlan>();

@@ -66,13 +66,6 @@ void load_run(DLDataType dtype, const void* data, int64_t first, int64_t count, 
   });
 }
 
-void relu_run(const float* from, float* to, int64_t count) {
-  with_isa(allowed_isa(), [=](auto /*bytes*/) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) to[i] = from[i] < 0 ? 0 : from[i];
-  });
-}
-
 template <typename T>
 void add_scaled(Tile<T>& total, T total_scale, const Tile<T>& term, T term_scale, int64_t count) {
   with_isa(allowed_isa(), [&](auto /*bytes*/) {
@@ -85,10 +78,11 @@ void add_scaled(Tile<T>& total, T total_scale, const Tile<T>& term, T term_scale
 template <typename T>
 void transform_tile(const Matrices& from, const Matrices& to, const Epilogue& epilogue, LoopNest::Offsets at,
                     int64_t column, int64_t count) {
-  // These two are so cheap that a trip through a tile would double their cost.
-  if (to.dtype == kF32 && from.dtype == kF32 && epilogue.is_only(DLOP_ACTIVATION_RELU)) {
-    return relu_run(static_cast<const float*>(from.data) + at.from, static_cast<float*>(to.data) + at.to,
-                    count);
+  // These two need no trip through a tile.
+  if (to.dtype == kF32 && from.dtype == kF32 && epilogue.activation != DLOP_ACTIVATION_NONE &&
+      epilogue.is_only(epilogue.activation) && count % kTileStep == 0) {
+    return activate_run(epilogue.activation, static_cast<const float*>(from.data) + at.from,
+                        static_cast<float*>(to.data) + at.to, count);
   }
   if (to.dtype == kF32 && from.dtype != kF32 && epilogue.is_only(DLOP_ACTIVATION_NONE)) {
     return load_run(from.dtype, from.data, at.from, count, static_cast<float*>(to.data) + at.to);
@@ -98,7 +92,7 @@ void transform_tile(const Matrices& from, const Matrices& to, const Epilogue& ep
   load_tile(from.dtype, from.data, at.from, count, values);
   auto alpha = static_cast<T>(epilogue.alpha);
   if (epilogue.beta != 0) {
-    load_tile(to.dtype, to.data, at.to, count, term);
+    load_tile(to.dtype, to.moved(epilogue.offsets.addend).data, at.to, count, term);
     add_scaled(values, std::exchange(alpha, 1), term, static_cast<T>(epilogue.beta), count);
   }
   if (epilogue.bias != nullptr) {
@@ -106,7 +100,13 @@ void transform_tile(const Matrices& from, const Matrices& to, const Epilogue& ep
     add_scaled(values, std::exchange(alpha, 1), term, T{1}, count);
   }
   for (int64_t i = 0; alpha != 1 && i < count; ++i) values[i] *= alpha;
-  activate_tile(epilogue.activation, values, count);
+  if (epilogue.offsets.before != 0) {
+    // The activation gets the value as it was rounded, which is what its gradient will get.
+    void* before = to.moved(epilogue.offsets.before).data;
+    store_tile(values, to.dtype, before, at.to, count);
+    load_tile(to.dtype, before, at.to, count, values);
+  }
+  activate_run(epilogue.activation, values.data(), values.data(), count);
   store_tile(values, to.dtype, to.data, at.to, count);
 }
 
@@ -140,7 +140,8 @@ class Pass {
   }
 
   void operator()(int64_t begin, int64_t end) const {
-    const auto do_tile = to_.dtype == kF64 || to_.dtype == kI32 ? transform_tile<double> : transform_tile<float>;
+    const auto do_tile =
+        to_.dtype == kF64 || to_.dtype == kI32 ? transform_tile<double> : transform_tile<float>;
     for (int64_t row = begin / length_, column = begin % length_; begin < end; ++row, column = 0) {
       const auto at = rows_.offsets(row);
       while (const int64_t count = std::min({kTile, length_ - column, end - begin})) {

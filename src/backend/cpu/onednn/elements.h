@@ -19,23 +19,26 @@ void load_tile(DLDataType dtype, const void* data, int64_t first, int64_t count,
 template <typename T>
 void store_tile(const Tile<T>& tile, DLDataType dtype, void* data, int64_t first, int64_t count);
 
+// It runs on to a multiple of kTileStep. `from` may be `to`.
 template <typename T>
-void activate_tile(DlopActivation activation, Tile<T>& tile, int64_t count);
+void activate_run(DlopActivation activation, const T* from, T* to, int64_t count);
 
 struct Epilogue {
   bool is_only(DlopActivation which) const {
-    return alpha == 1 && beta == 0 && bias == nullptr && activation == which;
+    return alpha == 1 && beta == 0 && bias == nullptr && activation == which && offsets.before == 0;
   }
   // The same for the columns from this one on, in a result of this dtype.
   Epilogue from(int64_t column, DLDataType dtype) const {
-    const auto* first = static_cast<const char*>(bias);
-    return {alpha, beta, bias != nullptr ? first + column * element_bytes(dtype) : nullptr, activation};
+    Epilogue moved = *this;
+    if (bias != nullptr) moved.bias = static_cast<const char*>(bias) + column * element_bytes(dtype);
+    return moved;
   }
 
   double alpha = 1;
   double beta = 0;
   const void* bias = nullptr;  // one for each column, of the dtype of `to`
   DlopActivation activation = DLOP_ACTIVATION_NONE;
+  GemmOffsets offsets;  // from `to`
 };
 
 // to = activation(alpha * from + beta * to + bias), between any dtypes and on dense rows. `from` may be `to`.

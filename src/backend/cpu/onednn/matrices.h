@@ -12,7 +12,9 @@ struct Matrices {
   static Matrices one(void* data, DLDataType dtype, int64_t rows, int64_t columns, int64_t row_stride) {
     return {data, dtype, 1, rows, columns, 0, row_stride};
   }
-  static Matrices flat(void* data, DLDataType dtype, int64_t count) { return one(data, dtype, 1, count, count); }
+  static Matrices flat(void* data, DLDataType dtype, int64_t count) {
+    return one(data, dtype, 1, count, count);
+  }
   // An operand of a GEMM, as a back end gets it.
   static Matrices of(const DLTensor& tensor) {
     return {tensor.data,     tensor.dtype,      tensor.shape[0],   tensor.shape[1],
@@ -39,6 +41,12 @@ struct Matrices {
     const int64_t height = std::min(most_rows, rows - row);
     const int64_t width = std::min(most_columns, columns - column);
     return {at(row, column), dtype, batches, height, width, batch_stride, row_stride, column_stride};
+  }
+  // Another tensor with the same layout.
+  Matrices moved(int64_t bytes) const {
+    Matrices other = *this;
+    other.data = std::bit_cast<void*>(std::bit_cast<uintptr_t>(data) + bytes);
+    return other;
   }
   Matrices transposed() const {
     return {data, dtype, batches, columns, rows, batch_stride, column_stride, row_stride};

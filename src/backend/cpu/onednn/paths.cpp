@@ -30,11 +30,13 @@ bool is_ordinary(const DlopConv& conv, int axis) {
 GemmPath choose_gemm_path(const DlopGemm& gemm, Instructions has) {
   const Product product = Product::of(gemm);
   const bool onednn = onednn_has_faster_products(product, has);
-  // Streaming saves a pass over the large operand, which pays while the arithmetic costs little more than that.
+  // Streaming saves a pass over the large operand, which pays while the arithmetic costs little more than
+  // that.
   const int64_t most = !onednn ? 16 : has.amx || is_8_bit_integer(product.a.dtype) ? 4 : 8;
   const Sides sides(product);
   if (sides.few.rows <= most && sides.can_stream()) return {GemmCode::kStreamed, product.depth()};
-  return onednn ? GemmPath{GemmCode::kOneDnn, trusted_depth(product)} : GemmPath{GemmCode::kPacked, product.depth()};
+  return onednn ? GemmPath{GemmCode::kOneDnn, trusted_depth(product)}
+                : GemmPath{GemmCode::kPacked, product.depth()};
 }
 
 DLDataType choose_conv_dtype(const DlopConv& conv, Instructions has) {

@@ -1,5 +1,5 @@
-// Which code computes a GEMM or a convolution. oneDNN's kernels for 16-bit and 8-bit types give wrong numbers,
-// or crash, on some geometries, so they get only those on which they have matched a reference.
+// Which code computes a GEMM or a convolution. oneDNN's kernels for 16-bit and 8-bit types give wrong
+// numbers, or crash, on some geometries, so they get only those on which they have matched a reference.
 // docs/helpers.md says on which CPUs that was.
 #pragma once
 

@@ -90,7 +90,8 @@ dnnl_status_t Primitive::try_run(void* scratchpad, std::initializer_list<void*> 
     if (memories_[i]) memories_[i].set_data_handle(i < data.size() ? data.begin()[i] : scratchpad);
   }
   // On OpenMP, the work is done when this returns.
-  return dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(used_.size()), used_.data());
+  return dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(used_.size()),
+                                used_.data());
 } catch (const dnnl::error& error) {
   return error.status;
 } catch (const std::bad_alloc&) {

@@ -1,4 +1,5 @@
-// What the plans that use oneDNN share. None lets it apply an activation, since its own turn NaN into numbers.
+// What the plans that use oneDNN share. None lets it apply an activation, since its own turn NaN into
+// numbers.
 #pragma once
 
 #include <mutex>
@@ -52,7 +53,8 @@ dnnl::primitive_attr attributes();
 // Whether oneDNN has more for this than its reference code, which is hundreds of times slower.
 bool is_fast(const dnnl::primitive_desc_base& description);
 
-// A primitive with its memory objects, so that running it only sets pointers. It runs on one thread at a time.
+// A primitive with its memory objects, so that running it only sets pointers. It runs on one thread at a
+// time.
 class Primitive {
  public:
   struct Argument {

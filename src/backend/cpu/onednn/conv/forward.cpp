@@ -21,7 +21,8 @@ Matrices images_of(const DLTensor& tensor) {
 
 // One piece as a convolution of its own. It has no data.
 struct PieceShape {
-  PieceShape(const DlopConv& whole, const Pieces& pieces) : x(*whole.x), w(*whole.w), y(*whole.y), conv(whole) {
+  PieceShape(const DlopConv& whole, const Pieces& pieces)
+      : x(*whole.x), w(*whole.w), y(*whole.y), conv(whole) {
     x.shape[0] = y.shape[0] = pieces.images;
     w.shape[0] = y.shape[1] = pieces.filters;
     x.shape[2] = pieces.input_lines;
@@ -134,8 +135,9 @@ class ForwardPass final : public ConvPass {
     const auto arrange = [&](char* to) {
       const Matrices from = typed(launch, w);
       share(launch, pieces_.slices, [&](Worker& worker, char* memory, int64_t slice) {
-        return worker.reorder.try_run(memory + scratchpad_offset_,
-                                      {from.at(0, from.columns / pieces_.slices * slice), to + slice * slice_bytes_});
+        return worker.reorder.try_run(
+            memory + scratchpad_offset_,
+            {from.at(0, from.columns / pieces_.slices * slice), to + slice * slice_bytes_});
       });
       return to;
     };

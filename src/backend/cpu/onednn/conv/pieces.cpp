@@ -5,16 +5,15 @@
 namespace dlop::impl::cpu {
 namespace {
 
-
 // What is in a piece's input and output, as long as they stay in the second-level cache beside the weights.
 constexpr double kCachedElements = 96 << 10;
 constexpr int64_t kSliceStep = 64;  // filters; oneDNN's kernels take up to this many at once
 
 // Costs, counted in multiplications.
-constexpr double kStart = 1 << 17;   // of a piece
-constexpr double kMove = 12;         // an element of x or y, within the cache
-constexpr double kSpill = 48;        // one that has to leave it
-constexpr double kReadWeight = 16;   // a weight, once for each piece
+constexpr double kStart = 1 << 17;  // of a piece
+constexpr double kMove = 12;        // an element of x or y, within the cache
+constexpr double kSpill = 48;       // one that has to leave it
+constexpr double kReadWeight = 16;  // a weight, once for each piece
 constexpr double kArrangeWeight = 32;
 
 double cost_of(const DlopConv& conv, const Pieces& pieces, int threads) {
@@ -28,7 +27,8 @@ double cost_of(const DlopConv& conv, const Pieces& pieces, int threads) {
   const double weights = taps * pieces.filters;
   const double piece =
       kStart + y * taps + weights * kReadWeight + (x + y) * (x + y <= kCachedElements ? kMove : kSpill);
-  return piece * divide_up(pieces.count(), threads) + weights * kArrangeWeight * divide_up(pieces.slices, threads);
+  return piece * divide_up(pieces.count(), threads) +
+         weights * kArrangeWeight * divide_up(pieces.slices, threads);
 }
 
 // Calls `take(size)` with each size of a part, when `total` is cut into nearly equal ones.

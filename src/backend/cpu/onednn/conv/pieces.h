@@ -4,8 +4,8 @@
 
 namespace dlop::impl::cpu {
 
-// How a forward convolution is cut into pieces of one size. A piece has a slice of the filters, and either some
-// whole images or a band of lines of one. A line is one step along the outermost spatial axis.
+// How a forward convolution is cut into pieces of one size. A piece has a slice of the filters, and either
+// some whole images or a band of lines of one. A line is one step along the outermost spatial axis.
 struct Pieces {
   // The cut that should take least time on so many threads.
   static Pieces choose(const DlopConv& conv, int threads);

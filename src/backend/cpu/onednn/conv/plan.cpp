@@ -4,11 +4,13 @@
 namespace dlop::impl::cpu {
 namespace {
 
-// oneDNN's 16-bit kernels multiply in pairs, and fill a pair up with a zero and whatever element lies next. So
-// an infinity or a NaN can spread to results that it has no part in. A result with a NaN is done again in f32.
+// oneDNN's 16-bit kernels multiply in pairs, and fill a pair up with a zero and whatever element lies next.
+// So an infinity or a NaN can spread to results that it has no part in. A result with a NaN is done again in
+// f32.
 class ConvPlan final : public Plan<DlopConv> {
  public:
-  ConvPlan(int threads, const DlopConv& conv) : threads_(threads), first_(make(conv, allowed_instructions())) {}
+  ConvPlan(int threads, const DlopConv& conv)
+      : threads_(threads), first_(make(conv, allowed_instructions())) {}
 
   void run(Launch& launch, const DlopConv& conv) override {
     if (first_->run(launch, conv)) return;

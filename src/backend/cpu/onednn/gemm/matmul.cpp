@@ -19,7 +19,9 @@ Matrices lines_of(const Matrices& operand) {
 Matrices grown(const Matrices& operand, int64_t rows, int64_t columns) {
   if (rows == operand.rows && columns == operand.columns) return operand;
   if (!operand.has_dense_rows()) return grown(operand.transposed(), columns, rows).transposed();
-  return {nullptr, operand.dtype, operand.batches, rows, columns, operand.batch_stride == 0 ? 0 : rows * columns, columns};
+  return {nullptr, operand.dtype, operand.batches,
+          rows,    columns,       operand.batch_stride == 0 ? 0 : rows * columns,
+          columns};
 }
 
 // The operand itself if it has the size of `layout`, and otherwise a copy with zeros after its elements.
@@ -51,12 +53,16 @@ bool is_plain_batch(const Matrices& operand) {
 Layout layout_of(const Matrices& operand, bool batched) {
   const auto [data, dtype, batches, rows, columns, batch_stride, row_stride, column_stride] = operand;
   if (!batched) return {{rows, columns}, onednn_type(dtype), {row_stride, column_stride}, true};
-  return {{lines_of(operand).batches, rows, columns}, onednn_type(dtype), {rows * columns, row_stride, column_stride}, true};
+  return {{lines_of(operand).batches, rows, columns},
+          onednn_type(dtype),
+          {rows * columns, row_stride, column_stride},
+          true};
 }
 
 // A way to share a GEMM between oneDNN and the passes around it.
 struct Recipe {
-  bool fuse;  // oneDNN writes c, with all but the activation; otherwise it writes the bare product to workspace
+  bool fuse;  // oneDNN writes c, with all but the activation; otherwise it writes the bare product to
+              // workspace
   bool loop;  // oneDNN gets one matrix at a time
 };
 
@@ -82,13 +88,15 @@ class MatmulPlan final : public Plan<DlopGemm> {
 
   void run(Launch& launch, const DlopGemm& gemm) override {
     const Product product = Product::of(gemm);
+    const GemmOffsets offsets = product.epilogue.offsets;
     KeptCopy* kept = may_arrange_ ? launch.kept_copy(*gemm.b) : nullptr;
     const Arranged* arranged = kept != nullptr ? arrange(launch, product, *kept) : nullptr;
     Primitive& matmul = arranged != nullptr ? *arranged_matmul_ : *matmul_;
     const Matrices a = padded(launch, product.a, a_);
     const Matrices b = arranged != nullptr ? Matrices::flat(arranged->memory.data(), b_.dtype, 1)
                                            : padded(launch, product.b, b_);
-    const Matrices sums = recipe_.fuse ? product.c : product.c.scratch(launch, kF32);
+    const Matrices sums = recipe_.fuse ? product.c.moved(offsets.before) : product.c.scratch(launch, kF32);
+    if (recipe_.fuse && gemm.beta != 0) transform(launch, product.c.moved(offsets.addend), sums);
     auto alpha = static_cast<float>(gemm.alpha);
     void* bias = gemm.bias != nullptr ? gemm.bias->data : nullptr;
     void* scratchpad = matmul.take_scratchpad(launch);
@@ -96,7 +104,8 @@ class MatmulPlan final : public Plan<DlopGemm> {
       const TeamScope team(threads_);
       matmul.run(scratchpad, {a.matrix(i).data, b.matrix(i).data, sums.matrix(i).data, bias, &alpha});
     }
-    transform(launch, sums, product.c, recipe_.fuse ? Epilogue{.activation = gemm.activation} : product.epilogue);
+    transform(launch, sums, product.c,
+              recipe_.fuse ? Epilogue{.activation = gemm.activation} : product.epilogue);
   }
 
  private:
@@ -114,7 +123,8 @@ class MatmulPlan final : public Plan<DlopGemm> {
       options.set_scales_mask(DNNL_ARG_WEIGHTS, 0);
       alpha = Layout({1}, dnnl::memory::data_type::f32, dnnl::memory::format_tag::a);
     }
-    if (recipe_.fuse && epilogue.bias != nullptr) bias = layout_of(Matrices::flat(nullptr, c_.dtype, c_.columns), batched);
+    if (recipe_.fuse && epilogue.bias != nullptr)
+      bias = layout_of(Matrices::flat(nullptr, c_.dtype, c_.columns), batched);
     const Layout a = layout_of(a_, batched);
     const Layout c = layout_of(c_, batched);
     if (!a || !b || !c) return std::nullopt;
@@ -162,7 +172,9 @@ class MatmulPlan final : public Plan<DlopGemm> {
 std::unique_ptr<Plan<DlopGemm>> plan_matmul(int threads, const DlopGemm& gemm, int64_t depth) {
   const Product product = Product::of(gemm);
   // oneDNN fixes beta when it plans.
-  const bool may_fuse = (gemm.beta == 0 || gemm.beta == 1) && may_round_before(gemm.activation, gemm.c->dtype);
+  const bool may_fuse =
+      (gemm.beta == 0 || gemm.beta == 1) &&
+      (product.epilogue.offsets.before != 0 || may_round_before(gemm.activation, gemm.c->dtype));
   for (const bool loop : {false, true}) {
     for (const bool fuse : {true, false}) {
       auto plan = std::make_unique<MatmulPlan>(threads, product, depth, Recipe{fuse, loop});

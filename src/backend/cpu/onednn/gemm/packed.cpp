@@ -15,13 +15,13 @@
 namespace dlop::impl::cpu {
 namespace {
 
-
-constexpr int64_t kTaskWork = 1 << 18;  // the least multiplications that are worth a thread's start
+constexpr int64_t kTaskWork = 1 << 18;         // the least multiplications that are worth a thread's start
 constexpr int64_t kStripRows = 8 * kTileRows;  // of a, packed at a time
 constexpr int64_t kMostBlockBytes = kThreadMemoryBytes / 2;
 
 // A quarter of the second-level cache, which leaves room for the next block, and for a and c to pass through.
-const int64_t kBlockBytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 4, 128 << 10, kMostBlockBytes);
+const int64_t kBlockBytes =
+    std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 4, 128 << 10, kMostBlockBytes);
 
 // How b is cut into blocks. Only the cut along K changes a result, so only the width follows the cache.
 struct Blocks {
@@ -61,7 +61,8 @@ struct PackedWhole final : KeptCopy::Content {
   // The bytes of a block.
   Matrices block(const Matrices& b, const Blocks& blocks, int64_t k, int64_t column) const {
     const int64_t column_bytes = word_count(b.dtype, std::min(depth, b.rows - k)) * blocks.word_bytes;
-    char* first = memory.data() + word_count(b.dtype, k) * columns * blocks.word_bytes + column * column_bytes;
+    char* first =
+        memory.data() + word_count(b.dtype, k) * columns * blocks.word_bytes + column * column_bytes;
     return Matrices::flat(first, kU8, std::min(blocks.width, columns - column) * column_bytes);
   }
 
@@ -72,7 +73,8 @@ struct PackedWhole final : KeptCopy::Content {
 
 // How c is cut into tasks.
 struct Grid {
-  // Each task packs its own part of b and reads its own of a, which costs as much as some more rows or columns.
+  // Each task packs its own part of b and reads its own of a, which costs as much as some more rows or
+  // columns.
   Grid(const Matrices& c, int64_t panel, int64_t workers) {
     const int64_t parts = divide_up(workers, std::gcd(workers, c.batches));
     int64_t least = INT64_MAX;
@@ -100,8 +102,10 @@ class PackedProduct {
     const DLDataType dtype = product.sum_dtype();
     if (product.c.dtype == dtype && is_float(dtype) && after_.alpha == 1 &&
         (after_.beta == 0 || after_.beta == 1)) {
-      const bool relu = after_.activation == DLOP_ACTIVATION_RELU;
-      in_kernel_ = std::exchange(after_, {.activation = relu ? DLOP_ACTIVATION_NONE : after_.activation});
+      in_kernel_ = std::exchange(after_, {});
+      sums_ = product.c.moved(in_kernel_.offsets.before);
+      if (in_kernel_.activation != DLOP_ACTIVATION_RELU || sums_.data != product.c.data)
+        std::swap(after_.activation, in_kernel_.activation);
     } else if (product.c.dtype != dtype || after_.beta != 0) {
       sums_ = product.c.scratch(launch, dtype);
     }
@@ -133,7 +137,11 @@ class PackedProduct {
         const bool last = k + blocks_.depth >= b.rows;
         Block block{product_.a.matrix(batch).part(row, k, grid.rows, blocks_.depth),
                     whole_ != nullptr ? static_cast<char*>(source(k, column).data) : memory,
-                    part(sums_), part(product_.c), column, k == 0, last};
+                    part(sums_),
+                    part(product_.c),
+                    column,
+                    k == 0,
+                    last};
         if (whole_ == nullptr) pack_panels(source(k, column), sums_.dtype, blocks_.panel, memory);
         if (!last) {
           block.next = Lookahead(source(k + blocks_.depth, column));
@@ -159,12 +167,12 @@ class PackedProduct {
 
   void multiply_block(const Block& block, char* memory) const {
     const Matrices& sums = block.sums;
+    const Matrices addend = block.is_first ? block.c.moved(in_kernel_.offsets.addend) : sums;
     const Isa isa = allowed_isa();
     const int64_t panel = blocks_.panel;
     const TileKernel whole_kernel = tile_kernel(isa, sums.dtype, kTileRows, panel);
     TileJob job{.words = word_count(block.a.dtype, block.a.columns),
                 .c_stride = sums.row_stride,
-                .accumulate = !block.is_first || in_kernel_.beta == 1,
                 .relu = block.is_last && in_kernel_.activation == DLOP_ACTIVATION_RELU,
                 .lookahead = block.next};
     for (int64_t strip = 0; strip < sums.rows; strip += kStripRows) {
@@ -177,6 +185,7 @@ class PackedProduct {
         for (int64_t j = 0; j < sums.columns; j += panel) {
           job.b = block.panels + j * job.words * blocks_.word_bytes;
           job.c = sums.at(strip + i, j);
+          job.addend = block.is_first && in_kernel_.beta == 0 ? nullptr : addend.at(strip + i, j);
           job.columns = std::min(panel, sums.columns - j);
           job.bias = block.is_last ? in_kernel_.from(block.column + j, sums.dtype).bias : nullptr;
           const bool is_whole = job.rows == kTileRows && job.columns == panel;
@@ -192,7 +201,7 @@ class PackedProduct {
 
   const Product& product_;
   Blocks blocks_;
-  Matrices sums_;       // c itself, if it can hold them
+  Matrices sums_;       // c itself or `before`, if that can hold them
   Epilogue in_kernel_;  // what the kernel does of the epilogue
   Epilogue after_;      // the rest
   const PackedWhole* whole_ = nullptr;

@@ -48,8 +48,9 @@ void copy_words(const Matrices& from, const Matrices& to) {
 Matrices pack_rows(const Matrices& a, DLDataType sums, char* memory) {
   if (a.dtype == sums && a.has_dense_rows()) return a;
   const int64_t words = word_count(a.dtype, a.columns);
-  const Matrices packed = a.has_dense_rows() ? Matrices::one(memory, sums, a.rows, words, round_up(words, 16))
-                                             : Matrices::one(memory, sums, words, a.rows, a.rows).transposed();
+  const Matrices packed = a.has_dense_rows()
+                              ? Matrices::one(memory, sums, a.rows, words, round_up(words, 16))
+                              : Matrices::one(memory, sums, words, a.rows, a.rows).transposed();
   copy_words(a.transposed(), packed.transposed());
   return packed;
 }

@@ -10,10 +10,12 @@ namespace dlop::impl::cpu {
 struct Product {
   static Product of(const DlopGemm& gemm) {
     const void* bias = gemm.bias != nullptr ? gemm.bias->data : nullptr;
+    const bool fused = gemm.struct_size == sizeof(FusedGemm);
+    const GemmOffsets offsets = fused ? static_cast<const FusedGemm&>(gemm).offsets : GemmOffsets{};
     return {Matrices::of(*gemm.a),
             Matrices::of(*gemm.b),
             Matrices::of(*gemm.c),
-            {gemm.alpha, gemm.beta, bias, gemm.activation}};
+            {gemm.alpha, gemm.beta, bias, gemm.activation, offsets}};
   }
 
   int64_t depth() const { return a.columns; }

@@ -8,7 +8,6 @@
 namespace dlop::impl::cpu {
 namespace {
 
-
 template <typename Word, typename Element, int kBytes, int64_t kRows>
 class Kernels {
  public:
@@ -23,7 +22,8 @@ class Kernels {
         apart_(large.has_dense_rows() ? large.row_stride : large.column_stride),
         sums_stride_(sums.row_stride) {}
 
-  // For dense rows in the large matrix. It goes along some of them at once, as the processor's prefetcher can.
+  // For dense rows in the large matrix. It goes along some of them at once, as the processor's prefetcher
+  // can.
   void add_scaled_rows() const {
     constexpr int64_t kVectors = std::min<int64_t>(kRegisters / 2 / kRows, 4);
     const int64_t whole = columns_ / kLanes * kLanes;
@@ -65,18 +65,22 @@ class Kernels {
     for (int64_t row = 0; row < rows_; row += kRows) {
       Word* target = sums_ + row * sums_stride_ + place;
       Lanes sums[kRows][kVectors];
-      each<kVectors>([&](int64_t i, int64_t j) { load_lanes(target + i * sums_stride_ + j * kLanes, sums[i][j]); });
+      each<kVectors>(
+          [&](int64_t i, int64_t j) { load_lanes(target + i * sums_stride_ + j * kLanes, sums[i][j]); });
       const Element* source = large_ + first * apart_ + column;
       for (int64_t k = first; k < end; ++k, source += apart_) {
         Lanes terms[kVectors];
 #pragma GCC unroll 4
         for (int64_t j = 0; j < kVectors; ++j) {
           load_lanes(source + j * kLanes, terms[j]);
-          if (j * kLanes * sizeof(Element) % 64 == 0) __builtin_prefetch(source + kAtOnce * apart_ + j * kLanes, 0, 2);
+          if (j * kLanes * sizeof(Element) % 64 == 0)
+            __builtin_prefetch(source + kAtOnce * apart_ + j * kLanes, 0, 2);
         }
-        each<kVectors>([&](int64_t i, int64_t j) { sums[i][j] += terms[j] * few_[(row + i) * few_stride_ + k]; });
+        each<kVectors>(
+            [&](int64_t i, int64_t j) { sums[i][j] += terms[j] * few_[(row + i) * few_stride_ + k]; });
       }
-      each<kVectors>([&](int64_t i, int64_t j) { store_lanes(sums[i][j], target + i * sums_stride_ + j * kLanes); });
+      each<kVectors>(
+          [&](int64_t i, int64_t j) { store_lanes(sums[i][j], target + i * sums_stride_ + j * kLanes); });
     }
   }
 
@@ -118,9 +122,11 @@ class Kernels {
 
   static void clear_all_but_last(Lanes& lanes, int64_t count) {
     using Bits = Vector<int64_t, kBytes>;
-    static constexpr std::array<int64_t, 16> kZerosThenOnes{0, 0, 0, 0, 0, 0, 0, 0, -1, -1, -1, -1, -1, -1, -1, -1};
+    static constexpr std::array<int64_t, 16> kZerosThenOnes{0,  0,  0,  0,  0,  0,  0,  0,
+                                                            -1, -1, -1, -1, -1, -1, -1, -1};
     Bits mask;
-    std::memcpy(&mask, reinterpret_cast<const char*>(&kZerosThenOnes[8]) - (kLanes - count) * sizeof(Word), kBytes);
+    std::memcpy(&mask, reinterpret_cast<const char*>(&kZerosThenOnes[8]) - (kLanes - count) * sizeof(Word),
+                kBytes);
     lanes = reinterpret_cast<Lanes>(reinterpret_cast<Bits>(lanes) & mask);
   }
 

@@ -11,6 +11,9 @@
 namespace dlop::impl::cpu {
 namespace {
 
+// A task holds this much of `few` at a time, and half as much of the sums. The kernels keep going back to
+// both, which must stay in the second-level cache.
+constexpr int64_t kPartBytes = 128 << 10;
 constexpr int64_t kTaskElements = 1 << 14;  // of the large operand: the least that are worth a thread's start
 
 class StreamedProduct {
@@ -19,13 +22,11 @@ class StreamedProduct {
       : product_(product), sides_(product), dtype_(product.sum_dtype()) {
     const int64_t rows = sides_.few.rows;
     const int64_t at_once = stream_rows(allowed_isa());
-    padded_rows_ = rows < at_once ? static_cast<int64_t>(std::bit_ceil<uint64_t>(rows)) : round_up(rows, at_once);
-    // Dot products keep reading `few`, so a step of it must fit in the first-level cache. Scaled rows keep
-    // adding to the sums, and are read fastest in long runs.
-    const int64_t column_bytes = padded_rows_ * element_bytes(dtype_);
-    const bool by_rows = sides_.large.has_dense_rows();
-    depth_steps_ = divide_up(product.depth(), (by_rows ? 256 << 10 : 24 << 10) / column_bytes);
-    most_columns_ = (by_rows ? 64 << 10 : 128 << 10) / column_bytes;
+    padded_rows_ =
+        rows < at_once ? static_cast<int64_t>(std::bit_ceil<uint64_t>(rows)) : round_up(rows, at_once);
+    const int64_t most = kPartBytes / (padded_rows_ * element_bytes(dtype_));
+    depth_steps_ = divide_up(product.depth(), most);
+    most_columns_ = most / 2;
   }
 
   void run(Launch& launch, int threads) const {
@@ -33,7 +34,8 @@ class StreamedProduct {
     const int64_t columns = large.batches * large.columns;
     const int64_t work = large.rows * divide_up(padded_rows_, 4);
     const int64_t workers = std::clamp<int64_t>(columns / divide_up(kTaskElements, work), 1, threads);
-    const int64_t wanted = round_up(divide_up(large.columns, most_columns_), divide_up(workers, large.batches));
+    const int64_t wanted =
+        round_up(divide_up(large.columns, most_columns_), divide_up(workers, large.batches));
     const int64_t parts = std::clamp<int64_t>(large.columns / kMostLanes, 1, wanted);
     share_tasks(launch, large.batches * parts, workers, [&](int64_t task, char* memory) {
       const int64_t first = cut(large.columns, task % parts, parts);

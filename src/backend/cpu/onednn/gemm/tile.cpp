@@ -30,23 +30,23 @@ void multiply_add(const Vector<uint32_t, 16>& b, uint32_t a, Vector<uint32_t, 16
 template <typename Word, typename Lanes, size_t kRows, size_t kVectors>
 void store_whole(Lanes (&sums)[kRows][kVectors], const TileJob& job) {
   constexpr int64_t kLanes = sizeof(Lanes) / sizeof(Word);
-  const auto each = [&sums, c = static_cast<Word*>(job.c), stride = job.c_stride](auto step) {
+  const auto each = [&sums](auto* first, int64_t stride, auto step) {
 #pragma GCC unroll 24
     for (int64_t i = 0; i < int64_t{kRows * kVectors}; ++i)
-      step(sums[i / kVectors][i % kVectors], c + i / int64_t{kVectors} * stride, i % kVectors * kLanes);
+      step(sums[i / kVectors][i % kVectors], first + i / int64_t{kVectors} * stride + i % kVectors * kLanes);
   };
   const auto add = [](Lanes& sum, const Word* from) {
     Lanes term;
     load_lanes(from, term);
     sum += term;
   };
-  if (job.accumulate) each([&](Lanes& sum, Word* row, int64_t j) { add(sum, row + j); });
-  if (const auto* bias = static_cast<const Word*>(job.bias))
-    each([&](Lanes& sum, Word*, int64_t j) { add(sum, bias + j); });
+  auto* c = static_cast<Word*>(job.c);
+  if (job.addend != nullptr) each(static_cast<const Word*>(job.addend), job.c_stride, add);
+  if (job.bias != nullptr) each(static_cast<const Word*>(job.bias), 0, add);
   if constexpr (std::floating_point<Word>) {
-    if (job.relu) each([](Lanes& sum, Word*, int64_t) { sum = sum < 0 ? Lanes{} : sum; });
+    if (job.relu) each(c, 0, [](Lanes& sum, Word*) { sum = sum < 0 ? Lanes{} : sum; });
   }
-  each([](const Lanes& sum, Word* row, int64_t j) { store_lanes(sum, row + j); });
+  each(c, job.c_stride, [](const Lanes& sum, Word* to) { store_lanes(sum, to); });
 }
 
 // Stores a tile at the edge of c, from rows that are `stride` apart. All the kernels share one copy.
@@ -56,9 +56,12 @@ template <typename Word, Isa kIsa>
     for (int64_t i = 0; i < job.rows; ++i) {
       Word* __restrict sums = tile + i * stride;
       Word* row = static_cast<Word*>(job.c) + i * job.c_stride;
-      for (const void* term : {job.accumulate ? static_cast<const void*>(row) : nullptr, job.bias}) {
-        for (int64_t j = 0; term != nullptr && j < job.columns; ++j) sums[j] += static_cast<const Word*>(term)[j];
-      }
+      const auto add = [&](const void* terms, int64_t first) {
+        for (int64_t j = 0; terms != nullptr && j < job.columns; ++j)
+          sums[j] += static_cast<const Word*>(terms)[first + j];
+      };
+      add(job.addend, i * job.c_stride);
+      add(job.bias, 0);
       for (int64_t j = 0; j < job.columns; ++j) row[j] = job.relu ? std::max(sums[j], Word{0}) : sums[j];
     }
   });
@@ -77,8 +80,11 @@ void multiply_tile(TileJob& job) {
     // A tile with a row too many repeats the one before.
     const int64_t row = i == kRows - 1 ? job.rows - 1 : i;
     a_rows[i] = row * job.a_row_stride;
-    for (int64_t byte = 0; byte < int64_t{kVectors * sizeof(Lanes)}; byte += 64)
-      __builtin_prefetch(static_cast<char*>(job.c) + row * job.c_stride * sizeof(Word) + byte, 1);
+    for (int64_t j = 0; j < kVectors * kLanes; j += 64 / sizeof(Word)) {
+      __builtin_prefetch(static_cast<Word*>(job.c) + row * job.c_stride + j, 1);
+      if (job.addend != nullptr)
+        __builtin_prefetch(static_cast<const Word*>(job.addend) + row * job.c_stride + j);
+    }
   }
   const int64_t a_step = job.a_step;
   for (int64_t left = job.words; left > 0;) {
@@ -101,7 +107,8 @@ void multiply_tile(TileJob& job) {
   if (job.rows == kRows && job.columns == kVectors * kLanes) return store_whole<Word>(sums, job);
   Word spilled[kRows * kVectors * kLanes];
 #pragma GCC unroll 24
-  for (int64_t i = 0; i < kRows * kVectors; ++i) store_lanes(sums[i / kVectors][i % kVectors], &spilled[i * kLanes]);
+  for (int64_t i = 0; i < kRows * kVectors; ++i)
+    store_lanes(sums[i / kVectors][i % kVectors], &spilled[i * kLanes]);
   store_part<Word, kIsa>(spilled, kVectors * kLanes, job);
 }
 

@@ -42,7 +42,7 @@ class Lookahead {
   int64_t runs_left_ = 0;
 };
 
-// c = relu(a @ b + c + bias), where each of the last three steps is optional. Strides are in words.
+// c = relu(a @ b + addend + bias), where each of the last three steps is optional. Strides are in words.
 struct TileJob {
   const void* a;
   int64_t a_row_stride;
@@ -53,7 +53,7 @@ struct TileJob {
   int64_t c_stride;
   int64_t rows;
   int64_t columns;
-  bool accumulate;
+  const void* addend;  // laid out as c, which it may be
   const void* bias;
   bool relu;
   Lookahead lookahead;
