@@ -73,7 +73,7 @@ class Sweep:
         types = GEMM_DTYPES[rng.integers(len(GEMM_DTYPES))]
         m, n, k = (int(rng.integers(1, rng.choice([3, 10, 20, 70, 70, 300]))) for _ in range(3))
         if rng.random() < 0.2:
-            m, n, k = rng.permutation([min(m, 70), min(n, 140), rng.choice([64, 128, 785, 1100, 2048, 9001])])
+            m, n, k = rng.permutation([min(m, 70), min(n, 140), rng.choice([64, 128, 785, 1100, 2048, 9001, 20_003])])
         batch = int(rng.choice([1, 1, 1, 2, 3, 17])) if m * n * k < 1e5 else 1
         alpha, beta = rng.choice([1, 1, 1, -2]), rng.choice([0, 0, 1, 2])
         relu, biased, spoilt = rng.random(3) < 0.4

@@ -20,6 +20,13 @@ def test_int8_with_a_ragged_k(helpers, a_type):
     assert (c == 199).all()
 
 
+@pytest.mark.parametrize("dtype", [BF16, np.int8])
+def test_a_single_row_with_gaps_is_padded_along_k(helpers, dtype):
+    a, c = np.arange(6).astype(dtype)[None, ::2], np.empty((1, 7), np.float32)
+    helpers.gemm(a, np.ones((3, 7), dtype), c)
+    assert (c == 6).all()
+
+
 @pytest.mark.parametrize("dtype", NARROW)
 def test_an_infinity_stays_in_its_row_and_column(helpers, dtype):
     a, weight, c = np.ones((64, 785), dtype), np.ones((128, 785), dtype), np.empty((64, 128), np.float32)

@@ -14,7 +14,10 @@ struct Copy {
   template <int kBytes>
   void straight() const {
     constexpr int64_t kLanes = kBytes / sizeof(To);
-    if (length < kLanes) return one_by_one(to_apart, 1);
+    if (length < kLanes) {
+      if constexpr (kBytes > 16) return straight<kBytes / 2>();
+      return one_by_one(to_apart, 1);
+    }
     for (int64_t line = 0; line < lines; ++line) {
       const auto move = [source = from + line * from_apart, target = to + line * to_apart](int64_t at) {
         Vector<To, kBytes> lanes;

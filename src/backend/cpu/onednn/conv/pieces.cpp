@@ -18,12 +18,12 @@ constexpr double kArrangeWeight = 32;
 
 double cost_of(const DlopConv& conv, const Pieces& pieces, int threads) {
   const auto elements = [&](const DLTensor& tensor, int64_t channels, int64_t lines) {
-    return static_cast<double>(element_count(tensor) / tensor.shape[0] / tensor.shape[1] / tensor.shape[2]) *
-           pieces.images * channels * lines;
+    const int64_t line = element_count(tensor) / tensor.shape[0] / tensor.shape[1] / tensor.shape[2];
+    return static_cast<double>(line) * pieces.images * channels * lines;
   };
   const double x = elements(*conv.x, conv.x->shape[1], pieces.input_lines);
   const double y = elements(*conv.y, pieces.filters, pieces.lines);
-  const auto taps = static_cast<double>(element_count(*conv.w) / conv.w->shape[0]);
+  const auto taps = static_cast<double>(element_count(*conv.w)) / conv.w->shape[0];
   const double weights = taps * pieces.filters;
   const double piece =
       kStart + y * taps + weights * kReadWeight + (x + y) * (x + y <= kCachedElements ? kMove : kSpill);

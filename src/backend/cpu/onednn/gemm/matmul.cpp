@@ -28,7 +28,8 @@ Matrices grown(const Matrices& operand, int64_t rows, int64_t columns) {
 Matrices padded(Launch& launch, const Matrices& operand, Matrices layout) {
   if (layout.rows == operand.rows && layout.columns == operand.columns) return operand;
   const Matrices from = lines_of(operand);
-  const Matrices to = lines_of(layout).scratch(launch, layout.dtype);
+  const Matrices to =
+      lines_of(operand.has_dense_rows() ? layout : layout.transposed()).scratch(launch, layout.dtype);
   const int64_t bytes = element_bytes(to.dtype);
   launch.parallel_for(to.batches * to.rows, divide_up(1 << 16, to.columns), [&](int64_t begin, int64_t end) {
     for (int64_t line = begin; line < end; ++line) {
