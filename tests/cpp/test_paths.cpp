@@ -97,5 +97,21 @@ TEST(ConvPaths, AllElseIsWidened) {
   }
 }
 
+TEST(ConvPaths, AWeightsGradientHasTwoMoreRules) {
+  const View x(nullptr, {}, kBf16, {{1, 16, 5, 9, 9}});
+  const View w(nullptr, {}, kBf16, {{16, 16, 3, 3, 3}});
+  DlopConv conv{.pass = DLOP_CONV_GRAD_WEIGHT,
+                .x = &x,
+                .w = &w,
+                .stride = {2, 1, 1},
+                .padding = {1, 1, 1},
+                .dilation = {1, 1, 1}};
+  EXPECT_TRUE(onednn_may_convolve(conv) && choose_conv_dtype(conv, kAmx) == kBf16);
+  conv.dilation[1] = 2;
+  EXPECT_TRUE(onednn_may_convolve(conv) && choose_conv_dtype(conv, kAmx) == kF32);
+  w.shape[2] = 7;
+  EXPECT_FALSE(onednn_may_convolve(conv));
+}
+
 }  // namespace
 }  // namespace dlop::impl::cpu

@@ -73,8 +73,10 @@ class Sweep:
         types = GEMM_DTYPES[rng.integers(len(GEMM_DTYPES))]
         m, n, k = (int(rng.integers(1, rng.choice([3, 10, 20, 70, 70, 300]))) for _ in range(3))
         if rng.random() < 0.2:
-            m, n, k = rng.permutation([min(m, 70), min(n, 140), rng.choice([64, 128, 785, 1100, 2048, 9001, 20_003])])
-        batch = int(rng.choice([1, 1, 1, 2, 3, 17])) if m * n * k < 1e5 else 1
+            m, n, k = rng.permutation(
+                [min(m, 70), min(n, 140), rng.choice([64, 128, 785, 1100, 2048, 9001, 20_003])]
+            )
+        batch = int(rng.choice([1, 1, 1, 2, 3, 17, 2500 if m * n * k < 100 else 1])) if m * n * k < 1e5 else 1
         alpha, beta = rng.choice([1, 1, 1, -2]), rng.choice([0, 0, 1, 2])
         relu, biased, spoilt = rng.random(3) < 0.4
         orders = [[(0, 1, 2), (0, 2, 1)][int(rng.random() < share)] for share in (0.3, 0.5, 0.1)]
@@ -112,14 +114,20 @@ class Sweep:
         dtype = [*FLOATS, BF16][rng.integers(5)]
         rank = int(rng.choice([1, 2, 2, 3]))
         groups = int(rng.choice([1, 1, 1, 2, 3, 16]))
-        channels = [1, 1, 2] if groups == 16 else [1, 2, 3, 4, 8, 17, 32, 48] + [64, 128] * (groups == 1)
+        channels = [1, 1, 2] if groups == 16 else [1, 2, 3, 4, 8, 16, 17, 24, 48] + [64, 128] * (groups == 1)
         inputs, outputs = rng.choice(channels, 2)
-        kernel = rng.choice([1, 1, 2, 3, 3, 5, 7][: 5 if rank == 3 else 7], rank)
-        stride, dilation = rng.choice([1, 1, 1, 2, 2, 4], rank), rng.choice([1, 1, 1, 2, 3], rank)
+        # One axis may be far longer than the others, and so may the kernel along one.
+        kernel, spare = rng.choice([1, 1, 2, 3, 3], rank), rng.integers(0, [120, 16, 4][rank - 1], rank)
+        kernel[rng.integers(rank)] = rng.choice([1, 3, 3, 4, 5, 7, 11])
+        if rng.random() < 0.25:
+            spare = rng.integers(0, 4, rank)
+            spare[rng.choice([-1, rng.integers(rank)])] = rng.integers(60, 260)
+            inputs, outputs = np.minimum([inputs, outputs], 24)
+        stride, dilation = rng.choice([1, 1, 1, 2, 2, 4], rank), rng.choice([1, 1, 1, 1, 2, 3], rank)
         reach = dilation * (kernel - 1) + 1
         if rng.random() < 0.5:  # as in a network
             padding = rng.integers(0, reach // 2 + 1)
-            size = np.maximum(reach, stride) + rng.integers(0, [120, 24, 6][rank - 1], rank)
+            size = np.maximum(reach, stride) + spare
         else:
             padding = rng.integers(0, reach + 2)
             size = np.maximum(reach - 2 * padding, 1) + rng.integers(0, rng.choice([2, 6]), rank)

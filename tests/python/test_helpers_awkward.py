@@ -37,17 +37,22 @@ def test_an_infinity_stays_in_its_row_and_column(helpers, dtype):
     np.testing.assert_array_equal(c, expected)
 
 
-@pytest.mark.parametrize("dtype", NARROW)
+@pytest.mark.parametrize("dtype", [*NARROW, np.float32])
+@pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize(
     ("x_shape", "w_shape", "options"),
     [
         ((1, 3, 1, 32, 32), (48, 3, 3, 3, 3), {"padding": [1] * 3}),
         ((1, 8, 1, 2, 5), (6, 4, 2, 2, 2), {"groups": 2, "padding": [1] * 3, "dilation": [2] * 3}),
         ((1, 2, 1), (4, 1, 2), {"groups": 2, "stride": [4], "padding": [1]}),
+        ((2, 24, 8, 224), (24, 24, 3, 3), {"padding": [2, 2], "dilation": [2, 2]}),
+        ((1, 16, 5, 1, 1), (16, 16, 7, 1, 1), {"stride": [2, 1, 1], "padding": [3, 0, 0]}),
     ],
 )
-def test_a_kernel_that_is_larger_than_its_input(helpers, dtype, x_shape, w_shape, options):
+def test_all_passes_of_a_convolution(helpers, dtype, channels_last, x_shape, w_shape, options):
     x, w = np.ones(x_shape, dtype), np.ones(w_shape, dtype)
+    if channels_last:
+        x = np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
     leaves = [exact(each).requires_grad_() for each in (x, w)]
     expected = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")(*leaves, **options)
     expected.sum().backward()

@@ -18,9 +18,9 @@ set_target_properties(dlop::onednn PROPERTIES
 
 dlop_add_module(onednn
   activation.cpp elements.cpp matrices.cpp module.cpp paths.cpp primitive.cpp
-  conv/describe.cpp conv/f64.cpp conv/forward.cpp conv/gradients.cpp conv/pieces.cpp conv/plan.cpp
+  conv/describe.cpp conv/forward.cpp conv/gradients.cpp conv/patches.cpp conv/pieces.cpp conv/plan.cpp
   gemm/matmul.cpp gemm/packed.cpp gemm/packing.cpp gemm/plan.cpp gemm/stream_kernels.cpp gemm/streamed.cpp
-  gemm/tile.cpp gemm/workers.cpp)
+  gemm/tile.cpp gemm/tiny.cpp gemm/workers.cpp)
 target_compile_options(dlop_onednn PRIVATE ${vector_options} -ffp-contract=fast)
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
   # Instrumenting these unrolled kernels, for three instruction sets, takes too long.

@@ -74,6 +74,18 @@ void add_scaled(Tile<T>& total, T total_scale, const Tile<T>& term, T term_scale
   });
 }
 
+// The bias of each of `count` elements from this column on, which may run into further rows.
+template <typename T>
+void load_bias(const Matrices& to, const void* bias, int64_t column, int64_t count, Tile<T>& tile) {
+  std::fill_n(tile.begin() + count, -count & (kTileStep - 1), 0);
+  const int64_t rest = std::min(count, to.columns - column);
+  load_run(to.dtype, bias, column, rest, tile.data());
+  int64_t done = std::min(count, to.columns);
+  if (done > rest) load_run(to.dtype, bias, 0, done - rest, tile.data() + rest);
+  for (; done < count; done *= 2)
+    std::copy_n(tile.begin(), std::min(done, count - done), tile.begin() + done);
+}
+
 // Does `count` elements of a row, from column `column`, which lie at `at`.
 template <typename T>
 void transform_tile(const Matrices& from, const Matrices& to, const Epilogue& epilogue, LoopNest::Offsets at,
@@ -96,7 +108,7 @@ void transform_tile(const Matrices& from, const Matrices& to, const Epilogue& ep
     add_scaled(values, std::exchange(alpha, 1), term, static_cast<T>(epilogue.beta), count);
   }
   if (epilogue.bias != nullptr) {
-    load_tile(to.dtype, epilogue.bias, column, count, term);
+    load_bias(to, epilogue.bias, column % to.columns, count, term);
     add_scaled(values, std::exchange(alpha, 1), term, T{1}, count);
   }
   for (int64_t i = 0; alpha != 1 && i < count; ++i) values[i] *= alpha;
@@ -125,12 +137,12 @@ bool any_above(Bits infinity, const void* data, int64_t count) {
 class Pass {
  public:
   Pass(const Matrices& from, const Matrices& to, const Epilogue& epilogue)
-      : from_(from), to_(to), epilogue_(epilogue) {
-    const bool join_rows =
-        epilogue.bias == nullptr && from.row_stride == to.columns && to.row_stride == to.columns;
-    length_ = join_rows ? to.rows * to.columns : to.columns;
+      : from_(from), to_(to), epilogue_(epilogue), length_(to.columns) {
     rows_.add({to.batches, from.batch_stride, to.batch_stride});
-    if (!join_rows) rows_.add({to.rows, from.row_stride, to.row_stride});
+    rows_.add({to.rows, from.row_stride, to.row_stride});
+    // Rows, and then matrices, that follow one another are one longer row.
+    while (rows_.depth() > 0 && rows_.inner().from == length_ && rows_.inner().to == length_)
+      length_ *= rows_.remove(rows_.depth() - 1).size;
   }
 
   // 0 if it would change nothing.

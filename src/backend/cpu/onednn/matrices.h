@@ -32,9 +32,14 @@ struct Matrices {
   char* at(int64_t row, int64_t column) const {
     return static_cast<char*>(data) + (row * row_stride + column * column_stride) * element_bytes(dtype);
   }
+  // Up to so many of the matrices, from this one on.
+  Matrices some(int64_t first, int64_t most) const {
+    Matrices taken = moved(first * batch_stride * element_bytes(dtype));
+    taken.batches = std::min(most, batches - first);
+    return taken;
+  }
   Matrices matrix(int64_t batch) const {
-    char* first = static_cast<char*>(data) + batch * batch_stride * element_bytes(dtype);
-    return {first, dtype, 1, rows, columns, 0, row_stride, column_stride};
+    return moved(batch * batch_stride * element_bytes(dtype)).some(0, 1);
   }
   // The same part of each matrix, which is cut off at its edges.
   Matrices part(int64_t row, int64_t column, int64_t most_rows, int64_t most_columns) const {

@@ -19,10 +19,22 @@ int64_t trusted_depth(const Product& product) {
   return product.b.has_dense_rows() ? round_up(product.depth(), 64) : product.depth();
 }
 
-bool is_ordinary(const DlopConv& conv, int axis) {
-  const int64_t size = conv.x->shape[2 + axis];
-  const int64_t reach = reach_of(conv, axis);
-  return reach <= size && conv.stride[axis] <= size && 2 * conv.padding[axis] <= reach;
+bool is_ordinary(const DlopConv& conv) {
+  for (int axis = 0; axis < conv.x->ndim - 2; ++axis) {
+    const int64_t size = conv.x->shape[2 + axis];
+    const int64_t reach = reach_of(conv, axis);
+    if (reach > size || conv.stride[axis] > size || 2 * conv.padding[axis] > reach) return false;
+  }
+  return true;
+}
+
+// Streaming saves a pass over the large operand, which pays while the arithmetic costs little more than that.
+bool streaming_pays(const Product& product, bool onednn, Instructions has) {
+  const Sides sides(product);
+  const int64_t most = !onednn ? 16 : has.amx || is_8_bit_integer(product.a.dtype) ? 4 : 8;
+  // Each dot product ends with a sum across a vector, which a short one cannot make up for.
+  const bool deep_enough = sides.large.has_dense_rows() || product.depth() >= 12 * sides.few.rows;
+  return sides.few.rows <= most && deep_enough && sides.can_stream();
 }
 
 }  // namespace
@@ -30,20 +42,26 @@ bool is_ordinary(const DlopConv& conv, int axis) {
 GemmPath choose_gemm_path(const DlopGemm& gemm, Instructions has) {
   const Product product = Product::of(gemm);
   const bool onednn = onednn_has_faster_products(product, has);
-  // Streaming saves a pass over the large operand, which pays while the arithmetic costs little more than
-  // that.
-  const int64_t most = !onednn ? 16 : has.amx || is_8_bit_integer(product.a.dtype) ? 4 : 8;
-  const Sides sides(product);
-  if (sides.few.rows <= most && sides.can_stream()) return {GemmCode::kStreamed, product.depth()};
+  if (is_float(product.a.dtype) && product.c.rows * product.c.columns <= kTinyProduct / product.depth())
+    return {GemmCode::kTiny, product.depth()};
+  if (streaming_pays(product, onednn, has)) return {GemmCode::kStreamed, product.depth()};
   return onednn ? GemmPath{GemmCode::kOneDnn, trusted_depth(product)}
                 : GemmPath{GemmCode::kPacked, product.depth()};
 }
 
+bool onednn_may_convolve(const DlopConv& conv) {
+  // Even in f32, its weight gradient in three dimensions reads outside an input that is shallower than the
+  // kernel.
+  return conv.pass != DLOP_CONV_GRAD_WEIGHT || conv.x->ndim < 5 || is_ordinary(conv);
+}
+
 DLDataType choose_conv_dtype(const DlopConv& conv, Instructions has) {
   const DLDataType dtype = conv.x->dtype;
-  bool native = (dtype == kBf16 && has.bf16) || (dtype == kF16 && has.f16);
-  for (int axis = 0; axis < conv.x->ndim - 2; ++axis) native = native && is_ordinary(conv, axis);
-  return native ? dtype : kF32;
+  const bool native = (dtype == kBf16 && has.bf16) || (dtype == kF16 && has.f16);
+  // A dilated weight gradient is wrong on wide images whose channels do not fill its vectors.
+  const bool dilated =
+      std::any_of(conv.dilation, conv.dilation + conv.x->ndim - 2, [](int64_t each) { return each > 1; });
+  return native && is_ordinary(conv) && !(dilated && conv.pass == DLOP_CONV_GRAD_WEIGHT) ? dtype : kF32;
 }
 
 }  // namespace dlop::impl::cpu

@@ -1,4 +1,4 @@
-// Which code computes a GEMM or a convolution. oneDNN's kernels for 16-bit and 8-bit types give wrong
+// Which code computes a GEMM or a convolution. Some of oneDNN's kernels give wrong
 // numbers, or crash, on some geometries, so they get only those on which they have matched a reference.
 // docs/helpers.md says on which CPUs that was.
 #pragma once
@@ -16,7 +16,7 @@ struct Instructions {
   bool amx_f16 = false;
 };
 
-enum class GemmCode { kStreamed, kPacked, kOneDnn };
+enum class GemmCode { kTiny, kStreamed, kPacked, kOneDnn };
 
 struct GemmPath {
   GemmCode code;
@@ -26,6 +26,8 @@ struct GemmPath {
 // Requests are in the form that back ends take. Their data is not looked at.
 GemmPath choose_gemm_path(const DlopGemm& gemm, Instructions has);
 
+// For f32 and narrower. False if a gradient must go by patches and dlop's own GEMM.
+bool onednn_may_convolve(const DlopConv& conv);
 // The dtype in which oneDNN convolves: that of the operands, or f32.
 DLDataType choose_conv_dtype(const DlopConv& conv, Instructions has);
 

@@ -12,7 +12,6 @@ Instructions allowed_instructions();
 
 std::unique_ptr<Plan<DlopGemm>> plan_gemm(int threads, const DlopGemm& gemm);
 std::unique_ptr<Plan<DlopConv>> plan_conv(int threads, const DlopConv& conv);
-std::unique_ptr<Plan<DlopConv>> plan_f64_conv(int threads);
 std::unique_ptr<Plan<DlopActivate>> plan_activate(const DlopActivate& activate);
 
 }  // namespace dlop::impl::cpu

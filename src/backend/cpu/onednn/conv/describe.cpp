@@ -13,9 +13,19 @@ constexpr std::array<std::array<int, 4>, 3> kRoles{{
     {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_BIAS},
 }};
 
+// oneDNN has no tuned depthwise kernels for one dimension, so it gets two, of which the first has size 1.
+Dims per_axis(const int64_t* values, int rank, int64_t added) {
+  return rank == 1 ? Dims{added, values[0]} : Dims(values, values + rank);
+}
+
+Dims per_dimension(const int64_t* values, int ndim, int64_t added) {
+  return ndim == 3 ? Dims{values[0], values[1], added, values[2]} : Dims(values, values + ndim);
+}
+
 Dims dims_of(const DLTensor& tensor, int64_t groups = 1) {
-  Dims dims(tensor.ndim + (groups > 1 ? 1 : 0), groups);
-  *std::copy_backward(tensor.shape, tensor.shape + tensor.ndim, dims.end()) /= groups;
+  Dims dims = per_dimension(tensor.shape, tensor.ndim, 1);
+  dims[0] /= groups;
+  if (groups > 1) dims.insert(dims.begin(), groups);
   return dims;
 }
 
@@ -23,14 +33,14 @@ Dims dims_of(const DLTensor& tensor, int64_t groups = 1) {
 dnnl::primitive_desc describe_pass(const DlopConv& conv, DLDataType dtype, bool channels_last, bool wide_y) {
   const int rank = conv.x->ndim - 2;
   const auto type = onednn_type(dtype);
-  const Tag tag = channels_last ? std::array{Tag::nwc, Tag::nhwc, Tag::ndhwc}[rank - 1] : Tag::any;
+  const Tag tag = !channels_last ? Tag::any : rank < 3 ? Tag::nhwc : Tag::ndhwc;
   const Layout x(dims_of(*conv.x), type, tag);
   const Layout w(dims_of(*conv.w, conv.groups), type, Tag::any);
   const Layout y(dims_of(*conv.y), wide_y ? onednn_type(kF32) : type, tag);
   const Layout bias = conv.bias != nullptr ? Layout({conv.w->shape[0]}, type, Tag::a) : Layout();
-  const Dims stride(conv.stride, conv.stride + rank);
-  const Dims padding(conv.padding, conv.padding + rank);
-  Dims gaps(conv.dilation, conv.dilation + rank);
+  const Dims stride = per_axis(conv.stride, rank, 1);
+  const Dims padding = per_axis(conv.padding, rank, 0);
+  Dims gaps = per_axis(conv.dilation, rank, 1);
   for (int64_t& gap : gaps) --gap;
 
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
@@ -52,7 +62,8 @@ dnnl::primitive_desc describe_pass(const DlopConv& conv, DLDataType dtype, bool 
 
 Layout given_layout(const DLTensor& tensor, DLDataType dtype, int64_t groups) {
   const Dims dims = dims_of(tensor, groups);
-  Dims strides(tensor.strides, tensor.strides + tensor.ndim);
+  Dims strides =
+      per_dimension(tensor.strides, tensor.ndim, tensor.ndim == 3 ? tensor.shape[2] * tensor.strides[2] : 0);
   if (groups > 1) strides.insert(strides.begin(), dims[1] * strides[0]);
   return {dims, onednn_type(dtype), strides};
 }

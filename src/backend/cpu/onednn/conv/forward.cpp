@@ -72,12 +72,12 @@ class ForwardPass final : public ConvPass {
       const int64_t slice = index / pieces_.bands / pieces_.stacks;
       const int64_t filter = slice * pieces_.filters;
       const int64_t input_line = pieces_.bands > 1 ? line * conv.stride[0] - conv.padding[0] : 0;
-      const Matrices target = stack_of(y, image).part(line * y_line, filter, y_.rows, y_.columns);
+      const Matrices target = y.some(image, pieces_.images).part(line * y_line, filter, y_.rows, y_.columns);
       const Matrices result = lies_as(target, y_) ? target : y_.dense_like(memory + y_offset_, y_.dtype);
       const dnnl_status_t status = worker.convolution.try_run(
           memory + scratchpad_offset_,
-          {input_of(stack_of(x, image), input_line * x_line, memory), weights + slice * slice_bytes_,
-           result.data, conv.bias != nullptr ? bias.at(0, filter) : nullptr});
+          {input_of(x.some(image, pieces_.images), input_line * x_line, memory),
+           weights + slice * slice_bytes_, result.data, conv.bias != nullptr ? bias.at(0, filter) : nullptr});
       if (x_.dtype != kF32 && has_nan(y_.dtype, result.data, y_.batches * y_.batch_stride)) sound = false;
       for (int64_t i = 0; i < target.batches; ++i)
         deliver(result.matrix(i).part(0, 0, target.rows, target.columns), target.matrix(i), conv.activation);
@@ -100,12 +100,6 @@ class ForwardPass final : public ConvPass {
   static bool lies_as(const Matrices& part, const Matrices& piece) {
     return part.dtype == piece.dtype && part.batches == piece.batches && part.rows == piece.rows &&
            part.has_dense_rows() && part.row_stride == piece.row_stride;
-  }
-
-  Matrices stack_of(Matrices images, int64_t first) const {
-    images.data = images.matrix(first).data;
-    images.batches = std::min(pieces_.images, images.batches - first);
-    return images;
   }
 
   // Calls `task(worker, its memory, index)` for each index, with oneDNN kept to the calling thread.

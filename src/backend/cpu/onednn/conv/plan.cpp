@@ -1,8 +1,20 @@
 #include "backend/cpu/onednn/conv/describe.h"
+#include "backend/cpu/onednn/conv/patches.h"
 #include "backend/cpu/onednn/plans.h"
 
 namespace dlop::impl::cpu {
 namespace {
+
+// oneDNN has no f64.
+class F64Plan final : public Plan<DlopConv> {
+ public:
+  explicit F64Plan(int threads) : threads_(threads) {}
+
+  void run(Launch& launch, const DlopConv& conv) override { convolve_by_patches(launch, threads_, conv); }
+
+ private:
+  int threads_;
+};
 
 // oneDNN's 16-bit kernels multiply in pairs, and fill a pair up with a zero and whatever element lies next.
 // So an infinity or a NaN can spread to results that it has no part in. A result with a NaN is done again in
@@ -31,7 +43,8 @@ class ConvPlan final : public Plan<DlopConv> {
 }  // namespace
 
 std::unique_ptr<Plan<DlopConv>> plan_conv(int threads, const DlopConv& conv) {
-  return conv.x->dtype == kF64 ? plan_f64_conv(threads) : std::make_unique<ConvPlan>(threads, conv);
+  if (conv.x->dtype == kF64) return std::make_unique<F64Plan>(threads);
+  return std::make_unique<ConvPlan>(threads, conv);
 }
 
 }  // namespace dlop::impl::cpu

@@ -1,5 +1,5 @@
 // A block of b is packed into panels that stay in the second-level cache. Six rows of a at a time stay in the
-// first, and meet each panel. A tile gets its epilogue as soon as its sums are complete.
+// first, and meet each panel. Sums get their epilogue as soon as they are complete.
 #include <unistd.h>
 
 #include <numeric>
@@ -191,11 +191,11 @@ class PackedProduct {
           const bool is_whole = job.rows == kTileRows && job.columns == panel;
           (is_whole ? whole_kernel : tile_kernel(isa, sums.dtype, job.rows, job.columns))(job);
         }
-        if (!block.is_last) continue;
-        transform_matrix(sums.part(strip + i, 0, kTileRows, sums.columns),
-                         block.c.part(strip + i, 0, kTileRows, sums.columns),
-                         after_.from(block.column, block.c.dtype));
       }
+      if (!block.is_last) continue;
+      transform_matrix(sums.part(strip, 0, kStripRows, sums.columns),
+                       block.c.part(strip, 0, kStripRows, sums.columns),
+                       after_.from(block.column, block.c.dtype));
     }
   }
 

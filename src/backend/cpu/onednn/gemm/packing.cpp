@@ -60,7 +60,9 @@ void pack_panels(const Matrices& b, DLDataType sums, int64_t width, char* memory
   const int64_t panel_bytes = words * width * element_bytes(sums);
   for (int64_t column = 0; column < b.columns; column += width, memory += panel_bytes) {
     const Matrices part = b.part(0, column, b.rows, width);
-    if (part.columns < width) std::memset(memory, 0, panel_bytes);
+    // A kernel reads only the vectors that hold columns.
+    if (part.columns * element_bytes(sums) % static_cast<int>(allowed_isa()) != 0)
+      std::memset(memory, 0, panel_bytes);
     copy_words(part, Matrices::one(memory, sums, words, part.columns, width));
   }
 }

@@ -20,16 +20,21 @@ int64_t count_runs(const Product& product) {
 
 class OwnPlan final : public Plan<DlopGemm> {
  public:
-  OwnPlan(int threads, bool streamed) : threads_(threads), streamed_(streamed) {}
+  OwnPlan(int threads, GemmCode code) : threads_(threads), code_(code) {}
 
   void run(Launch& launch, const DlopGemm& gemm) override {
     const Product product = Product::of(gemm);
     if (const int64_t runs = count_runs(product); runs > 1) return multiply_in_runs(launch, product, runs);
-    if (streamed_) return multiply_streamed(launch, threads_, product);
-    multiply_packed(launch, threads_, product, launch.kept_copy(*gemm.b));
+    multiply(launch, product, launch.kept_copy(*gemm.b));
   }
 
  private:
+  void multiply(Launch& launch, const Product& product, KeptCopy* kept) const {
+    if (code_ == GemmCode::kTiny) return multiply_tiny(launch, threads_, product);
+    if (code_ == GemmCode::kStreamed) return multiply_streamed(launch, threads_, product);
+    multiply_packed(launch, threads_, product, kept);
+  }
+
   // The runs are a batch of products. What is left of K after them is added to the first.
   void multiply_in_runs(Launch& launch, const Product& whole, int64_t runs) const {
     const auto [a, b, c, epilogue] = whole;
@@ -42,7 +47,7 @@ class OwnPlan final : public Plan<DlopGemm> {
     const Matrices sums = batch(c, 0).scratch(launch, whole.sum_dtype());
     const Product parts{batch(a.part(0, 0, a.rows, length), a.column_stride),
                         batch(b.part(0, 0, length, b.columns), b.row_stride), sums};
-    streamed_ ? multiply_streamed(launch, threads_, parts) : multiply_packed(launch, threads_, parts);
+    multiply(launch, parts, nullptr);
     const Matrices total = sums.matrix(0);
     if (const int64_t done = runs * length; done < whole.depth())
       multiply_packed(launch, threads_,
@@ -52,7 +57,7 @@ class OwnPlan final : public Plan<DlopGemm> {
   }
 
   int threads_;
-  bool streamed_;
+  GemmCode code_;
 };
 
 }  // namespace
@@ -62,7 +67,7 @@ std::unique_ptr<Plan<DlopGemm>> plan_gemm(int threads, const DlopGemm& gemm) {
   if (path.code == GemmCode::kOneDnn) {
     if (auto plan = plan_matmul(threads, gemm, path.depth)) return plan;
   }
-  return std::make_unique<OwnPlan>(threads, path.code == GemmCode::kStreamed);
+  return std::make_unique<OwnPlan>(threads, path.code);
 }
 
 }  // namespace dlop::impl::cpu

@@ -52,6 +52,10 @@ struct Sides {
 // For sides that can stream, with at most a few dozen rows. It reads the large one once, where it lies.
 void multiply_streamed(Launch& launch, int threads, const Product& product);
 
+// For floats, if each product of the batch takes no more than this many multiplications.
+inline constexpr int64_t kTinyProduct = 64;
+void multiply_tiny(Launch& launch, int threads, const Product& product);
+
 // For any product. `kept` is null, or the place for a packed copy of a b that never changes.
 void multiply_packed(Launch& launch, int threads, const Product& product, KeptCopy* kept = nullptr);
 

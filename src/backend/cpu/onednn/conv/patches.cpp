@@ -1,8 +1,9 @@
-// oneDNN has no f64. Here the input's patches are spread out as columns, which makes each pass a GEMM.
+// The input's patches are spread out as columns, which makes each pass a GEMM.
+#include "backend/cpu/onednn/conv/patches.h"
+
 #include <numeric>
 
 #include "backend/cpu/onednn/gemm/product.h"
-#include "backend/cpu/onednn/plans.h"
 
 namespace dlop::impl::cpu {
 namespace {
@@ -39,8 +40,8 @@ struct Geometry {
 
   // Calls `pair(patch_element, input_element)` over one channel's patches for some lines of the output.
   // The second is null in the padding.
-  template <typename Pair>
-  void pair_up(double* patches, double* channel, int64_t first_line, int64_t lines, const Pair& pair) const {
+  template <typename T, typename Pair>
+  void pair_up(T* patches, T* channel, int64_t first_line, int64_t lines, const Pair& pair) const {
     const auto [depth, height, width] = axes;
     for (int64_t tap = 0; tap < taps; ++tap) {
       const int64_t tap_x = tap % width.kernel;
@@ -49,7 +50,7 @@ struct Geometry {
       for (int64_t line = first_line; line < first_line + lines; ++line) {
         const int64_t z = depth.source(line / height.output, tap_z);
         const int64_t y = height.source(line % height.output, tap_y);
-        double* row =
+        T* row =
             depth.inside(z) && height.inside(y) ? channel + (z * height.input + y) * width.input : nullptr;
         for (int64_t i = 0; i < width.output; ++i) {
           const int64_t x = width.source(i, tap_x);
@@ -65,9 +66,14 @@ struct Geometry {
   int64_t outputs = 1;
 };
 
-double* elements(const DLTensor* tensor) { return static_cast<double*>(tensor->data); }
+template <typename T>
+T* elements(const DLTensor* tensor) {
+  return static_cast<T*>(tensor->data);
+}
 
+template <typename T>
 void multiply_patches(Launch& launch, int threads, const DlopConv& conv, const Geometry& geometry) {
+  const DLDataType dtype = conv.x->dtype;
   const int64_t channels = conv.x->shape[1];
   const int64_t filters = conv.w->shape[0] / conv.groups;  // these two are a group's
   const int64_t patch = conv.w->shape[1] * geometry.taps;
@@ -76,16 +82,16 @@ void multiply_patches(Launch& launch, int threads, const DlopConv& conv, const G
   const int64_t all_lines = outputs / width;
   const int64_t most_lines =
       std::clamp<int64_t>(kPatchElements / width / (channels * geometry.taps), 1, all_lines);
-  const View spread = launch.scratch(kF64, {{channels, geometry.taps, most_lines, width}});
-  double* patches = elements(&spread);
-  const Matrices weights{elements(conv.w), kF64, conv.groups, filters, patch, filters * patch, patch};
+  const View spread = launch.scratch(dtype, {{channels, geometry.taps, most_lines, width}});
+  T* patches = elements<T>(&spread);
+  const Matrices weights{elements<T>(conv.w), dtype, conv.groups, filters, patch, filters * patch, patch};
 
   for (int64_t image = 0; image < conv.x->shape[0]; ++image) {
     for (int64_t line = 0; line < all_lines; line += most_lines) {
       const int64_t lines = std::min(most_lines, all_lines - line);
       const int64_t places = lines * width;
-      double* x = elements(conv.x) + image * channels * geometry.inputs;
-      double* y = elements(conv.y) + image * conv.w->shape[0] * outputs + line * width;
+      T* x = elements<T>(conv.x) + image * channels * geometry.inputs;
+      T* y = elements<T>(conv.y) + image * conv.w->shape[0] * outputs + line * width;
       const auto pair_up = [&](const auto& pair) {
         launch.parallel_for(channels, divide_up(kGrain, geometry.taps * places),
                             [&](int64_t begin, int64_t end) {
@@ -95,16 +101,16 @@ void multiply_patches(Launch& launch, int threads, const DlopConv& conv, const G
                               }
                             });
       };
-      const Matrices results{y, kF64, conv.groups, filters, places, filters * outputs, outputs};
-      const Matrices columns{patches, kF64, conv.groups, patch, places, patch * places, places};
+      const Matrices results{y, dtype, conv.groups, filters, places, filters * outputs, outputs};
+      const Matrices columns{patches, dtype, conv.groups, patch, places, patch * places, places};
       if (conv.pass == DLOP_CONV_GRAD_INPUT) {
         multiply_packed(launch, threads, {weights.transposed(), results, columns});
-        pair_up([](double term, double* total) {
+        pair_up([](T term, T* total) {
           if (total != nullptr) *total += term;
         });
         continue;
       }
-      pair_up([](double& element, const double* input) { element = input != nullptr ? *input : 0; });
+      pair_up([](T& element, const T* input) { element = input != nullptr ? *input : 0; });
       if (conv.pass == DLOP_CONV_FORWARD) {
         multiply_packed(launch, threads, {weights, columns, results, {.beta = 1}});
       } else {
@@ -114,40 +120,36 @@ void multiply_patches(Launch& launch, int threads, const DlopConv& conv, const G
   }
 }
 
-class F64ConvPlan final : public Plan<DlopConv> {
- public:
-  explicit F64ConvPlan(int threads) : threads_(threads) {}
-
-  void run(Launch& launch, const DlopConv& conv) override {
-    const Geometry geometry(conv);
-    const DLTensor* written = std::array{conv.y, conv.x, conv.w}[conv.pass];
-    std::fill_n(elements(written), element_count(*written), 0.0);
-    if (conv.bias != nullptr) do_bias(conv, geometry.outputs);
-    multiply_patches(launch, threads_, conv, geometry);
-    const Matrices result = Matrices::flat(written->data, kF64, element_count(*written));
-    transform(launch, result, result, {.activation = conv.activation});
-  }
-
- private:
-  // Starts y from the bias, or sums the bias's gradient.
-  static void do_bias(const DlopConv& conv, int64_t outputs) {
-    const int64_t channels = conv.y->shape[1];
-    for (int64_t plane = 0; plane < conv.y->shape[0] * channels; ++plane) {
-      double* y = elements(conv.y) + plane * outputs;
-      double& bias = elements(conv.bias)[plane % channels];
-      if (conv.pass == DLOP_CONV_FORWARD) {
-        std::fill_n(y, outputs, bias);
-      } else {
-        bias = std::reduce(y, y + outputs, plane < channels ? 0 : bias);
-      }
+// Starts y from the bias, or sums the bias's gradient.
+template <typename T>
+void do_bias(const DlopConv& conv, int64_t outputs) {
+  const int64_t channels = conv.y->shape[1];
+  for (int64_t plane = 0; plane < conv.y->shape[0] * channels; ++plane) {
+    T* y = elements<T>(conv.y) + plane * outputs;
+    T& bias = elements<T>(conv.bias)[plane % channels];
+    if (conv.pass == DLOP_CONV_FORWARD) {
+      std::fill_n(y, outputs, bias);
+    } else {
+      bias = static_cast<T>(std::reduce(y, y + outputs, plane < channels ? 0.0 : bias));
     }
   }
+}
 
-  int threads_;
-};
+template <typename T>
+void convolve(Launch& launch, int threads, const DlopConv& conv) {
+  const Geometry geometry(conv);
+  const DLTensor* written = std::array{conv.y, conv.x, conv.w}[conv.pass];
+  std::fill_n(elements<T>(written), element_count(*written), 0);
+  if (conv.bias != nullptr) do_bias<T>(conv, geometry.outputs);
+  multiply_patches<T>(launch, threads, conv, geometry);
+  const Matrices result = Matrices::flat(written->data, written->dtype, element_count(*written));
+  transform(launch, result, result, {.activation = conv.activation});
+}
 
 }  // namespace
 
-std::unique_ptr<Plan<DlopConv>> plan_f64_conv(int threads) { return std::make_unique<F64ConvPlan>(threads); }
+void convolve_by_patches(Launch& launch, int threads, const DlopConv& conv) {
+  (conv.x->dtype == kF64 ? convolve<double> : convolve<float>)(launch, threads, conv);
+}
 
 }  // namespace dlop::impl::cpu
