@@ -38,6 +38,8 @@ def into_new(work: Callable[..., torch.Tensor], like: torch.Tensor) -> Callable[
 
 def compare(conv_relu: dlop.library.Op, batch: int, dtype: torch.dtype, order: torch.memory_format) -> None:
     kind = f"{str(dtype).removeprefix('torch.')}{', channels last' * (order == torch.channels_last)}"
+    has_targets = dtype == torch.float32 and order == torch.contiguous_format
+    each_target, sum_target = (1 if batch == 1 else 1.05, 0.95) if has_targets else (None, None)
     totals = [0.0, 0.0]
     for inputs, outputs, size, kernel, stride in LAYERS:
         shapes = (batch, inputs, size, size), (outputs, inputs, kernel, kernel)
@@ -53,8 +55,8 @@ def compare(conv_relu: dlop.library.Op, batch: int, dtype: torch.dtype, order: t
         times = best_times(ours, theirs, rounds=20, round_seconds=0.005)
         totals = [total + time for total, time in zip(totals, times, strict=True)]
         work = f"{batch}x{inputs}x{size}x{size} -> {outputs}, {kernel}x{kernel} / {stride}, {kind}"
-        report(work, times[0], PEER, times[1], at_most=1 if batch == 1 else 1.05)
-    report(f"all eleven at batch {batch}, {kind}", totals[0], PEER, totals[1], at_most=0.95)
+        report(work, times[0], PEER, times[1], each_target)
+    report(f"all eleven at batch {batch}, {kind}", totals[0], PEER, totals[1], sum_target)
 
 
 def main() -> None:

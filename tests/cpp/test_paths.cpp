@@ -61,16 +61,26 @@ TEST(GemmPaths, AllElseIsDlopsOwn) {
   EXPECT_EQ(gemm_path(kAvx2, kI8, kF32, 128, 768, 768).first, GemmCode::kPacked);
 }
 
+// It has the same stride, padding and dilation along each axis.
+struct Conv : DlopConv {
+  Conv(DLDataType dtype, const Sizes& x_shape, const Sizes& w_shape, int64_t step, int64_t margin,
+       int64_t spacing, DlopConvPass which = DLOP_CONV_FORWARD)
+      : DlopConv{.pass = which, .stride = {1, 1, 1}, .dilation = {1, 1, 1}},
+        input(nullptr, {}, dtype, x_shape),
+        weight(nullptr, {}, dtype, w_shape) {
+    x = &input;
+    w = &weight;
+    for (int axis = 0; axis < input.ndim - 2; ++axis)
+      stride[axis] = step, padding[axis] = margin, dilation[axis] = spacing;
+  }
+
+  View input;
+  View weight;
+};
+
 DLDataType conv_dtype(Instructions has, DLDataType dtype, const Sizes& x_shape, const Sizes& w_shape,
                       int64_t stride, int64_t padding, int64_t dilation = 1) {
-  const View x(nullptr, {}, dtype, x_shape);
-  const View w(nullptr, {}, dtype, w_shape);
-  return choose_conv_dtype({.x = &x,
-                            .w = &w,
-                            .stride = {stride, stride, stride},
-                            .padding = {padding, padding, padding},
-                            .dilation = {dilation, dilation, dilation}},
-                           has);
+  return choose_conv_dtype(Conv(dtype, x_shape, w_shape, stride, padding, dilation), has);
 }
 
 TEST(ConvPaths, OrdinaryLayersKeepTheNarrowKernels) {
@@ -97,20 +107,24 @@ TEST(ConvPaths, AllElseIsWidened) {
   }
 }
 
-TEST(ConvPaths, AWeightsGradientHasTwoMoreRules) {
-  const View x(nullptr, {}, kBf16, {{1, 16, 5, 9, 9}});
-  const View w(nullptr, {}, kBf16, {{16, 16, 3, 3, 3}});
-  DlopConv conv{.pass = DLOP_CONV_GRAD_WEIGHT,
-                .x = &x,
-                .w = &w,
-                .stride = {2, 1, 1},
-                .padding = {1, 1, 1},
-                .dilation = {1, 1, 1}};
-  EXPECT_TRUE(onednn_may_convolve(conv) && choose_conv_dtype(conv, kAmx) == kBf16);
-  conv.dilation[1] = 2;
-  EXPECT_TRUE(onednn_may_convolve(conv) && choose_conv_dtype(conv, kAmx) == kF32);
-  w.shape[2] = 7;
-  EXPECT_FALSE(onednn_may_convolve(conv));
+bool onednn_gets_weight_gradient(const Sizes& x_shape, const Sizes& w_shape, int64_t stride, int64_t padding,
+                                 int64_t dilation = 1) {
+  const Conv conv(kF32, x_shape, w_shape, stride, padding, dilation, DLOP_CONV_GRAD_WEIGHT);
+  return onednn_may_convolve(conv);
+}
+
+TEST(ConvPaths, AWeightsGradientHasStricterRules) {
+  EXPECT_TRUE(onednn_gets_weight_gradient({16, 3, 224, 224}, {64, 3, 7, 7}, 2, 3));
+  EXPECT_TRUE(onednn_gets_weight_gradient({1, 64, 8, 28, 28}, {128, 64, 3, 3, 3}, 2, 1));
+  EXPECT_TRUE(onednn_gets_weight_gradient({1, 256, 33, 33}, {256, 256, 3, 3}, 1, 12, 12));
+  EXPECT_FALSE(onednn_gets_weight_gradient({2, 8, 90}, {8, 8, 5}, 2, 24, 12));
+  EXPECT_FALSE(onednn_gets_weight_gradient({3, 17, 31, 31}, {3, 17, 31, 31}, 2, 15));
+  EXPECT_FALSE(onednn_gets_weight_gradient({1, 16, 7, 9, 9}, {16, 16, 7, 7, 7}, 2, 3));
+  EXPECT_FALSE(onednn_gets_weight_gradient({1, 16, 1, 9, 9}, {16, 16, 3, 3, 3}, 1, 1));
+  for (const int64_t dilation : {1, 2}) {
+    const Conv conv(kBf16, {2, 24, 8, 224}, {24, 24, 3, 3}, 1, dilation, dilation, DLOP_CONV_GRAD_WEIGHT);
+    EXPECT_TRUE(choose_conv_dtype(conv, kAmx) == (dilation == 1 ? kBf16 : kF32));
+  }
 }
 
 }  // namespace

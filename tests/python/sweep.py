@@ -62,6 +62,32 @@ def assert_exact(actual, expected, dtype):
     np.testing.assert_array_equal(actual, np.asarray(expected).astype(dtype).astype(np.float64))
 
 
+def draw_geometry(rng):
+    rank = int(rng.choice([1, 2, 2, 3]))
+    groups = int(rng.choice([1, 1, 1, 2, 3, 16]))
+    channels = [1, 1, 2] if groups == 16 else [1, 2, 3, 4, 8, 16, 17, 24, 48] + [64, 128] * (groups == 1)
+    inputs, outputs = rng.choice(channels, 2)
+    # One axis may be far longer than the others, and so may the kernel along one.
+    kernel, spare = rng.choice([1, 1, 2, 3, 3], rank), rng.integers(0, [120, 16, 4][rank - 1], rank)
+    kernel[rng.integers(rank)] = rng.choice([1, 3, 3, 3, 4, 5, 7, 7, 11, 31])
+    if rng.random() < 0.25:
+        spare = rng.integers(0, 4, rank)
+        spare[rng.choice([-1, rng.integers(rank)])] = rng.integers(60, 260)
+        inputs, outputs = np.minimum([inputs, outputs], 24)
+    stride, dilation = rng.choice([1, 1, 1, 2, 2, 4], rank), rng.choice([1] * 8 + [2, 2, 3, 12], rank)
+    dilation[kernel > 7] = 1
+    reach = dilation * (kernel - 1) + 1
+    if rng.random() < 0.5:  # as in a network
+        padding = rng.integers(0, reach // 2 + 1)
+        size = np.maximum(reach, stride) + spare
+    else:
+        padding = rng.integers(0, reach + 2)
+        size = np.maximum(reach - 2 * padding, 1) + rng.integers(0, rng.choice([2, 6]), rank)
+    if groups * inputs * np.prod(size + 2 * padding) * max(np.prod(kernel), outputs) > 2e6:
+        return draw_geometry(rng)
+    return groups, inputs, outputs, size, kernel, stride, padding, dilation
+
+
 class Sweep:
     def __init__(self, helpers, gemm_relu, conv_relu):
         self.helpers = Helpers(dlop.library.load(helpers))
@@ -112,25 +138,8 @@ class Sweep:
 
     def conv(self, rng):
         dtype = [*FLOATS, BF16][rng.integers(5)]
-        rank = int(rng.choice([1, 2, 2, 3]))
-        groups = int(rng.choice([1, 1, 1, 2, 3, 16]))
-        channels = [1, 1, 2] if groups == 16 else [1, 2, 3, 4, 8, 16, 17, 24, 48] + [64, 128] * (groups == 1)
-        inputs, outputs = rng.choice(channels, 2)
-        # One axis may be far longer than the others, and so may the kernel along one.
-        kernel, spare = rng.choice([1, 1, 2, 3, 3], rank), rng.integers(0, [120, 16, 4][rank - 1], rank)
-        kernel[rng.integers(rank)] = rng.choice([1, 3, 3, 4, 5, 7, 11])
-        if rng.random() < 0.25:
-            spare = rng.integers(0, 4, rank)
-            spare[rng.choice([-1, rng.integers(rank)])] = rng.integers(60, 260)
-            inputs, outputs = np.minimum([inputs, outputs], 24)
-        stride, dilation = rng.choice([1, 1, 1, 2, 2, 4], rank), rng.choice([1, 1, 1, 1, 2, 3], rank)
-        reach = dilation * (kernel - 1) + 1
-        if rng.random() < 0.5:  # as in a network
-            padding = rng.integers(0, reach // 2 + 1)
-            size = np.maximum(reach, stride) + spare
-        else:
-            padding = rng.integers(0, reach + 2)
-            size = np.maximum(reach - 2 * padding, 1) + rng.integers(0, rng.choice([2, 6]), rank)
+        groups, inputs, outputs, size, kernel, stride, padding, dilation = draw_geometry(rng)
+        rank, reach = len(size), dilation * (kernel - 1) + 1
         window = {"stride": stride.tolist(), "padding": padding.tolist(), "dilation": dilation.tolist()}
         x = integers(rng, (rng.choice([1, 1, 2, 3, 5]), groups * inputs, *size))
         w, bias = integers(rng, (groups * outputs, inputs, *kernel)), integers(rng, groups * outputs)

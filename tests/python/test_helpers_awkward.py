@@ -47,6 +47,9 @@ def test_an_infinity_stays_in_its_row_and_column(helpers, dtype):
         ((1, 2, 1), (4, 1, 2), {"groups": 2, "stride": [4], "padding": [1]}),
         ((2, 24, 8, 224), (24, 24, 3, 3), {"padding": [2, 2], "dilation": [2, 2]}),
         ((1, 16, 5, 1, 1), (16, 16, 7, 1, 1), {"stride": [2, 1, 1], "padding": [3, 0, 0]}),
+        ((1, 16, 7, 3, 3), (16, 16, 7, 1, 1), {"stride": [2, 2, 1], "padding": [3, 0, 0]}),
+        ((3, 17, 31, 7), (3, 17, 31, 7), {"stride": [2, 4], "padding": [15, 3]}),
+        ((2, 64, 90), (8, 8, 5), {"groups": 8, "stride": [2], "padding": [24], "dilation": [12]}),
     ],
 )
 def test_all_passes_of_a_convolution(helpers, dtype, channels_last, x_shape, w_shape, options):

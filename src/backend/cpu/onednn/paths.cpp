@@ -19,6 +19,9 @@ int64_t trusted_depth(const Product& product) {
   return product.b.has_dense_rows() ? round_up(product.depth(), 64) : product.depth();
 }
 
+// The entries of axes that a convolution lacks are 1.
+bool any_above_one(const int64_t (&per_axis)[3]) { return *std::ranges::max_element(per_axis) > 1; }
+
 bool is_ordinary(const DlopConv& conv) {
   for (int axis = 0; axis < conv.x->ndim - 2; ++axis) {
     const int64_t size = conv.x->shape[2 + axis];
@@ -50,18 +53,22 @@ GemmPath choose_gemm_path(const DlopGemm& gemm, Instructions has) {
 }
 
 bool onednn_may_convolve(const DlopConv& conv) {
-  // Even in f32, its weight gradient in three dimensions reads outside an input that is shallower than the
-  // kernel.
-  return conv.pass != DLOP_CONV_GRAD_WEIGHT || conv.x->ndim < 5 || is_ordinary(conv);
+  if (conv.pass != DLOP_CONV_GRAD_WEIGHT) return true;
+  // Even in f32, its weight gradient loses its place where a stride meets a dilation or a deep padding.
+  if (any_above_one(conv.stride) && any_above_one(conv.dilation)) return false;
+  const auto is_shallow = [&](int axis, int64_t most) {
+    return conv.stride[axis] == 1 || conv.padding[axis] <= most;
+  };
+  if (conv.x->ndim == 5) return is_ordinary(conv) && is_shallow(0, 1) && is_shallow(1, 3);
+  return conv.x->ndim == 3 || is_shallow(0, 3);
 }
 
 DLDataType choose_conv_dtype(const DlopConv& conv, Instructions has) {
   const DLDataType dtype = conv.x->dtype;
   const bool native = (dtype == kBf16 && has.bf16) || (dtype == kF16 && has.f16);
   // A dilated weight gradient is wrong on wide images whose channels do not fill its vectors.
-  const bool dilated =
-      std::any_of(conv.dilation, conv.dilation + conv.x->ndim - 2, [](int64_t each) { return each > 1; });
-  return native && is_ordinary(conv) && !(dilated && conv.pass == DLOP_CONV_GRAD_WEIGHT) ? dtype : kF32;
+  const bool dilated_gradient = conv.pass == DLOP_CONV_GRAD_WEIGHT && any_above_one(conv.dilation);
+  return native && is_ordinary(conv) && !dilated_gradient ? dtype : kF32;
 }
 
 }  // namespace dlop::impl::cpu
