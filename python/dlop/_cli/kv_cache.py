@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     try:
-        from dlop.onnx._injector import inject
-        from dlop.onnx._storage import ModelFile
-        from dlop.onnx._verify import Verifier
+        from dlop.onnx._kv_cache.files.storage import ModelFile
+        from dlop.onnx._kv_cache.injector import inject
+        from dlop.onnx._kv_cache.verify import Verifier
     except ModuleNotFoundError as error:
         raise Error(f"kv-cache needs '{error.name}': pip install onnx onnx-ir onnxruntime") from error
 

@@ -15,7 +15,7 @@ from kv_cache.quantizers import quantized
 
 from dlop._cli import main
 from dlop.onnx import KeyValueCacheInjector
-from dlop.onnx._rows import Rows
+from dlop.onnx._kv_cache.rewriting.rows import Rows
 
 LLAMA = ("llama", "tracer", "sdpa", "f32", "mask+positions")
 

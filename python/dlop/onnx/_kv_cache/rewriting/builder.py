@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from dlop.onnx._sizes import Size
+from dlop.onnx._kv_cache.shapes.sizes import Size
 
 
 class Builder:

@@ -11,17 +11,17 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from dlop._errors import ArgumentError
-from dlop.onnx._axes import ELEMENTWISE
-from dlop.onnx._checker import check
-from dlop.onnx._cut import choose_cuts
-from dlop.onnx._inference import infer_shapes
-from dlop.onnx._interface import Interface, find_interface
-from dlop.onnx._operators import is_plugin
-from dlop.onnx._refusal import UnsupportedModelError, describe, refusal, refusing_invalid
-from dlop.onnx._rewrite import Rewrite
-from dlop.onnx._storage import EditableModel
-from dlop.onnx._tokens import Layout, Tokens
-from dlop.onnx._trials import Kind, Trials, operand
+from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE
+from dlop.onnx._kv_cache.analysis.cut import choose_cuts
+from dlop.onnx._kv_cache.analysis.tokens import Layout, Tokens
+from dlop.onnx._kv_cache.files.checker import check
+from dlop.onnx._kv_cache.files.storage import EditableModel
+from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal, refusing_invalid
+from dlop.onnx._kv_cache.rewriting.rewrite import Rewrite
+from dlop.onnx._kv_cache.shapes.inference import infer_shapes
+from dlop.onnx._kv_cache.shapes.interface import Interface, find_interface
+from dlop.onnx._kv_cache.shapes.operators import is_plugin
+from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand
 
 _logger = logging.getLogger("dlop.onnx")
 _OLDEST_OPSET = 11

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from dlop.onnx._interface import declared
-from dlop.onnx._sizes import TRIALS, Dim, fixed
+from dlop.onnx._kv_cache.shapes.interface import declared
+from dlop.onnx._kv_cache.shapes.sizes import TRIALS, Dim, fixed
 
 
 class Declarations:

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from dlop.onnx._sizes import Dim, product
-from dlop.onnx._trials import Trials, operand
+from dlop.onnx._kv_cache.shapes.sizes import Dim, product
+from dlop.onnx._kv_cache.shapes.trials import Trials, operand
 
 
 def stated_dims(node: ir.Node, output: ir.Value, trials: Trials) -> tuple[Dim, ...] | None:

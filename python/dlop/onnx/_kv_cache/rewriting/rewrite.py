@@ -6,15 +6,15 @@ mask and the positions runs as it would on T, and is narrowed where it meets the
 
 import onnx_ir as ir
 
-from dlop.onnx._builder import Builder
-from dlop.onnx._cut import CACHE_ORDER, Cut, Step
-from dlop.onnx._inference import reads_size
-from dlop.onnx._interface import PAST_LENGTH, TOTAL_LENGTH, cache_names, declared
-from dlop.onnx._operators import is_plugin
-from dlop.onnx._rows import Rows
-from dlop.onnx._sizes import LENGTHS, fixed, product
-from dlop.onnx._tokens import PICKS, Span, Tokens
-from dlop.onnx._trials import Kind, Trials, operand
+from dlop.onnx._kv_cache.analysis.cut import CACHE_ORDER, Cut, Step
+from dlop.onnx._kv_cache.analysis.tokens import PICKS, Span, Tokens
+from dlop.onnx._kv_cache.rewriting.builder import Builder
+from dlop.onnx._kv_cache.rewriting.rows import Rows
+from dlop.onnx._kv_cache.shapes.inference import reads_size
+from dlop.onnx._kv_cache.shapes.interface import PAST_LENGTH, TOTAL_LENGTH, cache_names, declared
+from dlop.onnx._kv_cache.shapes.operators import is_plugin
+from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, fixed, product
+from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand
 
 
 class Rewrite:

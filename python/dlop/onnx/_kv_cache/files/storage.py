@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from dlop._errors import Error
 from dlop._files import move_into_place, scratch_beside
-from dlop.onnx._refusal import refusing_invalid
+from dlop.onnx._kv_cache.refusal import refusing_invalid
 
 # Smaller tensors stay in the graph's file, where shape inference looks for them.
 _SMALLEST_EXTERNAL_BYTES = 1024

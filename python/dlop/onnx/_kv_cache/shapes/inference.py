@@ -4,13 +4,13 @@ import math
 
 import onnx_ir as ir
 
-from dlop.onnx._interface import reader
-from dlop.onnx._lowering import lower
-from dlop.onnx._operators import Operand, OperatorError, is_plugin
-from dlop.onnx._refusal import UnsupportedModelError, describe, refusal
-from dlop.onnx._sizes import LENGTHS, TRIALS, fixed, is_fixed
-from dlop.onnx._trials import Facts, Kind, Trials, operand, operands, stored_tensor
-from dlop.onnx._unloaded import stated_dims
+from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal
+from dlop.onnx._kv_cache.shapes.interface import reader
+from dlop.onnx._kv_cache.shapes.lowering import lower
+from dlop.onnx._kv_cache.shapes.operators import Operand, OperatorError, is_plugin
+from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, TRIALS, fixed, is_fixed
+from dlop.onnx._kv_cache.shapes.trials import Facts, Kind, Trials, operand, operands, stored_tensor
+from dlop.onnx._kv_cache.shapes.unloaded import stated_dims
 
 # The operators whose output shapes depend on the values of their inputs, from this input on.
 _FIRST_PARAMETER = {

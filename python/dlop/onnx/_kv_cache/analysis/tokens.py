@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from dlop.onnx._axes import FACTORS, RESHAPES, SOFTMAXES, axis_map, labels, sliced_axes
-from dlop.onnx._causality import check_attention_operator, check_softmax, check_stable
-from dlop.onnx._refusal import describe, mixing, refusal
-from dlop.onnx._sizes import LENGTHS, Dim, fixed, product, quotient
-from dlop.onnx._trials import Kind, Trials, operand, operands
+from dlop.onnx._kv_cache.analysis.axes import FACTORS, RESHAPES, SOFTMAXES, axis_map, labels, sliced_axes
+from dlop.onnx._kv_cache.analysis.causality import check_attention_operator, check_softmax, check_stable
+from dlop.onnx._kv_cache.refusal import describe, mixing, refusal
+from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, Dim, fixed, product, quotient
+from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 
 PICKS = ("Gather", "GatherND", "Slice")
 

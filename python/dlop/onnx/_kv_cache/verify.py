@@ -12,11 +12,11 @@ import onnxruntime
 
 from dlop._errors import Error
 from dlop.library import Library
-from dlop.onnx._injector import Injection
-from dlop.onnx._interface import cache_names, declared
-from dlop.onnx._operators import Array
-from dlop.onnx._sizes import LENGTHS
-from dlop.onnx._storage import ModelFile
+from dlop.onnx._kv_cache.files.storage import ModelFile
+from dlop.onnx._kv_cache.injector import Injection
+from dlop.onnx._kv_cache.shapes.interface import cache_names, declared
+from dlop.onnx._kv_cache.shapes.operators import Array
+from dlop.onnx._kv_cache.shapes.sizes import LENGTHS
 from dlop.onnxruntime import register
 
 _LONGEST_RUN = 24

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from dlop.onnx._refusal import describe, refusal
+from dlop.onnx._kv_cache.refusal import describe, refusal
 
 PAST_LENGTH = "past_sequence_length"
 TOTAL_LENGTH = "total_sequence_length"

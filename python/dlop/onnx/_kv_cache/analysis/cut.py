@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from dlop.onnx._axes import RESHAPES
-from dlop.onnx._refusal import describe, refusal
-from dlop.onnx._sizes import LENGTHS, fixed, is_fixed, product, quotient
-from dlop.onnx._tokens import Attention, Feed, Tokens
-from dlop.onnx._trials import Kind, Trials, operand, operands
+from dlop.onnx._kv_cache.analysis.axes import RESHAPES
+from dlop.onnx._kv_cache.analysis.tokens import Attention, Feed, Tokens
+from dlop.onnx._kv_cache.refusal import describe, refusal
+from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, fixed, is_fixed, product, quotient
+from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 
 _MOVES = RESHAPES | {"Expand", "Tile", "Transpose"}
 _SCALES = frozenset({"Div", "Mul", "QLinearMul"})

@@ -1,0 +1,1 @@
+"""Finds attention and what to cache, and proves that a cache changes no result."""

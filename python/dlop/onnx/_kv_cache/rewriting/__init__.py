@@ -1,0 +1,1 @@
+"""Edits the analysed graph."""
