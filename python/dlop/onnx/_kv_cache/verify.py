@@ -12,6 +12,7 @@ import onnxruntime
 
 from dlop._errors import Error
 from dlop.library import Library
+from dlop.onnx._kv_cache.files.external import ROOT
 from dlop.onnx._kv_cache.files.storage import ModelFile
 from dlop.onnx._kv_cache.injector import Injection
 from dlop.onnx._kv_cache.shapes.interface import cache_names, declared
@@ -45,7 +46,7 @@ class Verifier:
         self._interface = injection.interface
         options = self._options()
         if isinstance(original.original, bytes):
-            options.add_session_config_entry(_DATA_FOLDER, str(original.folder))
+            options.add_session_config_entry(_DATA_FOLDER, str(ROOT))
         self._original = _Runner("the original model", original.original, options)
         self._cached = _Runner("the cached model", cached, self._options())
         self._random = np.random.default_rng(0)

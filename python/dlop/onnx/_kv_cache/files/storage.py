@@ -1,7 +1,7 @@
 """Models as protobufs and as files. Weights are shared or streamed, and never converted."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import onnx
@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from dlop._errors import Error
 from dlop._files import move_into_place, scratch_beside
+from dlop.onnx._kv_cache.files.external import find
 from dlop.onnx._kv_cache.refusal import refusing_invalid
 
 # Smaller tensors stay in the graph's file, where shape inference looks for them.
@@ -58,36 +59,24 @@ class ModelFile(EditableModel):
             super().__init__(onnx.load(path, format="protobuf", load_external_data=False))
         except DecodeError as error:
             raise Error(f"'{path}' is not an ONNX model, or is cut short") from error
-        self.folder = path.absolute().parent
-        data_files: set[Path] = set()
-        for tensor in self.external_tensors():
-            tensor.base_dir = self.folder
-            data = Path(tensor.path)
-            data_files.add(data)
-            try:
-                tensor.numpy()  # Maps the file, and so applies onnx_ir's checks of its place and size.
-            except (OSError, ValueError) as error:
-                raise Error(
-                    f"cannot read {tensor.name!r}, a weight of '{path}', from '{data}': {error}"
-                ) from error
-            tensor.release()
-        self._files = [path, *data_files]
-        self._is_split = bool(data_files) or path.stat().st_size > _LARGEST_INLINE_BYTES
+        self._replace_external(lambda tensor: find(tensor, path))
+        tensors = self.external_tensors()
+        self._files = [path, *{Path(tensor.path) for tensor in tensors}]
+        self._is_split = bool(tensors) or path.stat().st_size > _LARGEST_INLINE_BYTES
         self.original: Path | bytes = path
         """The unedited model, as ONNX Runtime can load it: it reads no size or index from external data."""
-        if any(map(_is_small_and_external, self.external_tensors())):
-            self._load_small_tensors()
+        if any(tensor.nbytes < _SMALLEST_EXTERNAL_BYTES for tensor in tensors):
+            self._replace_external(_loaded_if_small)
             self.original = self.serialize().SerializeToString()
 
-    def _load_small_tensors(self) -> None:
-        load = ir.external_data.convert_tensors_from_external
+    def _replace_external(self, replace: Callable[[ir.ExternalTensor], ir.TensorProtocol]) -> None:
         for value in self._initializers():
-            if value.const_value and _is_small_and_external(value.const_value):
-                (value.const_value,) = load([value.const_value])
+            if isinstance(value.const_value, ir.ExternalTensor):
+                value.const_value = replace(value.const_value)
         for node in self._nodes():
             for name, attribute in list(node.attributes.items()):
-                if _is_small_and_external(attribute.value):
-                    node.attributes[name] = ir.AttrTensor(name, load([attribute.value])[0])
+                if isinstance(attribute.value, ir.ExternalTensor):
+                    node.attributes[name] = ir.AttrTensor(name, replace(attribute.value))
 
     def check_destination(self, path: Path) -> None:
         _require_utf8(path)
@@ -128,8 +117,9 @@ def _require_utf8(path: Path) -> None:
         raise Error(f"ONNX takes only paths in UTF-8; got {bytes(path.absolute())!r}") from None
 
 
-def _is_small_and_external(tensor: object) -> bool:
-    return isinstance(tensor, ir.ExternalTensor) and tensor.nbytes < _SMALLEST_EXTERNAL_BYTES
+def _loaded_if_small(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
+    is_small = tensor.nbytes < _SMALLEST_EXTERNAL_BYTES
+    return ir.external_data.convert_tensors_from_external([tensor])[0] if is_small else tensor
 
 
 def _data_file(path: Path) -> Path:

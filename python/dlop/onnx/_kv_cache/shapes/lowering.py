@@ -5,9 +5,10 @@ from itertools import accumulate
 
 import onnx_ir as ir
 
+from dlop.onnx._kv_cache.files.external import is_unloaded
 from dlop.onnx._kv_cache.refusal import describe, refusal
 from dlop.onnx._kv_cache.shapes.sizes import is_fixed
-from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, is_unloaded, operand, stored_tensor
+from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, stored_tensor
 
 
 def lower(node: ir.Node, trials: Trials) -> bool:

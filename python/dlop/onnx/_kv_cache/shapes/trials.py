@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from dlop.onnx._kv_cache.files.external import is_unloaded
 from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal, refusing_invalid
 from dlop.onnx._kv_cache.shapes.declarations import Declarations
 from dlop.onnx._kv_cache.shapes.interface import Interface, declared
@@ -188,10 +189,6 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
         return node.attributes["value"].as_tensor()
     with refusing_invalid(f"the tensor {value.name!r}"):
         return ir.convenience.get_const_tensor(value)
-
-
-def is_unloaded(tensor: object) -> bool:
-    return isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir
 
 
 def _stored(value: ir.Value) -> Array | None:
