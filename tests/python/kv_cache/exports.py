@@ -1,5 +1,6 @@
 """Two-layer random models from transformers, exported without a cache."""
 
+import copy
 import functools
 import tempfile
 import warnings
@@ -11,6 +12,8 @@ import transformers
 
 VOCABULARY = 97
 LAYERS = 2
+SWITCH = 20
+"""Past this many tokens, the models that rescale their rotary frequencies do so."""
 
 # The default initializer_range of 0.02 makes attention so flat that a wrong position goes unseen.
 _SHARED = {
@@ -25,6 +28,12 @@ _SHARED = {
 }
 _GQA = {"num_key_value_heads": 2, "intermediate_size": 48, "head_dim": 8}
 _ALTERNATING = {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]}
+_LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 10000.0,
+    "short_factor": [1.0, 1.1, 1.2, 1.3],
+    "long_factor": [2.0, 5.0, 9.0, 20.0],
+}
 ARCHITECTURES = {
     "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.2},
     "codegen": {"rotary_dim": 4},
@@ -69,13 +78,31 @@ ARCHITECTURES = {
         "qk_nope_head_dim": 8,
         "v_head_dim": 6,
     },
+    "phi3/longrope": {
+        "intermediate_size": 48,
+        "max_position_embeddings": 4 * SWITCH,
+        "original_max_position_embeddings": SWITCH,
+        "rope_parameters": _LONGROPE,
+    },
+    "phi3/128k": {
+        "intermediate_size": 48,
+        "max_position_embeddings": 131072,
+        "original_max_position_embeddings": 4096,
+        "rope_parameters": _LONGROPE,
+    },
+    "llama/ntk": {
+        **_GQA,
+        "max_position_embeddings": SWITCH,
+        "rope_parameters": {"rope_type": "dynamic", "rope_theta": 10000.0, "factor": 4.0},
+    },
     "bert": {"intermediate_size": 48},
     "lfm2": {**_GQA, "layer_types": ["conv", "full_attention"]},
 }
+RESCALING = ("phi3/longrope", "phi3/128k", "llama/ntk")
 
 
 def pretend_trained(architecture, attention="eager", **overrides):
-    settings = _SHARED | ARCHITECTURES[architecture] | overrides
+    settings = copy.deepcopy(_SHARED | ARCHITECTURES[architecture] | overrides)
     config = transformers.AutoConfig.for_model(architecture.partition("/")[0], **settings)
     torch.manual_seed(0)
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
@@ -90,12 +117,12 @@ class Logits(torch.nn.Module):
         return self.model(**dict(zip(self.names, inputs, strict=True)), use_cache=False).logits
 
 
-def export(module, names, exporter, opset=18, dynamic=True):
+def export(module, names, exporter, opset=18, dynamic=True, length=6):
     """`module` takes one list, of the tensors called `names`."""
     examples = {
-        "input_ids": torch.randint(3, VOCABULARY, (2, 6)),
-        "attention_mask": torch.tensor([[0, 1, 1, 1, 1, 1], [1] * 6]),
-        "position_ids": torch.arange(6).repeat(2, 1),
+        "input_ids": torch.randint(3, VOCABULARY, (2, length)),
+        "attention_mask": torch.tensor([[0] + [1] * (length - 1), [1] * length]),
+        "position_ids": torch.arange(length).repeat(2, 1),
     }
     options = {"input_names": names, "output_names": ["logits"], "opset_version": opset, "verbose": False}
     if exporter == "dynamo":
@@ -122,4 +149,6 @@ def exported(architecture, exporter="tracer", attention="eager", dtype="f32", in
     names = ["input_ids"]
     names += ["attention_mask"] * ("mask" in inputs) + ["position_ids"] * ("positions" in inputs)
     module = Logits(model.half() if dtype == "f16" else model, names)
-    return export(module, names, exporter, 23 if attention == "operator" else 18)
+    # The tracer records the rescaling of dynamic NTK only if its example is long enough to need it.
+    length = SWITCH + 1 if architecture == "llama/ntk" else 6
+    return export(module, names, exporter, 23 if attention == "operator" else 18, length=length)

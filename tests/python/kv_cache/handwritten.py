@@ -140,10 +140,10 @@ class TorchLayer(nn.TransformerEncoderLayer):
 
 
 class Decoder(nn.Module):
-    def __init__(self, attend=buffered_mask, mix=lambda x: x, keep=lambda x: x):
+    def __init__(self, attend=buffered_mask, mix=lambda x: x, keep=lambda x: x, context=CONTEXT):
         super().__init__()
         torch.manual_seed(0)
-        self.tokens, self.positions = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(CONTEXT, WIDTH)
+        self.tokens, self.positions = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(context, WIDTH)
         self.layers = nn.Sequential(*(Layer(attend, mix) if attend else TorchLayer() for _ in range(LAYERS)))
         self.head, self.keep = nn.Linear(WIDTH, VOCABULARY), keep
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 from kv_cache import handwritten as styles
-from kv_cache.exports import ARCHITECTURES, LAYERS, exported, pretend_trained
+from kv_cache.exports import ARCHITECTURES, LAYERS, RESCALING, exported, pretend_trained
 from kv_cache.handwritten import handwritten
 from kv_cache.oracle import (
     assert_cached_well,
@@ -21,7 +21,7 @@ from kv_cache.oracle import (
 )
 
 MAIN = ("opt", "codegen", "gpt2", "llama", "mistral", "gpt_neox", "bloom")
-OTHERS = [name for name in ARCHITECTURES if name not in (*MAIN, "bert", "lfm2")]
+OTHERS = [name for name in ARCHITECTURES if name not in (*MAIN, "bert", "lfm2", *RESCALING)]
 QUICK = [
     *((name, "tracer", "eager", "f32", "mask") for name in MAIN),
     ("gpt2", "tracer", "sdpa", "f32", "mask+positions"),

@@ -108,15 +108,6 @@ def test_attention_without_a_softmax():
     )
 
 
-@pytest.mark.parametrize(
-    "mix", [lambda x: x / x.shape[1], lambda x: x + (x.shape[1] - torch.arange(x.shape[1]))[:, None]]
-)
-def test_a_token_that_depends_on_the_final_length(mix):
-    assert refusal_of(handwritten(mix=mix)).endswith(
-        "whose values for a token change when more tokens follow"
-    )
-
-
 def test_no_attention():
     assert refusal_of(handwritten(lambda q, k, v, layer: q * k + v)).startswith("found no attention")
 

@@ -13,6 +13,7 @@ from onnx_ir.passes import common as passes
 from dlop._errors import ArgumentError
 from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE
 from dlop.onnx._kv_cache.analysis.cut import choose_cuts
+from dlop.onnx._kv_cache.analysis.lengths import Conditions, find_conditions
 from dlop.onnx._kv_cache.analysis.tokens import Layout, Tokens
 from dlop.onnx._kv_cache.files.checker import check
 from dlop.onnx._kv_cache.files.storage import EditableModel
@@ -92,6 +93,7 @@ def inject(model: ir.Model, model_type: str | None = None) -> Injection:
     trials = Trials(model, find_interface(graph))
     infer_shapes(graph, trials)
     tokens = Tokens(graph, trials)
+    conditions = find_conditions(graph, tokens, trials)
     cuts = [choose_cuts(attention, tokens, trials) for attention in tokens.attention]
 
     nodes = [node for node in graph if node.outputs[0] in tokens.layouts]
@@ -99,8 +101,9 @@ def inject(model: ir.Model, model_type: str | None = None) -> Injection:
     dynamic = [node for node in nodes if node.op_type.startswith("DynamicQuantize")]
     outputs = {value.name: tokens.layouts[value] for value in graph.outputs if value in tokens.layouts}
     vocabulary = _vocabulary(nodes, trials)
+    caveats = [*_length_caveats(conditions, trials), *_caveats(dynamic, list(filter(is_plugin, nodes)))]
 
-    Rewrite(graph, trials, tokens, cuts).apply()
+    Rewrite(graph, trials, tokens, cuts).apply(conditions)
     graph.sort()
     passes.RemoveUnusedNodesPass()(model)
     check(model, "the result")
@@ -110,7 +113,7 @@ def inject(model: ir.Model, model_type: str | None = None) -> Injection:
     _logger.info("%s", summary)
     return Injection(
         summary,
-        list(_caveats(dynamic, [node for node in nodes if is_plugin(node)])),
+        caveats,
         trials.interface,
         cache=list(graph.inputs)[-2 * len(cuts) :],
         compared={name: layout for name, layout in outputs.items() if not layout.keys},
@@ -153,6 +156,19 @@ def _treats_tokens_apart(function: ir.Function) -> bool:
     """Such a function may be a plugin op's fallback, and stays a node. Others must be seen into."""
     plain = ELEMENTWISE | {"Constant", "Gemm", "MatMul"}
     return function.domain != "pkg.onnxscript.torch_lib" and all(node.op_type in plain for node in function)
+
+
+def _length_caveats(conditions: Conditions, trials: Trials) -> Iterator[str]:
+    if cause := next(iter(conditions.unchanged.values()), None):
+        yield (
+            f"{describe(cause)} makes keys and values depend on the total length; a step that would change "
+            "those in the cache fails, and all the tokens must then be run again with an empty cache"
+        )
+    if cause := next(iter(conditions.linear.values()), None):
+        yield f"{describe(cause)} gives a size that may change its rule; the cached model fails where it does"
+    # The original, too, stops at the end of a table.
+    if (limit := conditions.limit) and trials[operand(limit.node, 0)].kind != Kind.CONSTANT:
+        yield f"the cached model fails past {limit.tokens} tokens, where {describe(limit.node)} begins to cut"
 
 
 def _caveats(dynamic: list[ir.Node], plugins: list[ir.Node]) -> Iterator[str]:

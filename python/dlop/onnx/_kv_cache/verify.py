@@ -84,9 +84,9 @@ class Verifier:
     def _plan(self) -> list[Scenario]:
         length = _LONGEST_RUN
         try:
-            self._uncached(self._inputs(length, is_padded=False))
+            list(self._pairs(Scenario("the longest run", [1, length - 1])))
         except Error:
-            length = max(LENGTHS)  # The model's context may be that short.
+            length = max(LENGTHS)  # The model's context may be that short, or it may rescale that early.
         quarter = length // 4
         scenarios = [
             Scenario("prefill", [length]),

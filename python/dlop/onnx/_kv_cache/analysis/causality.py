@@ -1,7 +1,7 @@
-"""Checks that a token's result does not depend on what follows it, as any cache assumes.
+"""Checks that attention hides later tokens, as any cache assumes.
 
 Where the values needed are not at hand, as in a model loaded without its weights, a mask passes if its
-nodes could order the tokens, and the other checks pass.
+nodes could order the tokens.
 """
 
 import math
@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal
 from dlop.onnx._kv_cache.shapes.operators import Array
-from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, TRIALS, Dim
+from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, Dim
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 
 _LATER = np.triu(np.ones((LENGTHS[0], LENGTHS[0]), bool), 1)
@@ -96,18 +96,3 @@ def check_attention_operator(node: ir.Node, trials: Trials) -> None:
             raise _not_causal(node)
     elif not _may_order_tokens(mask, trials):
         raise _not_causal(node)
-
-
-def check_stable(node: ir.Node, value: ir.Value, trials: Trials) -> None:
-    """What the node combines with a token, such as its position, must be the same in a longer sequence."""
-    dims = trials[value].dims
-    arrays = [array for trial in TRIALS if (array := trials.value(value, trial)) is not None]
-    if any(trials.grows(dim) and dim != LENGTHS for dim in dims):
-        return
-    common = tuple(slice(min(dim)) for dim in dims)
-    parts = [array[common].astype(np.float64) for array in arrays]
-    if not all(np.allclose(part, parts[0], rtol=1e-3, atol=1e-5, equal_nan=True) for part in parts):
-        raise refusal(
-            f"the model is not causal: {describe(node)} takes {value.name!r}, "
-            "whose values for a token change when more tokens follow"
-        )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import FACTORS, RESHAPES, SOFTMAXES, axis_map, labels, sliced_axes
-from dlop.onnx._kv_cache.analysis.causality import check_attention_operator, check_softmax, check_stable
+from dlop.onnx._kv_cache.analysis.causality import check_attention_operator, check_softmax
 from dlop.onnx._kv_cache.refusal import describe, mixing, refusal
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, Dim, fixed, product, quotient
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
@@ -124,12 +124,8 @@ class Tokens:
             if self._trials[value].kind != Kind.AUXILIARY:
                 continue
             axes = axis_map(node, place, self._trials) or {}
-            growing = self._trials.sequence_axes(value)
-            if any(axes.get(axis) not in spans for axis in growing):
+            if any(axes.get(axis) not in spans for axis in self._trials.sequence_axes(value)):
                 raise mixing(node)
-            is_size = place > 0 and node.op_type in ("Expand", "Reshape", "Slice")
-            if not is_size and not (layout.keys and growing):
-                check_stable(node, value, self._trials)
 
     def _last_token(self, node: ir.Node) -> Layout | None:
         """A decoder may keep only its last token's logits."""

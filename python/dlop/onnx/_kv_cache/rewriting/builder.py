@@ -60,8 +60,8 @@ class Builder:
     def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
         return self.op("Reshape", value, self.constant(shape))
 
-    def cast(self, size: ir.Value, dtype: ir.DataType) -> ir.Value:
-        return size if dtype == ir.DataType.INT64 else self.op("Cast", size, to=dtype.value)
+    def cast(self, value: ir.Value, dtype: ir.DataType, old: ir.DataType = ir.DataType.INT64) -> ir.Value:
+        return value if dtype == old else self.op("Cast", value, to=dtype.value)
 
     def slice(self, value: ir.Value, axis: int, start: ir.Value, end: ir.Value) -> ir.Value:
         return self.op("Slice", value, start, end, self.constant([axis]))

@@ -7,8 +7,10 @@ mask and the positions runs as it would on T, and is narrowed where it meets the
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.cut import CACHE_ORDER, Cut, Step
+from dlop.onnx._kv_cache.analysis.lengths import Conditions
 from dlop.onnx._kv_cache.analysis.tokens import PICKS, Span, Tokens
 from dlop.onnx._kv_cache.rewriting.builder import Builder
+from dlop.onnx._kv_cache.rewriting.guards import Guards
 from dlop.onnx._kv_cache.rewriting.rows import Rows
 from dlop.onnx._kv_cache.shapes.inference import reads_size
 from dlop.onnx._kv_cache.shapes.interface import PAST_LENGTH, TOTAL_LENGTH, cache_names, declared
@@ -29,7 +31,7 @@ class Rewrite:
         self._build = Builder(graph, trials.interface.tokens, self._caches[0][1])
         self._rows = Rows(self._build, trials)
 
-    def apply(self) -> None:
+    def apply(self, conditions: Conditions) -> None:
         # All new nodes are made before an old one is rewired, since the analysis knows only the old.
         inputs = {
             node: self._narrowed_inputs(node)
@@ -40,11 +42,13 @@ class Rewrite:
         for cut, past, present in self._caches:
             inputs[cut.feed.node][cut.feed.place] = self._attach(cut, past, present, replacements)
         position_uses = self._position_uses(inputs)
+        tokens = self._trials.interface.tokens
+        guarded = Guards(self._build, self._rows, self._trials).guarded(tokens, conditions)
 
         for node, values in inputs.items():
             node.resize_inputs(len(values))
             for place, value in enumerate(values):
-                node.replace_input_with(place, value)
+                node.replace_input_with(place, guarded if value is tokens else value)
         if position_uses:
             extended = self._all_positions()
             for node, place in position_uses:
@@ -95,10 +99,10 @@ class Rewrite:
                 ]
                 read = build.copy(node, node.inputs).outputs[0]
                 size = build.op("Where", build.constant(grows, ir.DataType.BOOL), build.vector(known), read)
+                shape = trials[output].shape(0)
+                sizes[output] = size if len(shape) == 1 else build.reshape(size, shape)
             else:
-                size = build.vector([self._rows.size(entry, build.total) for entry in entries])
-            shape = trials[output].shape(0)
-            sizes[output] = size if len(shape) == 1 else build.reshape(size, shape)
+                sizes[output] = self._rows.tensor(output, entries, build.total)
         return sizes
 
     def _narrowed_inputs(self, node: ir.Node) -> list[ir.Value | None]:
@@ -116,8 +120,7 @@ class Rewrite:
         if layout.last_only and node.op_type in PICKS and not node.domain:
             facts, entries = self._trials[operand(node, 1)], self._trials.entries(operand(node, 1))
             if entries and facts.kind == Kind.AUXILIARY:
-                picks = self._build.vector([self._rows.size(entry, self._build.new) for entry in entries])
-                inputs[1] = self._build.cast(self._build.reshape(picks, facts.shape(0)), facts.dtype)
+                inputs[1] = self._rows.tensor(operand(node, 1), entries, self._build.new)
         return inputs
 
     def _attention_mask(self, node: ir.Node) -> ir.Value | None:
@@ -200,9 +203,8 @@ class Rewrite:
         assert interface.positions is not None
         zero, one = build.constant([0]), build.constant([1])
         if interface.mask:
-            counted = build.op(
-                "Cast", build.slice(interface.mask, 1, zero, build.past), to=ir.DataType.INT64.value
-            )
+            cached = build.slice(interface.mask, 1, zero, build.past)
+            counted = build.cast(cached, ir.DataType.INT64, self._trials[interface.mask].dtype)
             behind = build.op("CumSum", counted, build.constant(1), reverse=1)
         else:
             behind = build.op("Sub", build.past, build.count(zero, build.past))

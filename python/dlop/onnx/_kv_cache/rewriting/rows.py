@@ -71,6 +71,14 @@ class Rows:
             raise refusal(f"a size is {list(dim)} for {list(LENGTHS)} tokens, which follows no linear rule")
         return self._build.size(size, length)
 
+    def tensor(self, like: ir.Value, entries: list[Dim], length: ir.Value) -> ir.Value:
+        """A small tensor of sizes, for that many tokens."""
+        build, facts = self._build, self._trials[like]
+        sizes = build.vector([self.size(entry, length) for entry in entries])
+        return build.cast(
+            sizes if len(facts.dims) == 1 else build.reshape(sizes, facts.shape(0)), facts.dtype
+        )
+
     def _shape(self, dims: tuple[Dim, ...], narrowed: int) -> ir.Value:
         build = self._build
         lengths = (build.new if axis == narrowed else build.total for axis in range(len(dims)))

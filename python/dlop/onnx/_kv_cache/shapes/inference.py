@@ -24,6 +24,7 @@ def infer_shapes(graph: ir.Graph, trials: Trials) -> None:
     for node in graph:
         if not lower(node, trials):
             trials.facts.update(zip(node.outputs, _infer(node, trials), strict=True))
+            _note_reads(node, trials)
             _settle(node, trials)
     interface = trials.interface
     if isinstance(interface.length, int):
@@ -39,6 +40,18 @@ def reads_size(node: ir.Node, trials: Trials) -> bool:
         chosen_once = all(trials[value].kind == Kind.CONSTANT for index, value in operands(node) if index)
         return source.op_type == "Shape" and chosen_once
     return node.op_type in ("Shape", "Size")
+
+
+def parameters(node: ir.Node) -> list[ir.Value]:
+    """The inputs on whose values the shapes of the outputs depend."""
+    return [value for index, value in operands(node) if index >= _first_parameter(node)]
+
+
+def _note_reads(node: ir.Node, trials: Trials) -> None:
+    if node.op_type not in ("Shape", "Size"):
+        reads = frozenset[ir.Value]().union(*(trials[value].reads for _, value in operands(node)))
+        for output in node.outputs:
+            trials[output].reads = reads
 
 
 def _settle(node: ir.Node, trials: Trials) -> None:
@@ -83,10 +96,9 @@ def _infer(node: ir.Node, trials: Trials) -> list[Facts]:
 
 def _stated_outputs(node: ir.Node, kind: Kind, guessed: bool, trials: Trials) -> list[Facts] | None:
     """What value_info declares, for a node whose parameters are external data that was not loaded."""
-    parameters = [value for index, value in operands(node) if index >= _first_parameter(node)]
-    if any(trials[value].kind == Kind.ACTIVATION for value in parameters):
+    if any(trials[value].kind == Kind.ACTIVATION for value in parameters(node)):
         return None
-    if all(trials.value(value, 0) is not None for value in parameters):
+    if all(trials.value(value, 0) is not None for value in parameters(node)):
         return None
     found = []
     for output in node.outputs:
@@ -142,8 +154,8 @@ def _run_trial(node: ir.Node, trial: int, trials: Trials) -> list[Operand | None
     if (arrays := trials.run(node, known)) is not None:
         return [Operand(ir.DataType.from_numpy(array.dtype), array.shape) for array in arrays]
     cause = "depends on the tokens, or is not known to onnx"
-    for index, value in operands(node):
-        if index >= _first_parameter(node) and known[value] is None and trials[value].kind != Kind.ACTIVATION:
+    for value in parameters(node):
+        if known[value] is None and trials[value].kind != Kind.ACTIVATION:
             cause = f"depends on {value.name!r}, whose values are unknown, and value_info does not declare it"
     raise refusal(f"the shape of the output of {describe(node)} {cause}")
 

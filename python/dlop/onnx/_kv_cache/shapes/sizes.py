@@ -21,6 +21,11 @@ def is_fixed(dim: Dim) -> bool:
     return len(set(dim)) == 1
 
 
+def is_tokens(dim: Dim) -> bool:
+    """Whether an axis has one entry for each token, give or take a fixed number."""
+    return is_fixed(tuple(size - length for size, length in zip(dim, LENGTHS, strict=True)))
+
+
 def product(*dims: Dim) -> Dim:
     result = fixed(1)
     for dim in dims:

@@ -13,7 +13,7 @@ from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal
 from dlop.onnx._kv_cache.shapes.declarations import Declarations
 from dlop.onnx._kv_cache.shapes.interface import Interface, declared
 from dlop.onnx._kv_cache.shapes.operators import Array, OperatorError, Operators, is_plugin
-from dlop.onnx._kv_cache.shapes.sizes import BATCHES, LENGTHS, TRIALS, Dim, Size, fit, fixed
+from dlop.onnx._kv_cache.shapes.sizes import BATCHES, LENGTHS, TRIALS, Dim, Size, fit, fixed, is_tokens
 
 _MOST_ELEMENTS_COMPUTED = 1 << 26
 _MOST_ELEMENTS_KEPT = 1 << 14
@@ -36,6 +36,8 @@ class Facts:
     dims: tuple[Dim, ...]
     guessed: bool = False
     """The dims rest on a guess at a plugin op's output, or on the mask's values."""
+    reads: frozenset[ir.Value] = frozenset()
+    """The graph's inputs on whose values, and not just sizes, the tensor depends."""
 
     def shape(self, trial: int) -> tuple[int, ...]:
         return tuple(dim[trial] for dim in self.dims)
@@ -85,6 +87,11 @@ class Trials:
         size = self.fit(dim)
         return size is None or size.by_length
 
+    def slope(self, dim: Dim) -> float:
+        """How much the size grows with each token, in the first trial. NaN if it follows no linear rule."""
+        size = self.fit(dim)
+        return math.nan if size is None else size.by_length * (dim[0] - size.offset) / LENGTHS[0]
+
     def sequence_axes(self, value: ir.Value) -> list[int]:
         return [axis for axis, dim in enumerate(self[value].dims) if self.grows(dim)]
 
@@ -96,6 +103,16 @@ class Trials:
                 return None
             lists.append(array.ravel().tolist())
         return list(zip(*lists, strict=True)) if len(set(map(len, lists))) == 1 else None
+
+    def agree(self, value: ir.Value) -> bool:
+        """False if an element that all trials have, such as a token's position, differs between them."""
+        dims = self[value].dims
+        if any(self.grows(dim) and not is_tokens(dim) for dim in dims):
+            return True
+        common = tuple(slice(min(dim)) for dim in dims)
+        arrays = [array for trial in TRIALS if (array := self.value(value, trial)) is not None]
+        parts = [array[common].astype(np.float64) for array in arrays]
+        return all(np.allclose(part, parts[0], rtol=1e-3, atol=1e-5, equal_nan=True) for part in parts)
 
     def knows(self, node: ir.Node, *places: int) -> bool:
         """Whether the values of the node's inputs at those places, where it has them, are at hand."""
@@ -175,7 +192,7 @@ class Trials:
         if value in (*interface.per_token, interface.mask, interface.positions):
             dims[1] = LENGTHS
         kind = Kind.ACTIVATION if value in interface.per_token else Kind.AUXILIARY
-        facts = self.facts[value] = Facts(kind, value.dtype, tuple(dims))
+        facts = self.facts[value] = Facts(kind, value.dtype, tuple(dims), reads=frozenset([value]))
         if value in (interface.mask, interface.positions):
             for trial in TRIALS:
                 row = 1 if value is interface.mask else np.arange(LENGTHS[trial])

@@ -1,0 +1,191 @@
+"""Proves that nothing in a token's result changes when more tokens follow, or says what to check as it runs.
+
+Trials cannot show this, since a model may change its ways at any length, as LongRoPE does at 4,096. So each
+tensor that is made from sizes, the mask or the positions gets its slope, from the rules of its operator.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from dlop.onnx._kv_cache.analysis.axes import RESHAPES, SOFTMAXES
+from dlop.onnx._kv_cache.analysis.motion import SIZES, Motion
+from dlop.onnx._kv_cache.analysis.slopes import ENDLESS, STEADY
+from dlop.onnx._kv_cache.analysis.tokens import PICKS, Tokens
+from dlop.onnx._kv_cache.analysis.windows import find_window
+from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, mixing, refusal
+from dlop.onnx._kv_cache.shapes.inference import parameters
+from dlop.onnx._kv_cache.shapes.operators import Array
+from dlop.onnx._kv_cache.shapes.sizes import is_tokens
+from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
+
+# What passes on to a softmax an amount that was added to a whole row of scores.
+_KEEPS_A_SHIFT = {
+    "Add",
+    "Cast",
+    "CastLike",
+    "DequantizeLinear",
+    "Div",
+    "Identity",
+    "Max",
+    "Mul",
+    "QLinearAdd",
+}
+_KEEPS_A_SHIFT |= {"QLinearWhere", "QuantizeLinear", "ReduceMax", "Sub", "Transpose", "Where", *RESHAPES}
+
+
+class Limit(NamedTuple):
+    tokens: int
+    node: ir.Node
+
+
+@dataclass
+class Conditions:
+    """Under these the cache is right. Each tensor comes with the node that made it depend on the length."""
+
+    unchanged: dict[ir.Value, ir.Node] = field(default_factory=dict)
+    """Tensors that must be as they were when the cache was filled."""
+    linear: dict[ir.Value, ir.Node] = field(default_factory=dict)
+    """Sizes that must keep to the rule that they follow in the trials."""
+    limit: Limit | None = None
+
+
+def find_conditions(graph: ir.Graph, tokens: Tokens, trials: Trials) -> Conditions:
+    proof = _Proof(tokens, trials)
+    for node in graph:
+        proof.visit(node)
+    return proof.conditions
+
+
+class _Proof:
+    def __init__(self, tokens: Tokens, trials: Trials) -> None:
+        self.conditions = Conditions()
+        self._tokens, self._trials = tokens, trials
+        self._slopes: dict[ir.Value, Array] = {}
+        self._causes: dict[ir.Value, ir.Node] = {}
+        # A slope may rest on tensors that are taken to be unchanged. They matter once it meets the tokens.
+        self._premises: dict[ir.Value, dict[ir.Value, ir.Node]] = {}
+        self._agreeing: dict[ir.Value, bool] = {}
+        self._attending = {attention.value.node for attention in tokens.attention}
+
+    def visit(self, node: ir.Node) -> None:
+        kind = self._trials[node.outputs[0]].kind
+        self._attending.discard(node)
+        if kind == Kind.CONSTANT:
+            return
+        sizes = parameters(node)
+        if kind == Kind.ACTIVATION and self._picks_last(node):
+            sizes = [value for place, value in operands(node) if place]
+        for value in sizes:
+            self._require_linear(value)
+        if node.op_type == "Slice" and not node.domain and self._trials.knows(node, 1, 2, 3, 4):
+            self._limit(node)
+        if kind == Kind.AUXILIARY:
+            self._propagate(node)
+        elif not self._picks_last(node):
+            for place, value in self._data(node):
+                self._require_steady(node, place, value)
+
+    def _slope(self, value: ir.Value) -> Array:
+        return np.broadcast_to(self._slopes.get(value, STEADY), self._trials[value].shape(0))
+
+    def _is_bent(self, value: ir.Value) -> bool:
+        return value in self._slopes and bool(np.isnan(self._slopes[value]).any())
+
+    def _agrees(self, value: ir.Value) -> bool:
+        if value not in self._agreeing:
+            self._agreeing[value] = self._trials.agree(value)
+        return self._agreeing[value]
+
+    def _picks_last(self, node: ir.Node) -> bool:
+        layout, source = (self._tokens.layouts.get(each) for each in (node.outputs[0], *node.inputs[:1]))  # type: ignore[arg-type]
+        return node.op_type in PICKS and bool(layout and layout.last_only and source and source.queries)
+
+    def _data(self, node: ir.Node) -> list[tuple[int, ir.Value]]:
+        """The auxiliary inputs whose values reach the output's."""
+        if node.op_type in ("Shape", "Size"):
+            return []
+        sizes = () if node.domain else SIZES.get(node.op_type, ())
+        inputs = [(place, value) for place, value in operands(node) if place not in sizes]
+        return [(place, value) for place, value in inputs if self._trials[value].kind == Kind.AUXILIARY]
+
+    def _require_linear(self, value: ir.Value) -> None:
+        if not self._is_bent(value) and not self._premises.get(value):
+            return
+        entries = self._trials.entries(value)
+        if entries is not None and all(map(self._trials.fit, entries)):
+            premises = self._premises.pop(value, {})
+            self.conditions.linear[value] = self._causes.get(value) or next(iter(premises.values()))
+            slopes = list(map(self._trials.slope, entries))
+            self._slopes[value] = np.reshape(slopes, self._trials[value].shape(0))
+
+    def _limit(self, node: ir.Node) -> None:
+        trials, limit = self._trials, self.conditions.limit
+        shifts, longest = find_window(node, self._slope, trials)
+        if trials[node.outputs[0]].kind == Kind.ACTIVATION:
+            if any(shifts.values()) and not self._picks_last(node):
+                raise mixing(node, "takes a part that moves when more tokens follow")
+            # A model may return only its last few tokens' logits, and will do the same with the new tokens.
+            if not self._attending and all(trials[each].kind == Kind.CONSTANT for each in parameters(node)):
+                return
+        if longest < (limit.tokens if limit else ENDLESS):
+            self.conditions.limit = Limit(longest, node)
+
+    def _assume_unchanged(self, value: ir.Value) -> None:
+        """A tensor that cannot be proved steady may still be so up to some length, if the trials agree."""
+        dims = [self._trials[value].dims[axis] for axis in self._trials.sequence_axes(value)]
+        if self._is_bent(value) and all(map(is_tokens, dims)) and self._agrees(value):
+            del self._slopes[value]
+            self._premises[value] = {value: self._causes[value]}
+
+    def _propagate(self, node: ir.Node) -> None:
+        inputs = [value for _, value in self._data(node)]
+        # A check costs least where the tensor is not yet spread over the tokens.
+        is_per_token = bool(self._trials.sequence_axes(node.outputs[0]))
+        for value in inputs * is_per_token:
+            self._assume_unchanged(value)
+        cause = next((self._causes[value] for value in inputs if self._is_bent(value)), node)
+        premises = {key: each for value in inputs for key, each in self._premises.get(value, {}).items()}
+        for output, slope in zip(node.outputs, Motion(node, self._slope, self._trials).slopes(), strict=True):
+            if slope.any():
+                self._slopes[output], self._causes[output] = slope, cause
+            self._premises[output] = premises
+
+    def _require_steady(self, node: ir.Node, place: int, value: ir.Value) -> None:
+        self._assume_unchanged(value)
+        self.conditions.unchanged |= self._premises.get(value, {})
+        if not self._slope(value).any():
+            if not self._agrees(value):
+                raise self._unsteady(node, value)
+        elif self._is_bent(value) or not self._shifts_rows(node, place):
+            raise self._unsteady(node, value)
+
+    def _shifts_rows(self, node: ir.Node, place: int) -> bool:
+        """Whether the input is a bias that only a softmax sees, which ignores what a whole row gains."""
+        if node.op_type == "Attention" and not node.domain:
+            return place == 3 and not node.attributes.get_float("softcap")
+        if node.op_type not in ("Add", "QLinearAdd", "Sub"):
+            return False
+        stack, seen = [node], set()
+        while stack:
+            node = stack.pop()
+            layout = self._tokens.layouts.get(node.outputs[0])
+            if node in seen or layout is None or node.op_type in SOFTMAXES:
+                continue
+            if node.op_type not in _KEEPS_A_SHIFT or layout.normalized or not layout.scores:
+                return False
+            factors = [value for _, value in operands(node) if self._trials.sequence_axes(value)]
+            if node.op_type in ("Div", "Mul") and factors != [operand(node, 0)] and len(factors) > 1:
+                return False
+            seen.add(node)
+            stack += node.outputs[0].consumers()
+        return True
+
+    def _unsteady(self, node: ir.Node, value: ir.Value) -> UnsupportedModelError:
+        origin = f" from {describe(self._causes[value])}" if self._is_bent(value) else ""
+        return refusal(
+            f"the model is not causal: {describe(node)} takes {value.name!r}{origin}, "
+            "whose values for a token change when more tokens follow"
+        )
