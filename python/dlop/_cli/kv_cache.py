@@ -10,7 +10,7 @@ from dlop._errors import Error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, metavar="IN.onnx", help="a causal language model; never changed")
+    parser.add_argument("input", type=Path, metavar="IN.onnx", help="a decoder; never changed")
     parser.add_argument(
         "output", type=Path, metavar="OUT.onnx", help="the cached model; external weights go to OUT.onnx.data"
     )
@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> None:
     try:
         from dlop.onnx._kv_cache.files.storage import ModelFile
         from dlop.onnx._kv_cache.injector import inject
-        from dlop.onnx._kv_cache.verify import Verifier
+        from dlop.onnx._kv_cache.verification.verifier import verify
     except ModuleNotFoundError as error:
         raise Error(f"kv-cache needs '{error.name}': pip install onnx onnx-ir onnxruntime") from error
 
@@ -39,19 +39,7 @@ def run(args: argparse.Namespace) -> None:
     _progress(f"writing {args.output}")
     with file.staged(args.output) as draft:
         if not args.no_verify:
-            _progress("loading both models in ONNX Runtime")
-            verifier = Verifier(injection, file, draft, plugins)
-            outcomes = []
-            for number, scenario in enumerate(verifier.scenarios, 1):
-                _progress(f"verifying {number}/{len(verifier.scenarios)}: {scenario.name}")
-                outcomes.append(verifier.run(scenario))
-            worst = max(outcomes, key=lambda outcome: (not outcome.is_acceptable, outcome.error))
-            finding = (
-                f"{worst.error:.3g}, in {worst.scenario}, on outputs of up to {worst.largest_output:.3g}"
-            )
-            if not worst.is_acceptable:
-                raise Error(f"the cached model differs from the original by {finding}; nothing was written")
-            print(f"Largest error: {finding}")
+            print(*verify(injection, file, draft, plugins, _progress), sep="\n")
     print(f"Wrote {args.output}")
 
 

@@ -120,6 +120,8 @@ class Logits(torch.nn.Module):
 def export(module, names, exporter, opset=18, dynamic=True, length=6):
     """`module` takes one list, of the tensors called `names`."""
     examples = {
+        "encoder_hidden_states": torch.randn(2, 5, 32),
+        "encoder_attention_mask": torch.tensor([[1, 1, 1, 0, 0], [1] * 5]),
         "input_ids": torch.randint(3, VOCABULARY, (2, length)),
         "attention_mask": torch.tensor([[0] + [1] * (length - 1), [1] * length]),
         "position_ids": torch.arange(length).repeat(2, 1),
@@ -129,7 +131,10 @@ def export(module, names, exporter, opset=18, dynamic=True, length=6):
         axes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
         options["dynamic_shapes"] = ([axes] * len(names),) if dynamic else None
     elif dynamic:
-        options["dynamic_axes"] = {name: {0: "batch", 1: "sequence"} for name in [*names, "logits"]}
+        options["dynamic_axes"] = {
+            name: {0: "batch", 1: "source" if "encoder" in name else "sequence"}
+            for name in [*names, "logits"]
+        }
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"), torch.no_grad():
         path = Path(folder, "model.onnx")
         arguments = ([examples[name] for name in names],)

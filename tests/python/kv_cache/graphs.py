@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import onnx
+from kv_cache.oracle import all_nodes
 from onnx import helper, numpy_helper
 
 _INTEGER_ATTENTION = """
@@ -92,7 +93,7 @@ def with_example_ops(model):
 
 def without_plugin_ops(model):
     model = copy.deepcopy(model)
-    for node in model.graph.node:
+    for node in all_nodes(model.graph):
         if node.domain == "my_ops":
             node.domain, node.op_type = "", node.op_type.removeprefix("my_")
     return model

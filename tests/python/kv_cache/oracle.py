@@ -26,9 +26,16 @@ def session(model, optimize=True, plugins=()):
     return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
 
+def encoded(batch, length=9):
+    """An encoder's output. Row n has n tokens of padding, as far as the length allows."""
+    states = np.random.default_rng(length).standard_normal((batch, length, 32), "f")
+    mask = np.arange(length) < np.maximum(length - np.arange(batch)[:, None], 1)
+    return {"encoder_hidden_states": states, "encoder_attention_mask": mask.astype(np.int64)}
+
+
 def feed(runner, ids, mask, start=0):
     positions = np.maximum(mask.cumsum(1) - 1, 0)
-    known = {"attention_mask": mask, "position_ids": positions[:, start:]}
+    known = {"attention_mask": mask, "position_ids": positions[:, start:], **encoded(len(ids))}
     names = [each.name for each in runner.get_inputs() if not each.name.startswith("past")]
     return {name: known.get(name, ids[:, start:]) for name in names}
 
@@ -48,14 +55,16 @@ def step(runner, inputs, cache):
     outputs = dict(
         zip([each.name for each in runner.get_outputs()], runner.run(None, inputs | cache), strict=True)
     )
-    return outputs["logits"], {name: outputs[name.replace("past_key_values", "present")] for name in cache}
+    presents = {name: outputs[name.replace("past_key_values", "present")] for name in cache}
+    return outputs["logits"], {name: new if new.size else cache[name] for name, new in presents.items()}
 
 
 def uncached_logits(runner, ids, mask):
     """Row by row where it may be, since some exports with RotaryEmbedding run only on a batch of one."""
     parts = 1 if isinstance(runner.get_inputs()[0].shape[0], int) else len(ids)
-    rows = zip(np.split(ids, parts), np.split(mask, parts), strict=True)
-    return np.concatenate([runner.run(["logits"], feed(runner, *row))[0] for row in rows], dtype=np.float64)
+    inputs = feed(runner, ids, mask)
+    rows = [{name: np.split(array, parts)[part] for name, array in inputs.items()} for part in range(parts)]
+    return np.concatenate([runner.run(["logits"], row)[0] for row in rows], dtype=np.float64)
 
 
 def largest_error(original, cached, batch=3, steps=STEPS, optimize=True, plugins=()):
@@ -70,7 +79,8 @@ def largest_error(original, cached, batch=3, steps=STEPS, optimize=True, plugins
         start, end = end, end + count
         expected = uncached_logits(plain, ids[:, :end], mask[:, :end])
         logits, cache = step(fast, feed(fast, ids[:, :end], mask[:, :end], start), cache)
-        assert all(tensor.shape[0] == batch and tensor.shape[2] == end for tensor in cache.values())
+        assert all(tensor.shape[0] == batch for tensor in cache.values())
+        assert all(tensor.shape[2] == end for name, tensor in cache.items() if "encoder" not in name)
         if expected.shape[:-1] == (batch, end):
             real = mask[:, start:end] == 1
             expected, logits = expected[:, start:][real], logits[real]
@@ -79,9 +89,16 @@ def largest_error(original, cached, batch=3, steps=STEPS, optimize=True, plugins
     return np.max(errors)
 
 
+def all_nodes(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g)
+
+
 def assert_well_formed(original, cached):
     onnx.checker.check_model(cached, full_check=True)
-    read = {name for node in cached.graph.node for name in node.input}
+    read = {name for node in all_nodes(cached.graph) for name in node.input}
     read |= {output.name for output in cached.graph.output}
     assert [node.name for node in cached.graph.node if read.isdisjoint(node.output)] == []
     kept = {tensor.name: tensor for tensor in cached.graph.initializer}
@@ -113,16 +130,27 @@ def assert_cached_well(model, tolerance=1e-5, optimize=True):
     return cached
 
 
-def bytes_written(cached, context, folder):
-    """The bytes that all nodes write for one token."""
+def profile(cached, folder, run):
+    """What ONNX Runtime records of each node, while `run` uses a session."""
     options = onnxruntime.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
     runner = onnxruntime.InferenceSession(cached.SerializeToString(), options, ["CPUExecutionProvider"])
-    ids = np.ones((1, context), np.int64)
-    cache = {
-        name: np.zeros((1, empty.shape[1], context - 1, empty.shape[3]), empty.dtype)
-        for name, empty in empty_cache(runner, 1).items()
-    }
-    step(runner, feed(runner, ids, ids, context - 1), cache)
-    events = json.loads(Path(runner.end_profiling()).read_text())
-    return sum(int(event["args"].get("output_size", 0)) for event in events)
+    run(runner)
+    return [event["args"] for event in json.loads(Path(runner.end_profiling()).read_text())]
+
+
+def bytes_written(cached, context, folder, encoder_length=9):
+    """The bytes that all nodes write for one token."""
+
+    def one_token(runner):
+        ids = np.ones((1, context), np.int64)
+        cache = {
+            name: np.zeros(
+                (1, e.shape[1], encoder_length if "encoder" in name else context - 1, e.shape[3]), e.dtype
+            )
+            for name, e in empty_cache(runner, 1).items()
+        }
+        inputs, states = feed(runner, ids, ids, context - 1), encoded(1, encoder_length)
+        step(runner, {name: states.get(name, array) for name, array in inputs.items()}, cache)
+
+    return sum(int(node.get("output_size", 0)) for node in profile(cached, folder, one_token))

@@ -12,8 +12,8 @@ from onnxruntime import quantization
 
 class Calibration(quantization.CalibrationDataReader):
     def __init__(self, model):
-        ids = np.random.default_rng(1).integers(3, 90, (8, 12))
-        self.batches = iter([feed(session(model), ids, np.ones_like(ids))])
+        runner, ids = session(model), np.random.default_rng(1).integers(3, 90, (8, 12))
+        self.batches = iter([feed(runner, ids, np.ones_like(ids))])
 
     def get_next(self):
         return next(self.batches, None)

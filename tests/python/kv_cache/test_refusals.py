@@ -112,12 +112,21 @@ def test_no_attention():
     assert refusal_of(handwritten(lambda q, k, v, layer: q * k + v)).startswith("found no attention")
 
 
-def test_cross_attention():
+@pytest.mark.parametrize(
+    ("shapes", "cause"),
+    [
+        ([["batch", "n", "m"]], "may have a dynamic batch and one dynamic length"),
+        ([["batch", "n", 32], ["batch", "m", 32]], "must have the encoder's length, as in 'extra0'"),
+        ([["batch", "sequence", 32]], "if it is an encoder's output, call it 'encoder_hidden_states'"),
+    ],
+)
+def test_other_inputs_whose_sizes_cannot_be_followed(shapes, cause):
     model = copy.deepcopy(handwritten())
-    model.graph.input.append(
-        helper.make_tensor_value_info("encoded", onnx.TensorProto.FLOAT, ["batch", "n", 32])
-    )
-    assert "only a decoder without cross-attention" in refusal_of(model)
+    for number, shape in enumerate(shapes):
+        model.graph.input.append(
+            helper.make_tensor_value_info(f"extra{number}", onnx.TensorProto.FLOAT, shape)
+        )
+    assert cause in refusal_of(model)
 
 
 def test_a_square_mask_input():

@@ -12,12 +12,14 @@ from onnx_ir.passes import common as passes
 
 from dlop._errors import ArgumentError
 from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE
+from dlop.onnx._kv_cache.analysis.cross import find_cross_attention
 from dlop.onnx._kv_cache.analysis.cut import choose_cuts
 from dlop.onnx._kv_cache.analysis.lengths import Conditions, find_conditions
 from dlop.onnx._kv_cache.analysis.tokens import Layout, Tokens
 from dlop.onnx._kv_cache.files.checker import check
 from dlop.onnx._kv_cache.files.storage import EditableModel
 from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal, refusing_invalid
+from dlop.onnx._kv_cache.rewriting.caches import Cache, declare_caches
 from dlop.onnx._kv_cache.rewriting.rewrite import Rewrite
 from dlop.onnx._kv_cache.shapes.inference import infer_shapes
 from dlop.onnx._kv_cache.shapes.interface import Interface, find_interface
@@ -29,7 +31,7 @@ _OLDEST_OPSET = 11
 
 
 class KeyValueCacheInjector:
-    """Gives a KV cache to a causal language model that was exported without one.
+    """Gives a KV cache to a causal language model, or an encoder's decoder, that was exported without one.
 
     The method is the same for every architecture, so `model_type` only labels the log.
     """
@@ -42,6 +44,7 @@ class KeyValueCacheInjector:
     def apply(self, model: onnx.ModelProto) -> onnx.ModelProto:
         """Returns a new model, with `past_key_values.N.key|value` inputs and `present.N.key|value` outputs.
 
+        With cross-attention, the names end in `decoder.key|value` and `encoder.key|value`.
         Raises `UnsupportedModelError`, naming the cause and the node, if a cache would change the results.
         """
         if not isinstance(model, onnx.ModelProto):
@@ -77,7 +80,7 @@ class Injection:
     summary: str
     caveats: list[str]
     interface: Interface
-    cache: list[ir.Value]
+    caches: list[Cache]
     compared: dict[str | None, Layout]
     """The outputs with one entry for each token, or for the last."""
     vocabulary: int
@@ -94,7 +97,9 @@ def inject(model: ir.Model, model_type: str | None = None) -> Injection:
     infer_shapes(graph, trials)
     tokens = Tokens(graph, trials)
     conditions = find_conditions(graph, tokens, trials)
-    cuts = [choose_cuts(attention, tokens, trials) for attention in tokens.attention]
+    own = [choose_cuts(attention, trials) for attention in tokens.attention]
+    cross = [choose_cuts(attention, trials) for attention in find_cross_attention(graph, tokens, trials)]
+    caches = declare_caches(own, cross, trials)
 
     nodes = [node for node in graph if node.outputs[0] in tokens.layouts]
     dtypes = {trials[value].dtype for value in tokens.layouts}
@@ -103,19 +108,21 @@ def inject(model: ir.Model, model_type: str | None = None) -> Injection:
     vocabulary = _vocabulary(nodes, trials)
     caveats = [*_length_caveats(conditions, trials), *_caveats(dynamic, list(filter(is_plugin, nodes)))]
 
-    Rewrite(graph, trials, tokens, cuts).apply(conditions)
+    Rewrite(graph, trials, tokens, caches).apply(conditions)
     graph.sort()
     passes.RemoveUnusedNodesPass()(model)
     check(model, "the result")
 
     label = f" in the {model_type} model" if model_type else ""
-    summary = f"Found {2 * len(cuts)} matches{label}: the keys and values of {len(cuts)} layers"
+    summary = f"Found {len(caches)} matches{label}: the keys and values of {len(own)} layers"
+    if cross:
+        summary += f", and the encoder's in {len(cross)}"
     _logger.info("%s", summary)
     return Injection(
         summary,
         caveats,
         trials.interface,
-        cache=list(graph.inputs)[-2 * len(cuts) :],
+        caches,
         compared={name: layout for name, layout in outputs.items() if not layout.keys},
         vocabulary=vocabulary,
         is_half=bool(dtypes & {ir.DataType.FLOAT16, ir.DataType.BFLOAT16}),
@@ -145,7 +152,7 @@ def _prepare(model: ir.Model) -> None:
         passes.InlinePass(lambda function: not _treats_tokens_apart(function))(model)
     # An export may name its keys and values, and give them out, yet take none in. The cache takes over.
     for value in [value for node in model.graph for value in node.outputs]:
-        if re.fullmatch(r"(present|past_key_values)\.\d+\.(key|value)", value.name or ""):
+        if re.fullmatch(r"(present|past_key_values)\.\d+\.((de|en)coder\.)?(key|value)", value.name or ""):
             if value.is_graph_output():
                 model.graph.outputs.remove(value)
             value.name = f"kv_cache/new_{value.name}"

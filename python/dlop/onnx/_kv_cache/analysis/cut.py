@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.analysis.axes import RESHAPES
-from dlop.onnx._kv_cache.analysis.tokens import Attention, Feed, Tokens
+from dlop.onnx._kv_cache.analysis.axes import RESHAPES, axis_map
+from dlop.onnx._kv_cache.analysis.tokens import Attention, Feed, Span, span_at
 from dlop.onnx._kv_cache.refusal import describe, refusal
-from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, fixed, is_fixed, product, quotient
-from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
+from dlop.onnx._kv_cache.shapes.sizes import Dim, fixed, is_fixed, product, quotient
+from dlop.onnx._kv_cache.shapes.trials import Trials, operand, operands
 
 _MOVES = RESHAPES | {"Expand", "Tile", "Transpose"}
 _SCALES = frozenset({"Div", "Mul", "QLinearMul"})
@@ -43,8 +43,8 @@ class Cut(NamedTuple):
         return self.before[-1].node.outputs[0] if self.before else self.tensor
 
 
-def choose_cuts(attention: Attention, tokens: Tokens, trials: Trials) -> tuple[Cut, Cut]:
-    keys, values = (_candidates(feed, tokens, trials) for feed in attention)
+def choose_cuts(attention: Attention, trials: Trials) -> tuple[Cut, Cut]:
+    keys, values = (_candidates(feed, trials) for feed in attention)
     # Runtimes expect as many heads of keys as of values, even if only one of the two was repeated early.
     fewest = max(min(cut.heads for cut in cuts) for cuts in (keys, values))
 
@@ -61,25 +61,35 @@ def _step_above(value: ir.Value, trials: Trials) -> Step | None:
     node = value.producer()
     if node is None or node.op_type not in _MOVES | _SCALES | _CONVERSIONS:
         return None
-    places = [place for place, each in operands(node) if trials[each].kind == Kind.ACTIVATION]
+    kind = trials[value].kind
+    places = [place for place, each in operands(node) if trials[each].kind == kind and trials[each].reads]
     others = [each for place, each in operands(node) if place not in places]
     is_uniform = all(product(*trials[each].dims) == fixed(1) for each in others)
     return Step(node, places[0]) if len(places) == 1 and (is_uniform or node.op_type in _MOVES) else None
 
 
-def _candidates(feed: Feed, tokens: Tokens, trials: Trials) -> list[Cut]:
+def _span_above(step: Step, span: Span, length: Dim, trials: Trials) -> Span | None:
+    before, after = (trials[value].dims for value in (operand(*step), step.node.outputs[0]))
+    if step.node.op_type in RESHAPES:
+        return span_at(span.stride(after), length, before)
+    axes = axis_map(*step, trials) or {}
+    return next((Span(axis, span.step) for axis in axes if axes[axis] == span.axis), None)
+
+
+def _candidates(feed: Feed, trials: Trials) -> list[Cut]:
     cuts: list[Cut] = []
     steps: list[Step] = []
     value = operand(feed.node, feed.place)
-    while True:
-        if arrangement := _arrangement(value, feed.head_size, tokens, trials):
+    span: Span | None = feed.span
+    while span:
+        if arrangement := _arrangement(trials[value].dims, span, feed, trials):
             cuts.append(Cut(feed, value, *arrangement, *_hoist_quantization(value, steps, trials)))
         if (step := _step_above(value, trials)) is None:
             break
         if step.node.op_type == "DynamicQuantizeLinear":
             cuts.clear()  # Its scale changes from call to call, so what it yields cannot be kept.
         steps = [step, *steps]
-        value = operand(*step)
+        value, span = operand(*step), _span_above(step, span, feed.length, trials)
     if not cuts:
         raise refusal(
             f"an input of {describe(feed.node)} cannot be laid out as [batch, heads, sequence, size]"
@@ -98,14 +108,12 @@ def _hoist_quantization(value: ir.Value, steps: list[Step], trials: Trials) -> t
     return before, [step for step in steps if step not in before]
 
 
-def _arrangement(value: ir.Value, head_size: int, tokens: Tokens, trials: Trials) -> tuple[int, str] | None:
-    dims, span = trials[value].dims, tokens.layouts[value].queries
-    heads = quotient(product(*dims), product(trials.batches, LENGTHS, fixed(head_size)))
-    if span is None or heads is None or not is_fixed(heads):
+def _arrangement(dims: tuple[Dim, ...], span: Span, feed: Feed, trials: Trials) -> tuple[int, str] | None:
+    heads = quotient(product(*dims), product(trials.batches, feed.length, fixed(feed.head_size)))
+    if heads is None or not is_fixed(heads):
         return None
-    sizes = {"B": trials.batches, "H": heads, "D": fixed(head_size)}
-    stride = product(span.step, *dims[span.axis + 1 :])
+    sizes = {"B": trials.batches, "H": heads, "D": fixed(feed.head_size)}
     for order in (CACHE_ORDER, "BHDS", "BSHD", "SBHD"):
-        if stride == product(*(sizes[letter] for letter in order.partition("S")[2])):
+        if span.stride(dims) == product(*(sizes[letter] for letter in order.partition("S")[2])):
             return heads[0], order
     return None

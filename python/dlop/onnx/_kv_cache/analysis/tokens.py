@@ -20,6 +20,18 @@ class Span(NamedTuple):
     axis: int
     step: Dim = fixed(1)
 
+    def stride(self, dims: tuple[Dim, ...]) -> Dim:
+        """How many elements lie between one token and the next."""
+        return product(self.step, *dims[self.axis + 1 :])
+
+
+def span_at(stride: Dim, length: Dim, dims: tuple[Dim, ...]) -> Span | None:
+    for axis, dim in enumerate(dims):
+        step = quotient(stride, product(*dims[axis + 1 :]))
+        if step and quotient(dim, product(step, length)):
+            return Span(axis, step)
+    return None
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -37,11 +49,24 @@ class Feed(NamedTuple):
     node: ir.Node
     place: int
     head_size: int
+    span: Span
+    length: Dim = LENGTHS
+    """How many tokens lie along `span`: the decoder's, or the encoder's."""
 
 
 class Attention(NamedTuple):
     key: Feed
     value: Feed
+
+
+def operator_feeds(node: ir.Node, trials: Trials) -> Attention:
+    """Of ONNX's Attention."""
+    feeds = []
+    for place in (1, 2):
+        *_, length, width = dims = trials[operand(node, place)].dims
+        heads = node.attributes.get_int("kv_num_heads", 1) if len(dims) == 3 else 1
+        feeds.append(Feed(node, place, width[0] // heads, Span(len(dims) - 2), length))
+    return Attention(*feeds)
 
 
 class Tokens:
@@ -78,13 +103,8 @@ class Tokens:
             return Span(axes[span.axis], span.step)
         if node.op_type not in RESHAPES:
             return None
-        stride = product(span.step, *self._trials[operand(node, 0)].dims[span.axis + 1 :])
-        dims = self._trials[node.outputs[0]].dims
-        for axis, dim in enumerate(dims):
-            step = quotient(stride, product(*dims[axis + 1 :]))
-            if step and quotient(dim, product(step, LENGTHS)):
-                return Span(axis, step)
-        return None
+        stride = span.stride(self._trials[operand(node, 0)].dims)
+        return span_at(stride, LENGTHS, self._trials[node.outputs[0]].dims)
 
     def _carry(self, node: ir.Node) -> Layout:
         """The output of a node that must treat each query apart from the others."""
@@ -176,21 +196,25 @@ class Tokens:
 
     def _feed(self, node: ir.Node, side: "_Factor", features: set[str]) -> Feed:
         dims = self._trials[operand(node, side.place)].dims
-        return Feed(node, side.place, product(*(dims[side.term.index(label)] for label in features))[0])
+        head_size = product(*(dims[side.term.index(label)] for label in features))[0]
+        return Feed(node, side.place, head_size, side.span)
 
     def _attention_operator(self, node: ir.Node) -> Layout:
         if any(node.inputs[4:]) or (len(node.inputs) > 3 and node.inputs[3] in self.layouts):
             raise refusal(f"{describe(node)} has a past, lengths, or a mask that depends on the tokens")
         rank = len(self._trials[operand(node, 0)].dims)
         layout = Layout(Span(rank - 2))
-        if any(self.layouts.get(operand(node, place)) != layout for place in range(3)):
-            raise mixing(node, "is not self-attention over the tokens")
-        check_attention_operator(node, self._trials)
-        heads = node.attributes.get_int("kv_num_heads", 1) if rank == 3 else 1
-        feeds = (
-            Feed(node, place, self._trials[operand(node, place)].dims[-1][0] // heads) for place in (1, 2)
-        )
-        self.attention.append(Attention(*feeds))
+        queries, *others = (self.layouts.get(operand(node, place)) for place in range(3))
+        is_cross = others == [None, None] and not self._trials.sequence_axes(operand(node, 1))
+        if queries != layout or not (is_cross or others == [layout, layout]):
+            raise mixing(node, "is not attention over the tokens or over an encoder's")
+        if not is_cross:
+            check_attention_operator(node, self._trials)
+            self.attention.append(operator_feeds(node, self._trials))
+        elif node.attributes.get_int("is_causal") or any(
+            node.attributes.get_int(f"{side}_window_size", -1) >= 0 for side in ("left", "right")
+        ):
+            raise refusal(f"{describe(node)} attends to an encoder with `is_causal` or a window")
         return layout
 
 

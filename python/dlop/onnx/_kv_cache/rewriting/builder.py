@@ -1,27 +1,32 @@
 """Adds nodes to a graph, each only once, and sizes in terms of the cached model's inputs."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import count
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
+from dlop.onnx._kv_cache.shapes.interface import Interface
 from dlop.onnx._kv_cache.shapes.sizes import Size
+
+Branch: TypeAlias = Callable[[], list[ir.Value]]
 
 
 class Builder:
     """Sizes are int64 tensors of one element. Nodes are appended, so the graph must be sorted afterwards."""
 
-    def __init__(self, graph: ir.Graph, tokens: ir.Value, past: ir.Value) -> None:
+    def __init__(self, graph: ir.Graph, interface: Interface, past: ir.Value) -> None:
         self._graph = graph
         self._taken = {*ir.convenience.create_value_mapping(graph), *(node.name for node in graph)}
         self._numbers = count()
         self._made: dict[Hashable, ir.Value] = {}
-        self.batch = self._dimension(tokens, 0)
-        self.new = self._dimension(tokens, 1)
-        self.past = self._dimension(past, 2)
+        self.batch = self.dimension(interface.tokens, 0)
+        self.new = self.dimension(interface.tokens, 1)
+        self.past = self.dimension(past, 2)
+        self._encoder_length = [self.dimension(*each) for each in interface.encoder_axes.items()][:1]
         self.total = self.op("Add", self.past, self.new)
 
     def op(self, op_type: str, *inputs: ir.Value, **attributes: int | tuple[int, ...]) -> ir.Value:
@@ -43,8 +48,27 @@ class Builder:
             ir.Node(node.domain, node.op_type, inputs, attributes, num_outputs=len(node.outputs))
         )
 
+    def choose(
+        self, condition: ir.Value, then: Branch, otherwise: Branch, outputs: Sequence[ir.Value] | None = None
+    ) -> ir.Node:
+        """An If. What a branch's function builds goes into that branch."""
+        branches = {"then_branch": self._branch(then), "else_branch": self._branch(otherwise)}
+        results = len(branches["then_branch"].outputs)
+        return self._add(ir.node("If", [condition], branches, num_outputs=results, outputs=outputs))
+
+    def _branch(self, fill: Branch) -> ir.Graph:
+        outer, branch = (self._graph, self._made), ir.Graph([], [], nodes=[], name="branch")
+        self._graph, self._made = branch, dict(self._made)
+        for value in fill():
+            is_own = value.graph is branch and value not in branch.outputs
+            branch.outputs.append(value if is_own else self._add(ir.node("Identity", [value])).outputs[0])
+        self._graph, self._made = outer
+        return branch
+
     def size(self, size: Size, length: ir.Value) -> ir.Value:
-        factors = [self.batch] * size.by_batch + [length] * size.by_length
+        factors = (
+            [self.batch] * size.by_batch + [length] * size.by_length + self._encoder_length * size.by_encoder
+        )
         if not factors:
             return self.constant([size.offset])
         if size.factor != 1:
@@ -69,13 +93,13 @@ class Builder:
     def count(self, start: ir.Value, end: ir.Value) -> ir.Value:
         return self.op("Range", self.reshape(start, []), self.reshape(end, []), self.constant(1))
 
-    def _dimension(self, value: ir.Value, axis: int) -> ir.Value:
+    def dimension(self, value: ir.Value, axis: int) -> ir.Value:
         return self.op("Gather", self.op("Shape", value), self.constant([axis]))
 
     def _add(self, node: ir.Node) -> ir.Node:
         unnamed: list[ir.Node | ir.Value] = [node, *node.outputs]
         for named in unnamed:
             names = (f"kv_cache/{node.op_type}_{number}" for number in self._numbers)
-            named.name = next(name for name in names if name not in self._taken)
+            named.name = named.name or next(name for name in names if name not in self._taken)
         self._graph.append(node)
         return node

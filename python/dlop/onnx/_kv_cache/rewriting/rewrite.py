@@ -6,30 +6,28 @@ mask and the positions runs as it would on T, and is narrowed where it meets the
 
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.analysis.cut import CACHE_ORDER, Cut, Step
 from dlop.onnx._kv_cache.analysis.lengths import Conditions
 from dlop.onnx._kv_cache.analysis.tokens import PICKS, Span, Tokens
 from dlop.onnx._kv_cache.rewriting.builder import Builder
+from dlop.onnx._kv_cache.rewriting.caches import Cache, Packing
+from dlop.onnx._kv_cache.rewriting.encoder import EncoderCache
 from dlop.onnx._kv_cache.rewriting.guards import Guards
 from dlop.onnx._kv_cache.rewriting.rows import Rows
 from dlop.onnx._kv_cache.shapes.inference import reads_size
-from dlop.onnx._kv_cache.shapes.interface import PAST_LENGTH, TOTAL_LENGTH, cache_names, declared
+from dlop.onnx._kv_cache.shapes.interface import ENCODER_LENGTH, TOTAL_LENGTH, declared
 from dlop.onnx._kv_cache.shapes.operators import is_plugin
-from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, fixed, product
+from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, fixed
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand
 
 
 class Rewrite:
-    def __init__(self, graph: ir.Graph, trials: Trials, tokens: Tokens, cuts: list[tuple[Cut, Cut]]) -> None:
-        self._graph, self._trials, self._tokens = graph, trials, tokens
+    def __init__(self, graph: ir.Graph, trials: Trials, tokens: Tokens, caches: list[Cache]) -> None:
+        self._graph, self._trials, self._tokens, self._caches = graph, trials, tokens, caches
         self._nodes = list(graph)
-        self._caches = [
-            (cut, *self._declare(cut, *cache_names(layer, part)))
-            for layer, pair in enumerate(cuts)
-            for part, cut in zip(("key", "value"), pair, strict=True)
-        ]
-        self._build = Builder(graph, trials.interface.tokens, self._caches[0][1])
+        graph.inputs.extend(cache.past for cache in caches)
+        self._build = Builder(graph, trials.interface, caches[0].past)
         self._rows = Rows(self._build, trials)
+        self._packing = Packing(self._build, self._rows, trials)
 
     def apply(self, conditions: Conditions) -> None:
         # All new nodes are made before an old one is rewired, since the analysis knows only the old.
@@ -39,8 +37,9 @@ class Rewrite:
             if node.outputs[0] in self._tokens.layouts
         }
         replacements = self._total_sizes()
-        for cut, past, present in self._caches:
-            inputs[cut.feed.node][cut.feed.place] = self._attach(cut, past, present, replacements)
+        for cache in self._caches:
+            if not cache.is_encoder:
+                inputs[cache.cut.feed.node][cache.cut.feed.place] = self._attach(cache, replacements)
         position_uses = self._position_uses(inputs)
         tokens = self._trials.interface.tokens
         guarded = Guards(self._build, self._rows, self._trials).guarded(tokens, conditions)
@@ -56,26 +55,26 @@ class Rewrite:
         for old, new in replacements.items():
             old.replace_all_uses_with(new)
         self._redeclare()
-
-    def _declare(self, cut: Cut, past_name: str, present_name: str) -> tuple[ir.Value, ir.Value]:
-        batch, dtype = self._trials.interface.batch, self._trials[cut.cached].dtype
-        past = ir.val(past_name, dtype, ir.Shape([batch, cut.heads, PAST_LENGTH, cut.feed.head_size]))
-        present = ir.val(present_name, dtype, ir.Shape([batch, cut.heads, TOTAL_LENGTH, cut.feed.head_size]))
-        self._graph.inputs.append(past)
-        return past, present
+        if encoder := [cache for cache in self._caches if cache.is_encoder]:
+            EncoderCache(self._build, self._packing, encoder, self._trials).attach(self._graph, self._nodes)
+        self._graph.outputs.extend(cache.present for cache in self._caches)
 
     def _redeclare(self) -> None:
-        if mask := self._trials.interface.mask:
+        interface = self._trials.interface
+        if mask := interface.mask:
             mask.shape = ir.Shape([declared(mask)[0], TOTAL_LENGTH])
+        for value, axis in interface.encoder_axes.items():
+            if (dims := declared(value))[axis] == interface.length:
+                value.shape = ir.Shape([*dims[:axis], ENCODER_LENGTH, *dims[axis + 1 :]])
         # A runtime reuses buffers by their declared sizes, in which one name now stands for two lengths.
         for node in self._nodes:
             for value in node.outputs:
                 layout = self._tokens.layouts.get(value)
                 if value.is_graph_output():
                     if layout and layout.keys and value.shape:
-                        dims = enumerate(declared(value))
+                        axes = enumerate(declared(value))
                         value.shape = ir.Shape(
-                            [TOTAL_LENGTH if a == layout.keys.axis else d for a, d in dims]
+                            [TOTAL_LENGTH if a == layout.keys.axis else d for a, d in axes]
                         )
                 elif not (is_plugin(node) and layout and not layout.keys):
                     value.shape = value.type = None
@@ -146,47 +145,13 @@ class Rewrite:
                 mask = build.op("Where", allowed, mask, build.constant(-float("inf"), dtype))
         return mask
 
-    def _attach(
-        self, cut: Cut, past: ir.Value, present: ir.Value, replacements: dict[ir.Value, ir.Value]
-    ) -> ir.Value:
+    def _attach(self, cache: Cache, replacements: dict[ir.Value, ir.Value]) -> ir.Value:
         """Appends the new keys or values to the cache, and returns all of them as attention takes them."""
-        build, dims = self._build, self._trials[cut.tensor].dims
-        sizes = {
-            "B": self._trials.batches,
-            "H": fixed(cut.heads),
-            "S": LENGTHS,
-            "D": fixed(cut.feed.head_size),
-        }
-        split = tuple(sizes[letter] for letter in cut.order)
-        assert product(*split) == product(*dims)
-
-        def rearranged(value: ir.Value, old: str, new: str) -> ir.Value:
-            return value if old == new else build.op("Transpose", value, perm=tuple(map(old.index, new)))
-
-        value = self._replay(cut.before, cut.tensor, replacements)
-        if dims != split:
-            value = build.op(
-                "Reshape", value, build.vector([self._rows.size(dim, build.new) for dim in split])
-            )
-        joined = [past, rearranged(value, cut.order, CACHE_ORDER)]
+        joined, name = [cache.past, self._packing.pack(cache.cut, cache.cut.tensor)], cache.present.name
         self._graph.append(
-            ir.node("Concat", joined, {"axis": 2}, outputs=[present], name=f"kv_cache/{present.name}")
+            ir.node("Concat", joined, {"axis": 2}, outputs=[cache.present], name=f"kv_cache/{name}")
         )
-        self._graph.outputs.append(present)
-        value = rearranged(present, CACHE_ORDER, cut.order)
-        if dims != split:
-            value = build.op(
-                "Reshape", value, build.vector([self._rows.size(dim, build.total) for dim in dims])
-            )
-        return self._replay(cut.after, value, replacements)
-
-    def _replay(self, steps: list[Step], value: ir.Value, replacements: dict[ir.Value, ir.Value]) -> ir.Value:
-        for node, place in steps:
-            copy = self._build.copy(node, [*node.inputs[:place], value, *node.inputs[place + 1 :]])
-            # The scale and zero point of a dynamic quantisation.
-            replacements.update(zip(node.outputs[1:], copy.outputs[1:], strict=True))
-            value = copy.outputs[0]
-        return value
+        return self._packing.unpack(cache.cut, cache.present, replacements)
 
     def _position_uses(self, rewired: dict[ir.Node, list[ir.Value | None]]) -> list[tuple[ir.Node, int]]:
         """Where the positions of all tokens are wanted, and not just those of the new."""

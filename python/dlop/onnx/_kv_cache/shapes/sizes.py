@@ -1,15 +1,18 @@
-"""Sizes as functions of the batch and the sequence length, found from a few trial values of each."""
+"""Sizes as functions of the batch and the lengths of the inputs, found from a few trial values of each."""
 
+import functools
+import itertools
 from dataclasses import dataclass
 from typing import TypeAlias
 
 Dim: TypeAlias = tuple[int, ...]
 """A size in each trial."""
 
-# Short enough for a model with a context of 8, and such that the differences of the batches, of the
-# lengths and of their products are not proportional: a size fits at most one of the three.
+# Short enough for a model with a context of 8, and such that the differences of the batches, of the lengths,
+# of the encoder's lengths and of their products are not proportional: a size fits at most one of them.
 BATCHES: Dim = (2, 5, 3)
 LENGTHS: Dim = (7, 3, 8)
+ENCODER_LENGTHS: Dim = (11, 4, 6)
 TRIALS = range(len(LENGTHS))
 
 
@@ -41,22 +44,24 @@ def quotient(dividend: Dim, divisor: Dim) -> Dim | None:
 
 @dataclass(frozen=True)
 class Size:
-    """offset + factor * (the batch, if by_batch) * (the length, if by_length)."""
+    """offset + factor * the product of those chosen among the batch, the length and the encoder's length."""
 
     offset: int
     factor: int = 0
     by_batch: bool = False
     by_length: bool = False
+    by_encoder: bool = False
 
 
-def fit(dim: Dim, batches: Dim) -> Size | None:
+@functools.lru_cache(1024)
+def fit(dim: Dim, batches: Dim, encoder_lengths: Dim) -> Size | None:
     if is_fixed(dim):
         return Size(dim[0])
-    for by_batch, by_length in ((False, True), (True, False), (True, True)):
-        term = product(*[batches] * by_batch, *[LENGTHS] * by_length)
+    for choice in itertools.product((False, True), repeat=3):
+        term = product(*itertools.compress((batches, LENGTHS, encoder_lengths), choice))
         if not is_fixed(term):
             factor = (dim[1] - dim[0]) // (term[1] - term[0])
             offsets = {size - factor * t for size, t in zip(dim, term, strict=True)}
             if len(offsets) == 1:
-                return Size(offsets.pop(), factor, by_batch, by_length)
+                return Size(offsets.pop(), factor, *choice)
     return None

@@ -13,7 +13,17 @@ from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal
 from dlop.onnx._kv_cache.shapes.declarations import Declarations
 from dlop.onnx._kv_cache.shapes.interface import Interface, declared
 from dlop.onnx._kv_cache.shapes.operators import Array, OperatorError, Operators, is_plugin
-from dlop.onnx._kv_cache.shapes.sizes import BATCHES, LENGTHS, TRIALS, Dim, Size, fit, fixed, is_tokens
+from dlop.onnx._kv_cache.shapes.sizes import (
+    BATCHES,
+    ENCODER_LENGTHS,
+    LENGTHS,
+    TRIALS,
+    Dim,
+    Size,
+    fit,
+    fixed,
+    is_tokens,
+)
 
 _MOST_ELEMENTS_COMPUTED = 1 << 26
 _MOST_ELEMENTS_KEPT = 1 << 14
@@ -24,7 +34,7 @@ class Kind(enum.IntEnum):
 
     CONSTANT = enum.auto()
     AUXILIARY = enum.auto()
-    """On sizes, the mask or the positions."""
+    """On sizes, the mask, the positions, or an input that is the same at every step."""
     ACTIVATION = enum.auto()
     """On the tokens."""
 
@@ -66,6 +76,7 @@ class Trials:
         self.opset = model.opset_imports[""]
         self.operators = Operators(model.opset_imports)
         self.batches = fixed(interface.batch) if isinstance(interface.batch, int) else BATCHES
+        self.encoder_lengths = ENCODER_LENGTHS if interface.encoder_axes else fixed(1)
         self.facts: dict[ir.Value, Facts] = {}
         self._values: dict[tuple[ir.Value, int], Array | None] = {}
         for value in model.graph.inputs:
@@ -81,7 +92,7 @@ class Trials:
         return self.facts[value]
 
     def fit(self, dim: Dim) -> Size | None:
-        return fit(dim, self.batches)
+        return fit(dim, self.batches, self.encoder_lengths)
 
     def grows(self, dim: Dim) -> bool:
         size = self.fit(dim)
@@ -94,6 +105,11 @@ class Trials:
 
     def sequence_axes(self, value: ir.Value) -> list[int]:
         return [axis for axis, dim in enumerate(self[value].dims) if self.grows(dim)]
+
+    def is_encoded(self, value: ir.Value) -> bool:
+        """Whether the tensor is made from the encoder's inputs, and has nothing for each token."""
+        reads = self[value].reads
+        return bool(reads) and reads.issubset(self.interface.context) and not self.sequence_axes(value)
 
     def entries(self, value: ir.Value) -> list[Dim] | None:
         """Each element of a small integer tensor, across the trials."""
@@ -191,11 +207,13 @@ class Trials:
         dims = [fixed(dim) if isinstance(dim, int) else self.batches for dim in declared(value)]
         if value in (*interface.per_token, interface.mask, interface.positions):
             dims[1] = LENGTHS
+        if value in interface.encoder_axes:
+            dims[interface.encoder_axes[value]] = ENCODER_LENGTHS
         kind = Kind.ACTIVATION if value in interface.per_token else Kind.AUXILIARY
         facts = self.facts[value] = Facts(kind, value.dtype, tuple(dims), reads=frozenset([value]))
-        if value in (interface.mask, interface.positions):
+        if value in (interface.mask, interface.positions, *interface.context_masks):
             for trial in TRIALS:
-                row = 1 if value is interface.mask else np.arange(LENGTHS[trial])
+                row = np.arange(LENGTHS[trial]) if value is interface.positions else 1
                 self._values[value, trial] = np.full(facts.shape(trial), row, value.dtype.numpy())
 
 

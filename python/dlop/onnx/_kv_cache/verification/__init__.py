@@ -1,0 +1,1 @@
+"""Runs a cached model beside its original in ONNX Runtime."""

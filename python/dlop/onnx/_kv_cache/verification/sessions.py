@@ -1,0 +1,51 @@
+"""Models in ONNX Runtime, whose failures, which have no common class, say which model failed."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnxruntime
+
+from dlop._errors import Error
+from dlop.library import Library
+from dlop.onnx._kv_cache.files.external import ROOT
+from dlop.onnx._kv_cache.shapes.operators import Array
+from dlop.onnxruntime import register
+
+
+class Session:
+    def __init__(
+        self, label: str, model: Path | bytes, plugins: Sequence[Library], is_quantized: bool
+    ) -> None:
+        self._label = label
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        # Fused integer kernels round in their own ways, and the two graphs would be fused differently.
+        if is_quantized:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        if isinstance(model, bytes):
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", str(ROOT)
+            )
+        for plugin in plugins:
+            register(plugin, options)
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        except Exception as error:
+            raise self._failure("load", error) from error
+
+    def run(self, feeds: dict[str, Array]) -> dict[str, Array]:
+        names = [output.name for output in self._session.get_outputs()]
+        try:
+            return dict(zip(names, self._session.run(names, feeds), strict=True))
+        except Exception as error:
+            raise self._failure("run", error) from error
+
+    def _failure(self, verb: str, error: Exception) -> Error:
+        hint = "--no-verify skips this"
+        if "not a registered function/op" in str(error):
+            hint = f"--with Y.so gives it a plugin's ops; {hint}"
+        return Error(
+            f"cannot verify the result, so nothing was written ({hint}): "
+            f"ONNX Runtime cannot {verb} {self._label}: {str(error).strip()}"
+        )
