@@ -176,12 +176,12 @@ def test_the_command_with_external_weights(tmp_path, capsys):
 
 
 def test_the_command_catches_a_wrong_encoder_cache(tmp_path, capsys, monkeypatch):
-    read = EncoderCache._read
+    attended = EncoderCache._attended
 
-    def from_the_first_layer(self, node, caches, wanted, is_new):
-        return read(self, node, [c._replace(past=self._caches[0].past) for c in caches], wanted, is_new)
+    def keys_for_values(self, layer, *rest):
+        return attended(self, [cache._replace(past=layer[0].past) for cache in layer], *rest)
 
-    monkeypatch.setattr(EncoderCache, "_read", from_the_first_layer)
+    monkeypatch.setattr(EncoderCache, "_attended", keys_for_values)
     onnx.save(exported_decoder(*WHISPER), tmp_path / "model.onnx")
     assert main(["kv-cache", str(tmp_path / "model.onnx"), str(tmp_path / "cached.onnx")]) == 1
     assert "the cached model differs from the original" in capsys.readouterr().err

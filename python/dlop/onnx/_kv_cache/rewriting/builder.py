@@ -48,6 +48,12 @@ class Builder:
             ir.Node(node.domain, node.op_type, inputs, attributes, num_outputs=len(node.outputs))
         )
 
+    def copy_among(self, node: ir.Node, copies: dict[ir.Value, ir.Value]) -> ir.Node:
+        """A copy that takes the copies of its inputs, where they have any, and adds those of its outputs."""
+        copy = self.copy(node, [value and copies.get(value, value) for value in node.inputs])
+        copies.update(zip(node.outputs, copy.outputs, strict=True))
+        return copy
+
     def choose(
         self, condition: ir.Value, then: Branch, otherwise: Branch, outputs: Sequence[ir.Value] | None = None
     ) -> ir.Node:

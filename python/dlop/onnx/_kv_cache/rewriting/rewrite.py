@@ -56,7 +56,7 @@ class Rewrite:
             old.replace_all_uses_with(new)
         self._redeclare()
         if encoder := [cache for cache in self._caches if cache.is_encoder]:
-            EncoderCache(self._build, self._packing, encoder, self._trials).attach(self._graph, self._nodes)
+            EncoderCache(self._graph, self._build, self._packing, self._trials).attach(encoder)
         self._graph.outputs.extend(cache.present for cache in self._caches)
 
     def _redeclare(self) -> None:
