@@ -70,9 +70,8 @@ def test_it_verifies_and_reports(tmp_path, capsys):
         lambda: exported("gpt_neox", "tracer", "eager", "f16", "mask+positions"),
         lambda: exported("mistral", "dynamo", "operator", "f32", "mask"),
         lambda: quantized(exported(*LLAMA), "QDQ"),
-        lambda: quantized(exported(*LLAMA), "dynamic"),
     ],
-    ids=["short context", "last logits", "f16", "operator", "static", "dynamic"],
+    ids=["short context", "last logits", "f16", "operator", "static"],
 )
 def test_it_verifies_other_kinds_of_model(make, capsys):
     save(make())

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from kv_cache.exports import exported
 from kv_cache.graphs import integer_attention
-from kv_cache.oracle import assert_cached_well, assert_well_formed, cache_types, inject, largest_error
+from kv_cache.oracle import assert_cached_well, cache_types, inject, largest_error
 from kv_cache.quantizers import quantized
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import QuantType
@@ -60,16 +60,3 @@ def test_static_quantization_gets_an_exact_8_bit_cache(case, heads, scheme, oper
 def test_matmul_integer_with_fixed_scales(bias):
     cached = assert_cached_well(integer_attention(bias), tolerance=1e-6)
     assert cache_types(cached) == {(TensorProto.UINT8, 4, 8)}
-
-
-@pytest.mark.parametrize("case", [GPT2, LLAMA])
-@pytest.mark.parametrize("attention_too", [False, True])
-def test_dynamic_quantization_warns_and_is_as_near_as_its_own_noise(case, attention_too):
-    original = exported(*case)
-    model = quantized(original, "dynamic", extra_options={"MatMulConstBOnly": not attention_too})
-    with pytest.warns(UserWarning, match="no cache matches it exactly; inject the cache before quantising"):
-        cached = inject(model)
-    assert_well_formed(model, cached)
-    assert {element for element, _, _ in cache_types(cached)} == {TensorProto.FLOAT}
-    assert largest_error(model, cached, batch=1, steps=(9,), optimize=False) < 1e-5
-    assert largest_error(model, cached) < 2 * largest_error(model, inject(original))

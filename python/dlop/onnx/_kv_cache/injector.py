@@ -85,8 +85,9 @@ class Injection:
     """The outputs with one entry for each token, or for the last."""
     vocabulary: int
     is_half: bool
-    is_quantized: bool
+    is_static: bool
     is_dynamic: bool
+    """Whether activations are quantised with fixed scales, and with scales that each call finds."""
 
 
 def inject(model: ir.Model, model_type: str | None = None) -> Injection:
@@ -126,7 +127,7 @@ def inject(model: ir.Model, model_type: str | None = None) -> Injection:
         compared={name: layout for name, layout in outputs.items() if not layout.keys},
         vocabulary=vocabulary,
         is_half=bool(dtypes & {ir.DataType.FLOAT16, ir.DataType.BFLOAT16}),
-        is_quantized=any(re.match("Q(uantize)?Linear|DynamicQuantize", node.op_type) for node in nodes),
+        is_static=any(re.match("Q(uantize)?Linear", node.op_type) for node in nodes),
         is_dynamic=bool(dynamic),
     )
 
@@ -181,8 +182,8 @@ def _length_caveats(conditions: Conditions, trials: Trials) -> Iterator[str]:
 def _caveats(dynamic: list[ir.Node], plugins: list[ir.Node]) -> Iterator[str]:
     if dynamic:
         yield (
-            f"{describe(dynamic[0])} quantises dynamically, with one scale for the whole sequence, so the "
-            "model is not causal and no cache matches it exactly; inject the cache before quantising"
+            f"{describe(dynamic[0])} quantises dynamically, with one scale for all the tokens of a call, so "
+            "the cached model rounds differently from the original and may pick other tokens"
         )
     if names := sorted({f"{node.domain}::{node.op_type}" for node in plugins}):
         yield f"assuming that these plugin ops treat each token apart from the others: {', '.join(names)}"

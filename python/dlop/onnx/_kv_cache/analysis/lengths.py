@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import RESHAPES, SOFTMAXES
-from dlop.onnx._kv_cache.analysis.motion import SIZES, Motion
+from dlop.onnx._kv_cache.analysis.motion import Motion, data_inputs
 from dlop.onnx._kv_cache.analysis.slopes import ENDLESS, STEADY
 from dlop.onnx._kv_cache.analysis.tokens import PICKS, Tokens
 from dlop.onnx._kv_cache.analysis.windows import find_window
@@ -68,11 +68,11 @@ class _Proof:
         # A slope may rest on tensors that are taken to be unchanged. They matter once it meets the tokens.
         self._premises: dict[ir.Value, dict[ir.Value, ir.Node]] = {}
         self._agreeing: dict[ir.Value, bool] = {}
-        self._attending = {attention.value.node for attention in tokens.attention}
+        self._attention_ahead = {attention.value.node for attention in tokens.attention}
 
     def visit(self, node: ir.Node) -> None:
         kind = self._trials[node.outputs[0]].kind
-        self._attending.discard(node)
+        self._attention_ahead.discard(node)
         if kind == Kind.CONSTANT:
             return
         sizes = parameters(node)
@@ -100,16 +100,13 @@ class _Proof:
         return self._agreeing[value]
 
     def _picks_last(self, node: ir.Node) -> bool:
-        layout, source = (self._tokens.layouts.get(each) for each in (node.outputs[0], *node.inputs[:1]))  # type: ignore[arg-type]
-        return node.op_type in PICKS and bool(layout and layout.last_only and source and source.queries)
+        if node.op_type not in PICKS:
+            return False
+        layout, source = map(self._tokens.layouts.get, (node.outputs[0], operand(node, 0)))
+        return bool(layout and layout.last_only and source and source.queries)
 
     def _data(self, node: ir.Node) -> list[tuple[int, ir.Value]]:
-        """The auxiliary inputs whose values reach the output's."""
-        if node.op_type in ("Shape", "Size"):
-            return []
-        sizes = () if node.domain else SIZES.get(node.op_type, ())
-        inputs = [(place, value) for place, value in operands(node) if place not in sizes]
-        return [(place, value) for place, value in inputs if self._trials[value].kind == Kind.AUXILIARY]
+        return [each for each in data_inputs(node) if self._trials[each[1]].kind == Kind.AUXILIARY]
 
     def _require_linear(self, value: ir.Value) -> None:
         if not self._is_bent(value) and not self._premises.get(value):
@@ -128,7 +125,9 @@ class _Proof:
             if any(shifts.values()) and not self._picks_last(node):
                 raise mixing(node, "takes a part that moves when more tokens follow")
             # A model may return only its last few tokens' logits, and will do the same with the new tokens.
-            if not self._attending and all(trials[each].kind == Kind.CONSTANT for each in parameters(node)):
+            if not self._attention_ahead and all(
+                trials[each].kind == Kind.CONSTANT for each in parameters(node)
+            ):
                 return
         if longest < (limit.tokens if limit else ENDLESS):
             self.conditions.limit = Limit(longest, node)
@@ -143,9 +142,9 @@ class _Proof:
     def _propagate(self, node: ir.Node) -> None:
         inputs = [value for _, value in self._data(node)]
         # A check costs least where the tensor is not yet spread over the tokens.
-        is_per_token = bool(self._trials.sequence_axes(node.outputs[0]))
-        for value in inputs * is_per_token:
-            self._assume_unchanged(value)
+        if self._trials.sequence_axes(node.outputs[0]):
+            for value in inputs:
+                self._assume_unchanged(value)
         cause = next((self._causes[value] for value in inputs if self._is_bent(value)), node)
         premises = {key: each for value in inputs for key, each in self._premises.get(value, {}).items()}
         for output, slope in zip(node.outputs, Motion(node, self._slope, self._trials).slopes(), strict=True):
@@ -177,7 +176,7 @@ class _Proof:
             if node.op_type not in _KEEPS_A_SHIFT or layout.normalized or not layout.scores:
                 return False
             factors = [value for _, value in operands(node) if self._trials.sequence_axes(value)]
-            if node.op_type in ("Div", "Mul") and factors != [operand(node, 0)] and len(factors) > 1:
+            if node.op_type in ("Div", "Mul") and len(factors) > 1:
                 return False
             seen.add(node)
             stack += node.outputs[0].consumers()

@@ -1,4 +1,4 @@
-"""The slopes of a node's outputs from those of its inputs, for operators that are not elementwise."""
+"""The slopes of a node's outputs from those of its inputs, by a rule for each operator."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,13 +13,18 @@ from dlop.onnx._kv_cache.shapes.operators import Array, is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, is_tokens
 from dlop.onnx._kv_cache.shapes.trials import Trials, operand, operands
 
-SIZES = {
+_SIZES = {
     **dict.fromkeys((*RESHAPES, "Expand", "Split", "Tile"), (1,)),
-    "ConstantOfShape": (0,),
+    **dict.fromkeys(("ConstantOfShape", "Shape", "Size"), (0,)),
     "Range": (1,),
     "Slice": (1, 2),
 }
-"""The places of the inputs that say how many elements an operator yields, and not what they are."""
+
+
+def data_inputs(node: ir.Node) -> list[tuple[int, ir.Value]]:
+    """The inputs that say what an output's elements are, and not just how many, with their places."""
+    sizes = () if node.domain else _SIZES.get(node.op_type, ())
+    return [(place, value) for place, value in operands(node) if place not in sizes]
 
 
 @dataclass
@@ -46,9 +51,7 @@ class Motion:
 
     @property
     def _data(self) -> dict[ir.Value, Array]:
-        """The slopes of the inputs that are not sizes."""
-        sizes = () if self.node.domain else SIZES.get(self.node.op_type, ())
-        return {value: self.slope_of(value) for place, value in operands(self.node) if place not in sizes}
+        return {value: self.slope_of(value) for _, value in data_inputs(self.node)}
 
     def _is_steady(self) -> bool:
         return not any(slope.any() for slope in self._data.values())

@@ -59,6 +59,7 @@ class ModelFile(EditableModel):
             super().__init__(onnx.load(path, format="protobuf", load_external_data=False))
         except DecodeError as error:
             raise Error(f"'{path}' is not an ONNX model, or is cut short") from error
+        self.path = path
         self._replace_external(lambda tensor: find(tensor, path))
         tensors = self.external_tensors()
         self._files = [path, *{Path(tensor.path) for tensor in tensors}]
@@ -67,7 +68,10 @@ class ModelFile(EditableModel):
         """The unedited model, as ONNX Runtime can load it: it reads no size or index from external data."""
         if any(tensor.nbytes < _SMALLEST_EXTERNAL_BYTES for tensor in tensors):
             self._replace_external(_loaded_if_small)
-            self.original = self.serialize().SerializeToString()
+            self.original = self.as_bytes()
+
+    def as_bytes(self) -> bytes:
+        return bytes(self.serialize().SerializeToString())
 
     def _replace_external(self, replace: Callable[[ir.ExternalTensor], ir.TensorProtocol]) -> None:
         for value in self._initializers():
@@ -101,7 +105,7 @@ class ModelFile(EditableModel):
                 ir.external_data.unload_from_model(
                     self.model, folder, _data_file(draft).name, size_threshold_bytes=_SMALLEST_EXTERNAL_BYTES
                 )
-            draft.write_bytes(self.serialize().SerializeToString())
+            draft.write_bytes(self.as_bytes())
             yield draft
             if _data_file(draft).exists():
                 # An older graph must never be left pointing into the new weights.

@@ -13,7 +13,6 @@ from dlop.onnx._kv_cache.rewriting.rows import Rows
 from dlop.onnx._kv_cache.shapes.inference import reads_size
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operands
 
-GUARD_PREFIX = "The KV cache "
 _BOOL, _INT64 = ir.DataType.BOOL, ir.DataType.INT64
 
 
@@ -43,7 +42,7 @@ class Guards:
             zero = build.op("Reshape", build.constant([0]), size)
             node = zero.producer()
             assert node is not None
-            node.name = GUARD_PREFIX + message
+            node.name = f"The KV cache {message}"
             shape = build.op("Add", shape, zero)
         return build.op("Reshape", tokens, shape)
 
