@@ -10,6 +10,8 @@ from kv_cache.quantizers import quantized
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import QuantType
 
+from dlop.onnx import UnsupportedModelError
+
 GPT2 = ("gpt2", "tracer", "eager", "f32", "mask")
 LLAMA = ("llama", "tracer", "sdpa", "f32", "mask+positions")
 
@@ -54,6 +56,14 @@ def test_static_quantization_gets_an_exact_8_bit_cache(case, heads, scheme, oper
     cached = assert_cached_well(model, optimize=False)
     assert cache_types(cached) == {(getattr(TensorProto, kind.upper()), heads, 8)}
     assert largest_error(model, cached) < 0.1
+
+
+def test_a_quantised_bias_that_counts_from_the_last_token():
+    """A softmax ignores that it moves with the length, but not that it is then rounded and clipped anew."""
+    mpt = exported("mpt", "tracer", "eager", "f32", "mask")
+    assert_cached_well(quantized(mpt, "QDQ"), tolerance=0.02, optimize=False)
+    with pytest.raises(UnsupportedModelError, match=r"\(QuantizeLinear\), whose values for a token change"):
+        inject(quantized(mpt, "QDQ", None))
 
 
 @pytest.mark.parametrize("bias", [False, True])

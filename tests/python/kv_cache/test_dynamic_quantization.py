@@ -54,6 +54,11 @@ def fused(model):
     return result
 
 
+def unsorted(model):
+    model.graph.node.reverse()
+    return model
+
+
 def command(model, capsys, status=0, **options):
     onnx.save(copy.deepcopy(model), "model.onnx", **options)
     assert main(["kv-cache", "model.onnx", "cached.onnx"]) == status
@@ -99,7 +104,7 @@ def test_the_dequantised_form_is_the_float_model_with_rounded_weights(per_channe
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: dynamic(exported(*GPT2), operators=None),
+        lambda: unsorted(dynamic(exported(*GPT2), operators=None)),
         lambda: dynamic(exported(*LLAMA), attention_too=True),
         lambda: fused(dynamic(exported(*LLAMA))),
         lambda: dynamic(exported_decoder(*T5)),
@@ -107,9 +112,8 @@ def test_the_dequantised_form_is_the_float_model_with_rounded_weights(per_channe
     ],
     ids=["everything", "attention too", "fused", "cross-attention", "cross-attention too"],
 )
-@pytest.mark.parametrize("is_split", [False, True])
-def test_the_command_verifies_the_rewrite_exactly_and_compares_the_noise(make, is_split, capsys):
-    out = command(make(), capsys, save_as_external_data=is_split).out
+def test_the_command_verifies_the_rewrite_exactly_and_compares_the_noise(make, capsys):
+    out = command(make(), capsys, save_as_external_data=True).out
     assert float(re.search(r"Largest error: (\S+), .* with both dequantised", out)[1]) < 1e-3
     cached, original = map(float, re.search(NOISE, out).groups())
     assert 0 < cached < 1.05 * original

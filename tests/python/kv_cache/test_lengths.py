@@ -143,9 +143,15 @@ def index(x):
 def biased(bias):
     def attend(q, k, v, layer):
         scores = heads(q) @ heads(k).transpose(2, 3) + bias(q)
-        return merged(scores.masked_fill(later(q), -1e9).softmax(-1) @ heads(v))
+        return merged(scores.masked_fill(distance(q) < 0, -1e9).softmax(-1) @ heads(v))
 
     return attend
+
+
+def alibi_less_its_maximum(q, k, v, layer):
+    scores = heads(q) @ heads(k).transpose(2, 3) + (index(q) - length(q)) * 0.3
+    scores = scores.masked_fill(later(q), -1e9)
+    return merged((scores - scores.amax(-1, keepdim=True)).softmax(-1) @ heads(v))
 
 
 def long_decoder(attend=styles.is_causal, **parts):
@@ -177,6 +183,34 @@ SWITCHING = {
 @pytest.mark.parametrize("kind", SWITCHING)
 def test_other_ways_to_switch(kind):
     model = long_decoder(**SWITCHING[kind])
+    assert_right_until(model, inject_rescaling(model), SWITCH, OUT_OF_DATE)
+
+
+@pytest.mark.parametrize(
+    "excess",
+    [
+        lambda x: length(x) - torch.minimum(length(x), torch.tensor(100_000)),
+        lambda x: torch.maximum(-length(x), torch.tensor(-100_000)) + length(x),
+        lambda x: torch.div(2 * length(x) - 200_001, 2, rounding_mode="trunc") - length(x) + 100_000,
+    ],
+    ids=["minimum", "maximum", "truncation"],
+)
+def test_a_switch_at_100_000(excess):
+    runner = session(
+        inject_rescaling(handwritten(styles.is_causal, context=100_001, mix=lambda x: x + excess(x)))
+    )
+
+    def one_more(held):
+        cache = {name: np.zeros((1, styles.HEADS, held, styles.SIZE), "f") for name in empty_cache(runner, 1)}
+        return step(runner, {"input_ids": np.array([[5]])}, cache)[0]
+
+    assert np.isfinite(one_more(99_999)).all()
+    with pytest.raises(Fail, match=OUT_OF_DATE):
+        one_more(100_000)
+
+
+def test_the_oldest_opset():
+    model = long_decoder(biased(lambda q: 0), opset=11, **SWITCHING["a scale"])
     assert_right_until(model, inject_rescaling(model), SWITCH, OUT_OF_DATE)
 
 
@@ -217,10 +251,21 @@ def test_a_size_that_seems_fixed():
         {"attend": biased(lambda q: index(q).flip(0) * -0.3)},
         {"attend": biased(lambda q: torch.linspace(-9, 0, 64)[-q.shape[1] :])},
         {"attend": biased(lambda q: ((index(q) + length(q))[:, None] - (index(q) + length(q))).abs() * -0.3)},
+        {"attend": alibi_less_its_maximum},
+        {"attend": biased(lambda q: ((index(q) - length(q)) * 0.3).masked_fill(later(q), -1e9))},
         {"mix": lambda x: x + (index(x)[-1] + 1 - length(x))},
         {"mix": lambda x: x * (length(x) > 0)},
     ],
-    ids=["alibi from the end", "flipped", "a table's end", "offsets that cancel", "zero", "true"],
+    ids=[
+        "alibi from the end",
+        "flipped",
+        "a table's end",
+        "offsets that cancel",
+        "less the maximum",
+        "masked",
+        "zero",
+        "true",
+    ],
 )
 def test_what_only_seems_to_depend_on_the_length(parts):
     model = long_decoder(**parts)

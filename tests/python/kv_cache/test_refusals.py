@@ -129,6 +129,17 @@ def test_other_inputs_whose_sizes_cannot_be_followed(shapes, cause):
     assert cause in refusal_of(model)
 
 
+def test_an_input_for_each_token_whose_length_has_another_name():
+    model = copy.deepcopy(handwritten())
+    model.graph.input.append(
+        helper.make_tensor_value_info("extra", onnx.TensorProto.FLOAT, ["batch", "n", 32])
+    )
+    next(node for node in model.graph.node if node.name == "/Add").input[1] = "extra"
+    assert refusal_of(model).endswith(
+        "'extra' was taken for an encoder's input, since its length is n and that of the tokens is sequence"
+    )
+
+
 def test_a_square_mask_input():
     model = copy.deepcopy(exported("gpt2", "tracer", "eager", "f32", "mask"))
     model.graph.input[1].type.tensor_type.shape.dim.add(dim_param="sequence")

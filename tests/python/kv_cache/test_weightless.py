@@ -7,6 +7,7 @@ import pytest
 from kv_cache.exports import exported
 from kv_cache.handwritten import handwritten
 from kv_cache.oracle import assert_well_formed, bytes_written, inject, largest_error
+from kv_cache.translators import exported_decoder
 from onnx import helper
 
 from dlop.onnx import UnsupportedModelError
@@ -34,7 +35,9 @@ def refusal_of(model, folder, **options):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("case", [GPT2, ("gpt_neo", "tracer", "eager", "f32", "mask"), OPT], ids="-".join)
+@pytest.mark.parametrize(
+    "case", [GPT2, *((name, *GPT2[1:]) for name in ("gpt_neo", "mpt")), OPT], ids="-".join
+)
 def test_external_weights(case, tmp_path):
     cached = inject_weightless(exported(*case), tmp_path, convert_attribute=True)
     assert largest_error(exported(*case), cached) < 1e-5
@@ -60,6 +63,11 @@ def test_every_initializer_external(case, tmp_path):
     assert largest_error(exported(*case), cached) < (1e-2 if "f16" in case else 1e-5)
     short, middle, long = (bytes_written(cached, context, tmp_path) for context in (20, 60, 100))
     assert long - middle == middle - short > 0
+
+
+def test_cross_attention(tmp_path):
+    model = exported_decoder("t5", "tracer", "eager", True)
+    assert largest_error(model, inject_weightless(model, tmp_path)) < 1e-5
 
 
 def test_an_external_weight_in_a_branch(tmp_path):

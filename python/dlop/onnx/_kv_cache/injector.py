@@ -31,7 +31,7 @@ _OLDEST_OPSET = 11
 
 
 class KeyValueCacheInjector:
-    """Gives a KV cache to a causal language model, or an encoder's decoder, that was exported without one.
+    """Gives a KV cache to a decoder, with or without cross-attention, that was exported without one.
 
     The method is the same for every architecture, so `model_type` only labels the log.
     """
@@ -175,7 +175,7 @@ def _length_caveats(conditions: Conditions, trials: Trials) -> Iterator[str]:
     if cause := next(iter(conditions.linear.values()), None):
         yield f"{describe(cause)} gives a size that may change its rule; the cached model fails where it does"
     # The original, too, stops at the end of a table.
-    if (limit := conditions.limit) and trials[operand(limit.node, 0)].kind != Kind.CONSTANT:
+    if (limit := conditions.limit) and trials.sequence_axes(operand(limit.node, 0)):
         yield f"the cached model fails past {limit.tokens} tokens, where {describe(limit.node)} begins to cut"
 
 

@@ -22,18 +22,8 @@ from dlop.onnx._kv_cache.shapes.sizes import is_tokens
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 
 # What passes on to a softmax an amount that was added to a whole row of scores.
-_KEEPS_A_SHIFT = {
-    "Add",
-    "Cast",
-    "CastLike",
-    "DequantizeLinear",
-    "Div",
-    "Identity",
-    "Max",
-    "Mul",
-    "QLinearAdd",
-}
-_KEEPS_A_SHIFT |= {"QLinearWhere", "QuantizeLinear", "ReduceMax", "Sub", "Transpose", "Where", *RESHAPES}
+_KEEPS_A_SHIFT = {"Add", "Cast", "CastLike", "Div", "Identity", "Max", "Mul", "Sub", "Where"}
+_KEEPS_A_SHIFT |= {"Transpose", *RESHAPES}
 
 
 class Limit(NamedTuple):
@@ -125,9 +115,8 @@ class _Proof:
             if any(shifts.values()) and not self._picks_last(node):
                 raise mixing(node, "takes a part that moves when more tokens follow")
             # A model may return only its last few tokens' logits, and will do the same with the new tokens.
-            if not self._attention_ahead and all(
-                trials[each].kind == Kind.CONSTANT for each in parameters(node)
-            ):
+            is_fixed = all(trials[each].kind == Kind.CONSTANT for each in parameters(node))
+            if is_fixed and not self._attention_ahead:
                 return
         if longest < (limit.tokens if limit else ENDLESS):
             self.conditions.limit = Limit(longest, node)
@@ -147,15 +136,17 @@ class _Proof:
                 self._assume_unchanged(value)
         cause = next((self._causes[value] for value in inputs if self._is_bent(value)), node)
         premises = {key: each for value in inputs for key, each in self._premises.get(value, {}).items()}
+        self._premises.update(dict.fromkeys(node.outputs, premises))
+        if not any(each in self._slopes or self._trials.sequence_axes(each) for _, each in operands(node)):
+            return
         for output, slope in zip(node.outputs, Motion(node, self._slope, self._trials).slopes(), strict=True):
             if slope.any():
                 self._slopes[output], self._causes[output] = slope, cause
-            self._premises[output] = premises
 
     def _require_steady(self, node: ir.Node, place: int, value: ir.Value) -> None:
         self._assume_unchanged(value)
         self.conditions.unchanged |= self._premises.get(value, {})
-        if not self._slope(value).any():
+        if not self._slopes.get(value, STEADY).any():
             if not self._agrees(value):
                 raise self._unsteady(node, value)
         elif self._is_bent(value) or not self._shifts_rows(node, place):
@@ -165,13 +156,13 @@ class _Proof:
         """Whether the input is a bias that only a softmax sees, which ignores what a whole row gains."""
         if node.op_type == "Attention" and not node.domain:
             return place == 3 and not node.attributes.get_float("softcap")
-        if node.op_type not in ("Add", "QLinearAdd", "Sub"):
+        if node.op_type not in ("Add", "Sub"):
             return False
         stack, seen = [node], set()
         while stack:
             node = stack.pop()
             layout = self._tokens.layouts.get(node.outputs[0])
-            if node in seen or layout is None or node.op_type in SOFTMAXES:
+            if node in seen or layout is None or node.op_type in (*SOFTMAXES, "ReduceMax"):
                 continue
             if node.op_type not in _KEEPS_A_SHIFT or layout.normalized or not layout.scores:
                 return False

@@ -58,6 +58,9 @@ def elementwise_slope(node: ir.Node, lines: list[Line], dtype: ir.DataType) -> A
             return _cast(lines[0], dtype)
         if node.op_type == "Div":
             return _quotient(lines[0], lines[1], dtype)
+        is_bias = dtype.is_floating_point() and any(line.is_per_token for line in lines)
+        if node.op_type in ("Max", "Where") and is_bias and any(line.masks for line in lines):
+            return np.asarray(sum(line.slope for line in lines))
         rule = _RULES.get((node.op_type, len(lines)))
         return rule(*lines) if rule and not node.domain else UNKNOWN
 
@@ -83,7 +86,11 @@ def _product(a: Line, b: Line) -> Array:
 def _quotient(a: Line, b: Line, dtype: ir.DataType) -> Array:
     by_constant = Line(1 / b.value, b.slope, b.is_per_token).times(a.slope)
     slope = np.where(b.slope == 0, by_constant, _steady_if(a.times(b.slope) == b.times(a.slope)))
-    return slope if dtype.is_floating_point() else _whole(slope.round(9))
+    if dtype.is_floating_point():
+        return slope
+    # A remainder is dropped towards zero, and so the other way once the sign has changed.
+    is_exact = (b.value == 1) | (a.value % b.value == 0) & (not a.is_per_token)
+    return np.where(is_exact | (slope == 0), _whole(slope.round(9)), UNKNOWN)
 
 
 def _equal(a: Line, b: Line) -> Array:
@@ -99,16 +106,12 @@ def _less(a: Line, b: Line) -> Array:
 
 
 def _larger(a: Line, b: Line) -> Array:
-    if a.masks or b.masks:
-        return np.asarray(a.slope + b.slope)
     gap = a.minus(b)
     lowest, highest = np.minimum(*gap.signs()), np.maximum(*gap.signs())
     return np.where((gap.slope == 0) | (lowest >= 0), a.slope, np.where(highest <= 0, b.slope, UNKNOWN))
 
 
 def _choice(condition: Line, a: Line, b: Line) -> Array:
-    if a.masks or b.masks:
-        return np.asarray(condition.slope + a.slope + b.slope)
     taken = UNKNOWN if condition.is_per_token else condition.value
     slope = np.where((a.slope == b.slope) | (taken == 1), a.slope, np.where(taken == 0, b.slope, UNKNOWN))
     return np.asarray(condition.slope + slope)

@@ -41,13 +41,13 @@ class EditableModel:
 
     def external_tensors(self) -> list[ir.ExternalTensor]:
         stored = [value.const_value for value in self._initializers()]
-        stored += [attribute.value for node in self._nodes() for attribute in node.attributes.values()]
+        stored += [attribute.value for node in self.nodes() for attribute in node.attributes.values()]
         return [tensor for tensor in stored if isinstance(tensor, ir.ExternalTensor)]
 
     def _initializers(self) -> Iterator[ir.Value]:
         return (value for graph in self.model.graphs() for value in graph.initializers.values())
 
-    def _nodes(self) -> Iterator[ir.Node]:
+    def nodes(self) -> Iterator[ir.Node]:
         bodies: list[ir.Graph | ir.Function] = [self.model.graph, *self.model.functions.values()]
         return (node for body in bodies for node in body.all_nodes())
 
@@ -77,7 +77,7 @@ class ModelFile(EditableModel):
         for value in self._initializers():
             if isinstance(value.const_value, ir.ExternalTensor):
                 value.const_value = replace(value.const_value)
-        for node in self._nodes():
+        for node in self.nodes():
             for name, attribute in list(node.attributes.items()):
                 if isinstance(attribute.value, ir.ExternalTensor):
                     node.attributes[name] = ir.AttrTensor(name, replace(attribute.value))

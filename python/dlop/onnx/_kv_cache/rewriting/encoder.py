@@ -25,7 +25,7 @@ class EncoderCache:
     def attach(self, caches: list[Cache]) -> None:
         """`caches` has each layer's keys, then its values."""
         build = self._build
-        held = build.op("Min", build.past, build.dimension(caches[0].past, 2))
+        held = build.op("Mul", build.past, build.dimension(caches[0].past, 2))
         is_first = build.op("Equal", held, build.constant([0]))
         for group in self._groups(caches):
             presents = [cache.present for cache in group]

@@ -30,7 +30,7 @@ class Guards:
             self._checks[message] = [build.op("Greater", build.total, build.constant([limit.tokens]))]
         for value, cause in conditions.linear.items():
             message = f"cannot take this input, for which {describe(cause)} gives a size by another rule"
-            self._require_equal(message, value, self._by_rule(value, build.total))
+            self._require_equal(message, value, value, self._by_rule(value, build.total))
         for value, cause in conditions.unchanged.items():
             self._require_unchanged(value, cause)
         if not self._checks:
@@ -38,7 +38,7 @@ class Guards:
         shape = build.op("Shape", tokens)
         for message, faults in self._checks.items():
             flags = build.cast(build.vector(faults), _INT64, _BOOL)
-            size = build.op("Add", build.op("ReduceMax", flags), build.constant([1]))
+            size = build.op("Add", build.op("ReduceSum", flags), build.constant([1]))
             zero = build.op("Reshape", build.constant([0]), size)
             node = zero.producer()
             assert node is not None
@@ -58,7 +58,7 @@ class Guards:
             message = (
                 f"needs position_ids that count the unmasked tokens from 0, because of {describe(cause)}"
             )
-            self._require_equal(message, value, now)
+            self._require_equal(message, value, value, now)
         is_filled = build.op("Greater", build.past, build.constant([0]))
         before = self._at_length(value, build.op("Where", is_filled, build.past, build.total))
         if self._trials.sequence_axes(value):
@@ -68,11 +68,12 @@ class Guards:
             f"is out of date: at this length {describe(cause)} changes the keys and values of earlier "
             "tokens. Run all the tokens again with an empty cache"
         )
-        self._require_equal(message, now, before)
+        self._require_equal(message, value, now, before)
 
-    def _require_equal(self, message: str, a: ir.Value, b: ir.Value) -> None:
-        build = self._build
-        differs = build.op("Not", build.op("Equal", a, b))
+    def _require_equal(self, message: str, like: ir.Value, *pair: ir.Value) -> None:
+        build, dtype = self._build, self._trials[like].dtype
+        wide = dtype if dtype.bitwidth >= 32 else ir.DataType.FLOAT  # Runtimes compare few narrow types.
+        differs = build.op("Not", build.op("Equal", *(build.cast(each, wide, dtype) for each in pair)))
         self._checks.setdefault(message, []).append(build.reshape(differs, [-1]))
 
     def _by_rule(self, value: ir.Value, length: ir.Value) -> ir.Value:

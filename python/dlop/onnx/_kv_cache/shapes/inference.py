@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal
-from dlop.onnx._kv_cache.shapes.interface import reader
+from dlop.onnx._kv_cache.shapes.interface import declared, reader
 from dlop.onnx._kv_cache.shapes.lowering import lower
 from dlop.onnx._kv_cache.shapes.operators import Operand, OperatorError, is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, TRIALS, fixed, is_fixed
@@ -24,7 +24,8 @@ def infer_shapes(graph: ir.Graph, trials: Trials) -> None:
     for node in graph:
         if not lower(node, trials):
             trials.facts.update(zip(node.outputs, _infer(node, trials), strict=True))
-            _note_reads(node, trials)
+            for output in node.outputs:
+                trials[output].reads = _reads(node, trials)
             _settle(node, trials)
     interface = trials.interface
     if isinstance(interface.length, int):
@@ -47,11 +48,9 @@ def parameters(node: ir.Node) -> list[ir.Value]:
     return [value for index, value in operands(node) if index >= _first_parameter(node)]
 
 
-def _note_reads(node: ir.Node, trials: Trials) -> None:
-    if node.op_type not in ("Shape", "Size"):
-        reads = frozenset[ir.Value]().union(*(trials[value].reads for _, value in operands(node)))
-        for output in node.outputs:
-            trials[output].reads = reads
+def _reads(node: ir.Node, trials: Trials) -> frozenset[ir.Value]:
+    inputs = [] if node.op_type in ("Shape", "Size") else [trials[value] for _, value in operands(node)]
+    return frozenset(value for facts in inputs for value in facts.reads)
 
 
 def _settle(node: ir.Node, trials: Trials) -> None:
@@ -166,6 +165,13 @@ def _misfit(node: ir.Node, trial: int, reason: str, trials: Trials) -> Unsupport
         return refusal(f"{failure}; declare the type and shape of plugin ops' outputs in value_info")
     if "type" in reason.replace("op_type", ""):
         return refusal(f"the model is not valid ONNX: {failure}")
+    reads = _reads(node, trials)
+    for value, axis in trials.interface.encoder_axes.items():
+        if value in reads and "encoder" not in str(value.name):
+            return refusal(
+                f"{failure}; {value.name!r} was taken for an encoder's input, since its length is "
+                f"{declared(value)[axis]} and that of the tokens is {trials.interface.length}"
+            )
     return refusal(
         f"the sequence length or the batch size was baked in by tracing: {failure}; "
         "export the model with dynamic axes, and see that it runs at that size"

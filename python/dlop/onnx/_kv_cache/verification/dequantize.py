@@ -20,8 +20,9 @@ _PRODUCTS: dict[str, tuple[str, tuple[int | None, int], dict[int, str]]] = {
 
 def dequantized(path: Path) -> bytes:
     file = ModelFile(path)
+    file.model.graph.sort()
     floats: set[ir.Value] = set()
-    for node in list(file.model.graph.all_nodes()):
+    for node in list(file.nodes()):
         if node.op_type == "DynamicQuantizeLinear":
             _skip_quantization(node, floats)
         elif node.op_type == "DynamicQuantizeMatMul" or not floats.isdisjoint(node.inputs[:2]):
