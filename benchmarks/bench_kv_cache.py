@@ -18,6 +18,11 @@ import dlop.onnx
 
 FOLDER = ROOT / "build" / "bench" / "kv_cache"
 OPT_LAYERS = 24
+# For each encoder-decoder model: its name, Optimum's task for it, and the encoder's length.
+TRANSLATORS = {
+    "t5-small": ("google-t5/t5-small", "text2text-generation-with-past", 64),
+    "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition-with-past", 1500),
+}
 
 
 def export(model: object, path: Path, cached: bool = False, **options: object) -> None:
@@ -122,6 +127,21 @@ def prepare() -> None:
     (FOLDER / "opt2.onnx").rename(FOLDER / "opt.onnx")
 
 
+def prepare_translators() -> None:
+    """Has Optimum export them, from an environment of its own, on the first run only."""
+    python, uv = FOLDER / "optimum/bin/python", (sys.executable, "-m", "uv", "--quiet")
+    for label, (name, task, _) in TRANSLATORS.items():
+        folder = FOLDER / label
+        if (folder / "decoder_model_merged.onnx").exists():
+            continue
+        for command in (
+            (*uv, "venv", "--allow-existing", "--python", sys.executable, FOLDER / "optimum"),
+            (*uv, "pip", "install", "--python", python, "--group", f"{ROOT}/pyproject.toml:optimum"),
+            (python, "-m", "optimum.exporters.onnx", "--model", name, "--task", task, folder),
+        ):
+            subprocess.run(command, check=True)
+
+
 def one_token(session: onnxruntime.InferenceSession, context: int) -> Callable[[], list[np.ndarray]]:
     random = np.random.default_rng(0)
     feeds = {
@@ -134,15 +154,18 @@ def one_token(session: onnxruntime.InferenceSession, context: int) -> Callable[[
     return lambda: session.run(None, feeds)
 
 
-def generation() -> None:
+def load(source: bytes | Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     # Otherwise each session's idle threads spin on the cores that the next one is timed on.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+def generation() -> None:
     cached = dlop.onnx.KeyValueCacheInjector().apply(onnx.load(FOLDER / "uncached.onnx"))
-    ours, uncached, exported = (
-        onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
-        for source in (cached.SerializeToString(), FOLDER / "uncached.onnx", FOLDER / "exported.onnx")
-    )
+    sources = (cached.SerializeToString(), FOLDER / "uncached.onnx", FOLDER / "exported.onnx")
+    ours, uncached, exported = map(load, sources)
     np.testing.assert_allclose(one_token(ours, 512)()[0], one_token(exported, 512)()[0], atol=1e-2)
 
     work = "distilgpt2, one token at context 512"
@@ -159,6 +182,42 @@ def generation() -> None:
     # A ratio of 1 is linear; a quadratic cost would make it 2.7.
     early, late = (times[2] - times[0]) / (512 - 64), (times[4] - times[2]) / 512
     report("cost of each cached token, contexts 512 to 1024", late, "contexts 64 to 512", early)
+
+
+def one_decoded_token(
+    source: bytes | Path, encoder_length: int, context: int = 32
+) -> Callable[[], list[np.ndarray]]:
+    session = load(source)
+    _, heads, _, size = next(each.shape for each in session.get_inputs() if each.name.startswith("past"))
+    known = {
+        "input_ids": np.array([[5]]),
+        "encoder_hidden_states": np.ones((1, encoder_length, heads * size), np.float32),
+        "encoder_attention_mask": np.ones((1, encoder_length), np.int64),
+        "use_cache_branch": np.array([True]),
+        "cache_position": np.array([context - 1]),
+    }
+    random, feeds = np.random.default_rng(0), {}
+    for name in (each.name for each in session.get_inputs()):
+        shape = (1, heads, encoder_length if "encoder" in name else context - 1, size)
+        feeds[name] = known[name] if name in known else random.standard_normal(shape, np.float32)
+    return lambda: session.run(None, feeds)
+
+
+def translation() -> None:
+    peers = {
+        "decoder_model_merged": "Optimum's merged decoder",
+        "decoder_with_past_model": "Optimum's decoder with past",
+    }
+    for label, (_, _, encoder_length) in TRANSLATORS.items():
+        cached = dlop.onnx.KeyValueCacheInjector().apply(onnx.load(FOLDER / label / "decoder_model.onnx"))
+        sources = [cached.SerializeToString(), *(FOLDER / label / f"{name}.onnx" for name in peers)]
+        # Two sessions of one file differ by up to 5%, so each side gets the best of three.
+        sides = [one_decoded_token(source, encoder_length) for source in sources * 3]
+        for side in sides[1:3]:
+            np.testing.assert_allclose(sides[0]()[0], side()[0], atol=1e-2)
+        ours, *others = np.reshape(best_times(*sides, rounds=40), (3, -1)).min(axis=0)
+        for name, peer in zip(peers.values(), others, strict=True):
+            report(f"{label}, one token at context 32", ours, name, peer, at_most=1.05)
 
 
 def inject_opt(layers: int) -> Callable[[], onnx.ModelProto]:
@@ -190,6 +249,7 @@ def injection() -> None:
 
 if __name__ == "__main__":
     prepare()
-    parts = {part.__name__: part for part in (prepare, generation, injection, peak_memory)}
-    for name in sys.argv[1:] or ("generation", "injection"):
+    prepare_translators()
+    parts = {part.__name__: part for part in (prepare, generation, translation, injection, peak_memory)}
+    for name in sys.argv[1:] or ("generation", "translation", "injection"):
         parts[name]()
