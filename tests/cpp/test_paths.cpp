@@ -70,6 +70,7 @@ struct Conv : DlopConv {
         weight(nullptr, {}, dtype, w_shape) {
     x = &input;
     w = &weight;
+    groups = input.shape[1] / weight.shape[1];
     for (int axis = 0; axis < input.ndim - 2; ++axis)
       stride[axis] = step, padding[axis] = margin, dilation[axis] = spacing;
   }
@@ -103,6 +104,7 @@ TEST(ConvPaths, AllElseIsWidened) {
     EXPECT_TRUE(conv_dtype(kAmx, dtype, {1, 8, 9, 4}, {8, 8, 3, 3}, 1, 1, 2) == kF32);
     EXPECT_TRUE(conv_dtype(kAmx, dtype, {1, 8, 9, 3}, {8, 8, 3, 3}, 4, 1) == kF32);
     EXPECT_TRUE(conv_dtype(kAmx, dtype, {1, 8, 9, 9}, {8, 8, 5, 3}, 1, 2) == kF32);
+    EXPECT_TRUE(conv_dtype(kAmx, dtype, {1, 16, 90}, {16, 1, 31}, 1, 8) == kF32);
     EXPECT_TRUE(conv_dtype(kVnni, dtype, {1, 64, 56, 56}, {64, 64, 3, 3}, 1, 1) == kF32);
   }
 }

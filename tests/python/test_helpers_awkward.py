@@ -49,6 +49,7 @@ def test_an_infinity_stays_in_its_row_and_column(helpers, dtype):
         ((1, 16, 5, 1, 1), (16, 16, 7, 1, 1), {"stride": [2, 1, 1], "padding": [3, 0, 0]}),
         ((1, 16, 7, 3, 3), (16, 16, 7, 1, 1), {"stride": [2, 2, 1], "padding": [3, 0, 0]}),
         ((3, 17, 31, 7), (3, 17, 31, 7), {"stride": [2, 4], "padding": [15, 3]}),
+        ((1, 16, 90), (16, 1, 31), {"groups": 16, "padding": [8]}),
         ((2, 64, 90), (8, 8, 5), {"groups": 8, "stride": [2], "padding": [24], "dilation": [12]}),
     ],
 )

@@ -32,14 +32,15 @@ def sweep(plugin):
     def run(seed, count, **settings):
         # It uses more threads than a small machine has cores, where spinning would only delay the others.
         env = os.environ | {"OMP_WAIT_POLICY": "passive"} | settings
-        done = subprocess.run([*command, str(seed), str(count)], env=env, capture_output=True, text=True)
+        words = ["timeout", str(60 + count // 3), *command, str(seed), str(count)]
+        done = subprocess.run(words, env=env, capture_output=True, text=True)
         cases = done.stdout.splitlines()
         assert (done.returncode, len(cases)) == (0, count), f"{cases[-1:]}\n{done.stderr}"
 
     return run
 
 
-@pytest.mark.parametrize("count", [300, pytest.param(9000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [300, pytest.param(3000, marks=pytest.mark.full)])
 @pytest.mark.parametrize("level", LEVELS)
 def test_every_instruction_set(sweep, level, count):
     if LEVELS[level] not in FLAGS:

@@ -68,7 +68,10 @@ DLDataType choose_conv_dtype(const DlopConv& conv, Instructions has) {
   const bool native = (dtype == kBf16 && has.bf16) || (dtype == kF16 && has.f16);
   // A dilated weight gradient is wrong on wide images whose channels do not fill its vectors.
   const bool dilated_gradient = conv.pass == DLOP_CONV_GRAD_WEIGHT && any_above_one(conv.dilation);
-  return native && is_ordinary(conv) && !dilated_gradient ? dtype : kF32;
+  // Making the code for a wide depthwise kernel may never end.
+  const bool wide_depthwise =
+      conv.w->shape[1] == 1 && conv.groups > 1 && conv.w->shape[conv.w->ndim - 1] > 13;
+  return native && is_ordinary(conv) && !dilated_gradient && !wide_depthwise ? dtype : kF32;
 }
 
 }  // namespace dlop::impl::cpu
