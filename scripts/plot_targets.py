@@ -8,7 +8,7 @@ from pathlib import Path
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
 PLOT = PAGE.with_suffix(".svg")
-HEADER = "| Work | Command | Measured | Target | Result |\n|---|---|---|---|---|\n"
+HEADER = "| Work | Command | CPU | Measured | Target | Result |\n|---|---|---|---|---|---|\n"
 FIGURE = r"(\d+(?:\.\d+)?)(\D*)"
 
 ROW_HEIGHT, TOP, AXIS_WIDTH, PIXELS_PER_LETTER = 20, 56, 420, 6.5
@@ -19,6 +19,7 @@ COLOURS = {True: "#0072b2", False: "#d55e00"}
 class Row:
     work: str
     command: str
+    cpu: str
     measured: str
     target: str
 
@@ -44,7 +45,7 @@ class Row:
         return "not run" if not shares else "met" if max(shares) <= 1 else "**missed**"
 
     def label(self) -> str:
-        return re.sub(r"\]\(.*?\)|[\[`]", "", self.work)
+        return re.sub(r"\]\(.*?\)|[\[`]", "", f"{self.work} ({self.cpu})")
 
 
 def _table(page: str) -> str:
@@ -52,12 +53,15 @@ def _table(page: str) -> str:
 
 
 def rows_of(page: str) -> list[Row]:
-    return [Row(*(cell.strip() for cell in line.split("|")[1:5])) for line in _table(page).splitlines()]
+    return [Row(*(cell.strip() for cell in line.split("|")[1:6])) for line in _table(page).splitlines()]
 
 
 def with_results(page: str) -> str:
-    lines = (f"| {r.work} | {r.command} | {r.measured} | {r.target} | {r.result()} |" for r in rows_of(page))
-    return page.replace(_table(page), "\n".join(lines).replace("|  |", "| |"))
+    lines = (
+        f"| {r.work} | {r.command} | {r.cpu} | {r.measured} | {r.target} | {r.result()} |"
+        for r in rows_of(page)
+    )
+    return page.replace(_table(page), re.sub(" +", " ", "\n".join(lines)))
 
 
 def plot(page: str) -> str:

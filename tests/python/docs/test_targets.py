@@ -12,7 +12,8 @@ PAGE = script.PAGE.read_text(encoding="utf-8")
 
 
 def page_with(measured, target):
-    return f"{script.HEADER}| [`a < b`](#c) | `scripts/bench call` | {measured} | {target} | met |\n\nMore.\n"
+    row = f"| [`a < b`](#c) | `scripts/bench call` | Zen 5 | {measured} | {target} | met |"
+    return f"{script.HEADER}{row}\n\nMore.\n"
 
 
 def test_the_results_and_the_plot_follow_from_the_figures():
@@ -55,4 +56,4 @@ def test_dots_lie_at_their_share_of_the_target():
         labels["target"],
         labels["2"],
     ]
-    assert "a < b" in labels
+    assert "a < b (Zen 5)" in labels
