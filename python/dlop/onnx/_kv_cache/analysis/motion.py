@@ -11,7 +11,7 @@ from dlop.onnx._kv_cache.analysis.slopes import STEADY, UNKNOWN, Line, elementwi
 from dlop.onnx._kv_cache.analysis.windows import find_window
 from dlop.onnx._kv_cache.shapes.operators import Array, is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, is_tokens
-from dlop.onnx._kv_cache.shapes.trials import Trials, operand, operands
+from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 
 _SIZES = {
     **dict.fromkeys((*RESHAPES, "Expand", "Split", "Tile"), (1,)),
@@ -84,10 +84,23 @@ class Motion:
             return STEADY
         trials, lines = self.trials, []
         for _, value in operands(self.node):
-            array = None if trials[value].reads else trials.value(value, 0)
-            known = UNKNOWN if array is None else array.astype(np.float64)
-            lines.append(Line(known, self.slope_of(value), bool(trials.sequence_axes(value))))
+            lines.append(Line(self._known(value), self.slope_of(value), bool(trials.sequence_axes(value))))
         return elementwise_slope(self.node, lines, trials[self.node.outputs[0]].dtype)
+
+    def _known(self, value: ir.Value) -> Array:
+        """The first trial's elements, but for those that another length of the encoder would change."""
+        trials, facts = self.trials, self.trials[value]
+        if facts.reads or (array := trials.value(value, 0)) is None:
+            return UNKNOWN
+        known = array.astype(np.float64)
+        if facts.kind == Kind.CONSTANT or not trials.interface.encoder_axes:
+            return known
+        if any(size and size.by_encoder for size in map(trials.fit, facts.dims)):
+            return UNKNOWN
+        if (entries := trials.entries(value)) is None:
+            return known
+        varies = [size is None or size.by_encoder for size in map(trials.fit, entries)]
+        return np.where(np.reshape(varies, known.shape), UNKNOWN, known)
 
     def _measure(self) -> Array:
         output = self.node.outputs[0]
