@@ -107,6 +107,16 @@ def test_padding_does_not_count_towards_the_switch_where_the_positions_skip_it()
         step(runner, feed(runner, ids, mask, SWITCH + 3), cache)
 
 
+@pytest.mark.parametrize(("case", "count"), [(LONGROPE, SWITCH), (NTK, SWITCH), (NTK, SWITCH + 2)], ids=str)
+def test_padding_at_the_end_does_not_count_towards_the_switch(case, count):
+    model = exported(*case)
+    runner = session(inject_rescaling(model))
+    ids = np.random.default_rng(0).integers(3, 90, (1, SWITCH + 4))
+    mask = (np.arange(SWITCH + 4) < count)[None].astype(np.int64)
+    logits, _ = step(runner, feed(runner, ids, mask), empty_cache(runner, 1))
+    np.testing.assert_allclose(logits, uncached_logits(session(model), ids, mask), atol=1e-4)
+
+
 def test_positions_that_jump_over_the_switch():
     runner, ids = session(inject_rescaling(exported(*LONGROPE))), np.array([[5, 6, 7, 8]])
     _, cache = step(runner, feed(runner, ids[:, :3], np.ones((1, 3), np.int64)), empty_cache(runner, 1))

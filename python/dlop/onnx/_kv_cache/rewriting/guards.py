@@ -110,7 +110,8 @@ class Guards:
             return value
         if mask := interface.mask:
             real = build.cast(build.slice(mask, 1, zero, length), _INT64, self._trials[mask].dtype)
-            positions = build.op("Sub", build.op("CumSum", real, build.constant(1)), real)
+            earlier = build.op("Sub", build.op("CumSum", real, build.constant(1)), real)
+            positions = build.op("Mul", earlier, real)  # Padding at the end must not count as one more token.
         else:
             positions = build.op("Expand", build.count(zero, length), build.vector([build.batch, one]))
         return build.cast(positions, self._trials[value].dtype)
