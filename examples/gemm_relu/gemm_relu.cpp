@@ -1,5 +1,5 @@
-// A fused linear layer and its backward. The host's helpers do the arithmetic, with oneDNN or cuBLASLt by
-// the tensors' device, so there is no CUDA code here and no need for nvcc.
+// A fused linear layer and its backward. The host's helpers do the arithmetic on the tensors' own
+// device, so there is no CUDA code here and no need for nvcc.
 #include <dlop/plugin.hpp>
 
 using dlop::Input, dlop::OptionalInput, dlop::OptionalOutput, dlop::OpResource, dlop::Output;

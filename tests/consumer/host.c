@@ -1,4 +1,4 @@
-/* host gemm_relu.so: prints relu(a @ b), for a product that is small enough to go to oneDNN on any CPU. */
+/* host gemm_relu.so: prints relu(a @ b) for two small matrices. */
 #include <dlop/host.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -38,11 +38,14 @@ def run(*command, cwd, **settings):
     return done.stdout
 
 
-def assert_gemm_relu_runs_on_onednn(*command, cwd):
+def assert_gemm_relu_runs_tuned(*command, cwd):
     """The command multiplies [[1, 2], [3, 4]] by [[1, -3], [2, 1.5]]."""
-    printed = run(*command, cwd=cwd, ONEDNN_VERBOSE="1")
+    printed = run(*command, cwd=cwd, LD_DEBUG="libs", LD_DEBUG_OUTPUT=cwd / "loader")
     assert "y = 5 0 11 0" in printed.splitlines()
-    assert re.search(r"^onednn_verbose,.*exec,cpu,matmul,.*,2x2:2x2", printed, re.MULTILINE), printed
+    log = "".join(file.read_text() for file in cwd.glob("loader.*"))
+    (modules,) = set(re.findall(r"calling init: (.*/dlop)/onednn\.so", log))
+    assert f"calling init: {modules}/libdnnl.so.3" in log
+    assert not Path(modules).is_relative_to(BUILD / "dev")
 
 
 def copy_consumer(folder):
@@ -55,7 +58,7 @@ def use_through_cmake(prefix, folder):
     copy_consumer(folder)
     run(*CMAKE, "-B", "build", *GENERATOR, f"-DCMAKE_PREFIX_PATH={prefix}", cwd=folder)
     run(*CMAKE, "--build", "build", cwd=folder)
-    assert_gemm_relu_runs_on_onednn("build/host", "build/gemm_relu.so", cwd=folder)
+    assert_gemm_relu_runs_tuned("build/host", "build/gemm_relu.so", cwd=folder)
     assert re.search(r"dlop_check\.basics \.+ +Passed", run(*CTEST, "--test-dir", "build", cwd=folder))
 
 
@@ -66,7 +69,7 @@ def use_through_pkg_config(lib, folder):
     copy_consumer(folder)
     run("c++", "-shared", "-fPIC", *flags("--cflags"), "gemm_relu.cpp", "-o", "gemm_relu.so", cwd=folder)
     run("cc", *flags("--cflags"), "host.c", *flags("--libs"), "-o", "host", cwd=folder)
-    assert_gemm_relu_runs_on_onednn("./host", "gemm_relu.so", cwd=folder)
+    assert_gemm_relu_runs_tuned("./host", "gemm_relu.so", cwd=folder)
 
 
 def names_in(folder):

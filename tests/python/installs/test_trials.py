@@ -51,7 +51,7 @@ def installed(wheel, tmp_path_factory):
 
 def test_the_wheel_needs_only_numpy(installed):
     assert re.search("^Requires: numpy$", installed.run("pip", "show", "dlop"), re.MULTILINE)
-    installed.assert_gemm_relu_runs_on_onednn()
+    installed.assert_gemm_relu_runs_tuned()
 
 
 def test_the_wheel_stands_alone(installed):
@@ -113,7 +113,7 @@ def test_a_later_python_builds_dlop_and_takes_the_same_wheel_of_a_project(projec
     wheel = venv.build_dlop()
     assert "-cp314-cp314-" in wheel.name
     venv.run("pip", "install", wheel)
-    venv.assert_gemm_relu_runs_on_onednn()
+    venv.assert_gemm_relu_runs_tuned()
     assert_passes_its_tests(project, venv)
 
 
@@ -122,7 +122,7 @@ def test_pip_installs_the_last_commit_with_no_toolkit(tmp_path):
     venv = Venv(tmp_path)
     settings = {"TMPDIR": tmp_path, "CMAKE_ARGS": NO_TOOLKIT, **through_ccache(tmp_path)}
     venv.run("pip", "install", f"git+{ROOT.as_uri()}", **settings)
-    venv.assert_gemm_relu_runs_on_onednn()
+    venv.assert_gemm_relu_runs_tuned()
     outside.assert_stands_alone(venv.dlop, ROOT, tmp_path)
     assert outside.names_in(venv.dlop / "lib/dlop") == outside.CPU_MODULES
     assert {"libdlop_onnxruntime.so", "libdlop_xla.so"} <= outside.names_in(venv.dlop / "lib")

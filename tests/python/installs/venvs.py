@@ -53,7 +53,5 @@ class Venv:
         (wheel,) = self.folder.glob("dlop-*.whl")
         return wheel
 
-    def assert_gemm_relu_runs_on_onednn(self):
-        outside.assert_gemm_relu_runs_on_onednn(
-            self.bin / "python", "-c", GEMM_RELU, cwd=self.folder / "sources"
-        )
+    def assert_gemm_relu_runs_tuned(self):
+        outside.assert_gemm_relu_runs_tuned(self.bin / "python", "-c", GEMM_RELU, cwd=self.folder / "sources")
