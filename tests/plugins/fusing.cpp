@@ -1,6 +1,7 @@
 // Ops for pipelines. Each call of a kernel or of an elementwise loop is logged, and `calls` reads the log.
 #include <dlop/plugin/philox.h>
 
+#include <cmath>
 #include <dlop/elementwise.hpp>
 #include <mutex>
 #include <vector>
