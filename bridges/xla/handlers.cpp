@@ -38,7 +38,7 @@ void describe(const XLA_FFI_CallFrame& frame, XLA_FFI_Metadata& metadata) {
 
 [[gnu::noinline]] XLA_FFI_Error* handle(const XLA_FFI_CallFrame& frame, DLDeviceType platform,
                                         const DlopOp* op) noexcept {
-  for (XLA_FFI_Extension_Base* extension = frame.extension_start; extension; extension = extension->next) {
+  for (auto* extension = frame.extension_start; extension; extension = extension->next) {
     if (extension->type != XLA_FFI_Extension_Metadata) continue;
     describe(frame, *reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata);
     return nullptr;
