@@ -3,15 +3,33 @@ set(DLOP_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for w
 set(DLOP_HAS_CUDA OFF)
 add_custom_target(cuda)
 
+# Looks in the Toolkit and the system, and then in NVIDIA's wheel, which has no libcudnn.so. An isolated build by
+# pip keeps the environment's packages off sys.path, so their folder is named too.
+function(dlop_find_cudnn)
+  find_package(Python COMPONENTS Interpreter QUIET)
+  if(Python_FOUND)
+    execute_process(COMMAND ${Python_EXECUTABLE} -c
+      "import sys, sysconfig; print(*filter(None, sys.path), sysconfig.get_path('purelib'), sep=';', end='')"
+      OUTPUT_VARIABLE wheels)
+    list(TRANSFORM wheels APPEND /nvidia/cudnn)
+  endif()
+  find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${wheels} PATH_SUFFIXES include)
+  find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 NAMES_PER_DIR
+    HINTS ${CUDNN_INCLUDE_DIR}/.. ${cublas_dir} PATH_SUFFIXES lib)
+endfunction()
+
 if(DLOP_CUDA)
   find_package(CUDAToolkit 13 QUIET)
-  find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   get_filename_component(cublas_dir "${CUDA_cublasLt_LIBRARY}" DIRECTORY)
-  find_library(CUDNN_LIBRARY cudnn HINTS ${cublas_dir})
+  if(CUDAToolkit_FOUND)
+    dlop_find_cudnn()
+  endif()
   if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)
     set(DLOP_HAS_CUDA ON)
   elseif(NOT DLOP_CUDA STREQUAL AUTO)
-    message(FATAL_ERROR "DLOP_CUDA needs the CUDA Toolkit 13 or later, and cuDNN")
+    message(FATAL_ERROR "DLOP_CUDA needs the CUDA Toolkit 13 or later, and cuDNN 9 from the system or from the "
+      "wheel nvidia-cudnn-cu13. Found: nvcc '${CUDAToolkit_NVCC_EXECUTABLE}' of version '${CUDAToolkit_VERSION}', "
+      "cudnn.h in '${CUDNN_INCLUDE_DIR}', and the library '${CUDNN_LIBRARY}'")
   endif()
 endif()
 message(STATUS "CUDA back end: ${DLOP_HAS_CUDA}")
