@@ -1,4 +1,5 @@
-add_library(dlop_base STATIC base/dtype.cpp base/error.cpp base/failure.cpp base/layout.cpp base/shared_library.cpp)
+add_library(dlop_base STATIC
+  base/dtype.cpp base/error.cpp base/failure.cpp base/layout.cpp base/nvidia_driver.cpp base/shared_library.cpp)
 target_include_directories(dlop_base PUBLIC .)
 target_link_libraries(dlop_base PUBLIC dlop::headers fmt::fmt-header-only ${CMAKE_DL_LIBS} Threads::Threads)
 

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <dlop/host.h>
 #include <xla/ffi/api/c_api.h>
 
-#include <unordered_map>
+#include <dlop/host.hpp>
+#include <exception>
+#include <vector>
 
 namespace dlop::bridge::xla {
 
@@ -17,16 +18,29 @@ class Services {
   DlopServices table(DLDeviceType platform);
 
   // `frame` must last until the op has run.
-  void enter(const XLA_FFI_CallFrame& frame) { frame_ = &frame; }
+  void enter(const XLA_FFI_CallFrame& frame) {
+    frame_ = &frame;
+    if (refusal_) refusal_ = nullptr;
+  }
   void* stream() const;
+  // Throws the error of the op's run, with XLA's own words if XLA refused it memory.
+  [[noreturn]] void rethrow_explained(const host::Error& error) const;
 
  private:
+  // XLA wants a block back with its size.
+  struct Loan {
+    void* aligned;
+    void* block;
+    size_t bytes;
+  };
+
   static DlopStatus allocate(void* self, DLDevice device, void* stream, size_t bytes, void** memory);
   static DlopStatus release(void* self, DLDevice device, void* stream, void* memory);
   static DlopStatus parallel_for(void* self, int64_t count, int64_t grain, DlopRangeBody body, void* context);
 
   const XLA_FFI_CallFrame* frame_ = nullptr;
-  std::unordered_map<void*, size_t> lent_;  // XLA wants a block's size back with it
+  std::vector<Loan> lent_;
+  std::exception_ptr refusal_;
 };
 
 }  // namespace dlop::bridge::xla

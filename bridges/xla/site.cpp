@@ -123,7 +123,11 @@ void Site::run(const XLA_FFI_CallFrame& frame) {
       key_.on_device = static_cast<const uint64_t*>(words);
     }
   }
-  call_.run(arguments_);
+  try {
+    call_.run(arguments_);
+  } catch (const host::Error& error) {
+    services_.rethrow_explained(error);
+  }
 }
 
 }  // namespace dlop::bridge::xla

@@ -1,10 +1,9 @@
 #include "check/session.h"
 
-#include <dlfcn.h>
-
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/nvidia_driver.h"
 #include "base/shared_library.h"
 #include "check/services.h"
 #include "check/text.h"
@@ -48,8 +47,7 @@ std::string label_of(const Op& form) {
 }
 
 Device& open_device(const std::string& name) try {
-  if (name == "cuda" && dlopen("libcuda.so.1", RTLD_LAZY) == nullptr)
-    refuse("this machine has no NVIDIA driver");
+  if (name == "cuda") nvidia::require_driver();
   const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   const auto path = folder / "dlop" / text("check_{}.so", name);
   if (!is_identifier(name) || !std::filesystem::exists(path)) refuse("dlop was built without it");

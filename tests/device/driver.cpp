@@ -11,7 +11,9 @@ using simulated::Graph, simulated::machine, simulated::Stream;
 #pragma GCC visibility push(default)
 extern "C" {
 
-int simulated_exchange_device(int device) { return machine().exchange_device(device); }
+int simulated_context() { return machine().context(); }
+void simulated_set_context(int device) { machine().set_context(device); }
+int simulated_take_contexts_used() { return machine().contexts_used.exchange(0); }
 
 Stream* simulated_new_stream(int device) { return new Stream{device}; }
 void simulated_expect_stream(int device, Stream* stream) { machine().expect(device, stream); }
@@ -47,8 +49,14 @@ void simulated_touch(char* memory, void* stream) {
   machine().queue(stream, [=] { *memory = 1; });
 }
 
-void simulated_begin_capture(Stream* stream) { stream->capture = new Graph; }
-Graph* simulated_end_capture(Stream* stream) { return std::exchange(stream->capture, nullptr); }
+void simulated_begin_capture(Stream* stream) {
+  ++machine().captures;
+  stream->capture = new Graph;
+}
+Graph* simulated_end_capture(Stream* stream) {
+  --machine().captures;
+  return std::exchange(stream->capture, nullptr);
+}
 void simulated_replay(const Graph* graph, Stream* stream) {
   for (const simulated::Task& task : *graph) machine().push(*stream, task);
 }
@@ -74,7 +82,9 @@ const char* simulated_take_traces() {
 int64_t simulated_count(const char* what) {
   const std::string_view name = what;
   if (name == "plans") return simulated::plans_made;
-  return name == "products" ? simulated::products_run : machine().workspace_taken;
+  if (name == "fused") return simulated::activations_fused;
+  if (name == "probes") return simulated::products_aside;
+  return machine().workspace_taken;
 }
 }
 #pragma GCC visibility pop

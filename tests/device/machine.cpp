@@ -17,7 +17,8 @@ constexpr size_t kMostBytes = size_t{1} << 30;
 constexpr size_t kPage = 4096;
 constexpr size_t kAlignment = 64;  // the least that a back end promises
 
-thread_local int current_device = 0;
+thread_local int current_device = Machine::kNoContext;
+thread_local bool is_relaxed = false;
 sigjmp_buf escape;
 
 size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
@@ -35,36 +36,56 @@ Machine::Machine()
   if (unused_ == MAP_FAILED) dlop::impl::fail(DLOP_OUT_OF_MEMORY, "no addresses for the simulated device");
 }
 
-int Machine::exchange_device(int device) {
-  if (device < 0 || device >= kDevices) dlop::impl::refuse("there is no device {}", device);
-  return std::exchange(current_device, device);
+int Machine::context() const { return current_device; }
+
+void Machine::set_context(int device) {
+  if (device != kNoContext) contexts_used |= 1 << device;
+  current_device = device;
 }
 
+int Machine::use_context() {
+  if (current_device == kNoContext) set_context(0);
+  return current_device;
+}
+
+void Machine::note_unsafe_call(const std::string& name) {
+  if (captures > 0 && !is_relaxed) report(name + " spoilt a capture");
+}
+
+bool Machine::exchange_relaxed(bool relaxed) { return std::exchange(is_relaxed, relaxed); }
+
 Stream& Machine::stream(void* handle) {
-  return handle != nullptr ? *static_cast<Stream*>(handle) : defaults_[current_device];
+  return handle != nullptr ? *static_cast<Stream*>(handle) : defaults_[use_context()];
 }
 
 void Machine::expect(int device, void* handle) {
   expected_.at(device) = handle != nullptr ? static_cast<Stream*>(handle) : &defaults_[device];
 }
 
+bool Machine::is_expected(void* handle) {
+  const Stream& target = stream(handle);
+  return target.aside || &target == expected_[target.device];
+}
+
 void Machine::queue(void* handle, Task task) {
   Stream& target = stream(handle);
-  if (target.device != current_device) report("work was queued while another device was current");
-  if (&target != expected_[target.device]) report("work was queued on the wrong stream");
+  if (target.device != use_context()) report("work was queued while another device was current");
+  if (!is_expected(handle)) report("work was queued on the wrong stream");
   push(target, std::move(task));
 }
 
 void Machine::wait(void* handle) {
-  if (waits_forbidden_) report("the host waited for the device");
+  if (waits_forbidden_ && !stream(handle).aside) report("the host waited for the device");
   if (stream(handle).capture != nullptr) report("a wait spoilt a capture");
+  note_unsafe_call("a wait");
   queue(handle, [] {});
   drain(stream(handle));
 }
 
 void* Machine::allocate(size_t bytes, void* handle) {
   const std::scoped_lock lock(mutex_);
-  void* memory = reserve(current_device, bytes);
+  if (stream(handle).capture == nullptr) note_unsafe_call("an allocation on another stream");
+  void* memory = reserve(use_context(), bytes);
   queue(handle, [this, memory] { begin_life(memory); });
   ++workspace_taken;
   ++workspace_held;

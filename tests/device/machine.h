@@ -5,9 +5,12 @@
 #pragma once
 
 #include <array>
+#include <atomic>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -21,19 +24,32 @@ struct Stream {
   int device;
   std::deque<Task> pending;
   Graph* capture = nullptr;
+  bool aside = false;  // dlop made it for itself, and it waits for no other
 };
 
 class Machine {
  public:
   static constexpr int kDevices = 2;
+  static constexpr int kNoContext = -1;
 
   Machine();
 
-  int exchange_device(int device);
+  // The device whose context is current on this thread. A thread starts with none.
+  int context() const;
+  void set_context(int device);
+  // The same, but a thread with none gets that of device 0, as in any call of the CUDA runtime that needs
+  // one.
+  int use_context();
+
+  // Notes a call that spoils any capture that is under way, unless this thread's mode is the relaxed one.
+  void note_unsafe_call(const std::string& name);
+  bool exchange_relaxed(bool relaxed);
+
   // A null `handle` is the current device's default stream.
   Stream& stream(void* handle);
   // The stream that a framework has made current. Work on any other of that device is a fault.
   void expect(int device, void* handle);
+  bool is_expected(void* handle);
   void forbid_waits(bool forbidden) { waits_forbidden_ = forbidden; }
 
   // For the code under test.
@@ -50,12 +66,17 @@ class Machine {
   void end_life(void* memory);
 
   void report(const std::string& fault);
+  void require(bool condition, const char* fault) {
+    if (!condition) report(fault);
+  }
   // What has been reported since the last time, a line for each.
   std::string take_faults();
 
   std::vector<std::string> traces;  // each range that has been opened
   int open_traces = 0;
-  int64_t workspace_taken = 0;  // by `allocate`, counted in requests
+  std::atomic<int> captures = 0;       // that are under way
+  std::atomic<int> contexts_used = 0;  // a bit for each device that has been made current
+  int64_t workspace_taken = 0;         // by `allocate`, counted in requests
   int64_t workspace_held = 0;
 
  private:

@@ -45,6 +45,7 @@ void square_slowly(OpResource& res, Input x, int64_t floats, Output y) {
 
 void fourth_power(OpResource& res, Input x, Output y) {
   const auto squares = res.tensor_like(x);
+  if (reinterpret_cast<uintptr_t>(squares.data<float>()) % 64 != 0) dlop::fail(DLOP_FAILED, "unaligned");
   res.call("square", {x}, {squares});
   res.call("square", {squares}, {y});
 }

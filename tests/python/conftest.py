@@ -13,6 +13,8 @@ pytest_plugins = ["devices.fixtures"]
 
 ROOT = Path(__file__).resolve().parents[2]
 os.environ["DLOP_CACHE_DIR"] = str(ROOT / "build" / "cache")
+# JAX would take most of a GPU's memory, which other libraries and processes share.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Hypothesis also draws literals from whatever modules are imported, which would make a test's examples depend
 # on the tests before it.

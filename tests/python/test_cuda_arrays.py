@@ -1,7 +1,5 @@
 """The CUDA arrays of PyTorch, CuPy and JAX."""
 
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -9,7 +7,6 @@ import torch
 import dlop
 
 pytestmark = pytest.mark.gpu
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture(scope="module")

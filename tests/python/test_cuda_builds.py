@@ -11,7 +11,7 @@ import philox_reference as reference
 import pytest
 import scipy.stats
 import torch
-from toolchain import ROOT, needs_toolkit, run
+from toolchain import ROOT, build, needs_toolkit, run
 
 import dlop
 from dlop.random import Key
@@ -103,16 +103,34 @@ def test_each_of_nvidias_libraries_is_loaded_only_for_its_helper():
         run(sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", MODULES / f"{name}.so")
 
 
-def test_with_no_gpu_a_cuda_tensor_gets_a_clear_error():
+def first_error(**settings):
     script = """if True:
         import ctypes as c, sys
         host = c.CDLL(sys.argv[1])
         host.dlop_wait.restype, host.dlop_error_message.restype = c.c_void_p, c.c_char_p
         print(host.dlop_error_message(c.c_void_p(host.dlop_wait(c.c_int64(2), None))).decode())"""
-    message = subprocess.check_output(
-        [sys.executable, "-c", script, MODULES.parent / "libdlop.so"],
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
-        text=True,
-    )
+    command = [sys.executable, "-c", script, MODULES.parent / "libdlop.so"]
+    return subprocess.check_output(command, env=os.environ | settings, text=True)
+
+
+def test_with_no_gpu_a_cuda_tensor_gets_a_clear_error():
+    message = first_error(CUDA_VISIBLE_DEVICES="")
     causes = "this machine has no NVIDIA driver|CUDA could not find a GPU|dlop was built without"
     assert re.match(f"cannot use cuda tensors: ({causes})", message), message
+
+
+@needs_backend
+@pytest.mark.parametrize(("suffix", "found"), [("570.86.15", "570.86.15, which is"), ("1.1", "one that is")])
+def test_an_old_driver_is_named(basics, tmp_path, suffix, found):
+    source = tmp_path / "driver.c"
+    source.write_text("int cuDriverGetVersion(int* version) { *version = 12080; return 0; }\n")
+    (tmp_path / "libcuda.so.1").symlink_to(build(source, tmp_path / f"libcuda.so.{suffix}"))
+    why = f"the NVIDIA driver must be 580 or later, for CUDA 13; found {found} for CUDA 12.8\n"
+    assert first_error(LD_LIBRARY_PATH=str(tmp_path)) == f"cannot use cuda tensors: {why}"
+    checked = subprocess.run(
+        [MODULES.parent / "dlop-check", basics.__file__, "add", "--device", "cuda"],
+        env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert f"cannot use the device cuda: {why}" in checked.stderr

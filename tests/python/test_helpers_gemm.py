@@ -151,8 +151,6 @@ def test_column_major_operand(helpers):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("size", [(1, 1), (40, 50)])
 def test_nan_survives_the_epilogue(helpers, dtype, activation, size):
-    if helpers.device == "cuda" and activation == "relu":
-        pytest.xfail("cuBLASLt does not say what its ReLU makes of NaN")
     a = np.ones((size[0], 8), dtype)
     a[0, 0] = np.nan
     c = np.empty(size, dtype)

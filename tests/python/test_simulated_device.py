@@ -116,10 +116,10 @@ def test_a_switch_takes_only_a_bool():
 
 def test_plans_are_kept_for_each_alignment(simulated):
     gemm, x = simulated.plugin("gemm_relu").gemm_relu, simulated.array(np.ones(64 * 11))
-    y = simulated.empty((64, 11), np.float32)
+    y = simulated.empty((6, 11), np.float32)
     before = simulated.counted("plans")
     for offset in (0, 4, 0, 4, 8):
-        gemm(x.view((64, 2), offset=offset), x.view((2, 11)), x.view((11,)), out=y)
+        gemm(x.view((6, 2), offset=offset), x.view((2, 11)), x.view((11,)), out=y)
         assert (y.get() == 3).all()
     assert simulated.counted("plans") - before == 2
 

@@ -1,8 +1,8 @@
 dlop_add_module(backend_cuda GROUP cuda
-  backend.cpp conv.cpp copy.cu elements.cu gemm.cpp graph_keys.cpp indices.cu sum.cu)
+  backend.cpp conv.cpp copy.cu elements.cu gemm.cpp graph_keys.cpp indices.cu modules.cpp sum.cu)
 target_link_libraries(dlop_backend_cuda PRIVATE CUDA::cudart_static)
 
-dlop_add_module(cuda_gemm GROUP cuda cublaslt.cpp)
+dlop_add_module(cuda_gemm GROUP cuda cublaslt.cpp nan_probe.cpp)
 target_link_libraries(dlop_cuda_gemm PRIVATE CUDA::cublasLt CUDA::cudart_static)
 
 dlop_add_module(cuda_conv GROUP cuda cudnn.cpp)

@@ -4,13 +4,15 @@
 #include "backend/cuda/libraries.h"
 #include "backend/cuda/operations.h"
 #include "backend/cuda/per_device.h"
-#include "base/shared_library.h"
+#include "base/nvidia_driver.h"
 
 namespace dlop::impl::cuda {
 namespace {
 
 // How much free workspace a device keeps when the program waits for it.
 constexpr uint64_t kMostKept = uint64_t{256} << 20;
+// No tensor's device has this index, even by mistake.
+constexpr int32_t kNoDevice = INT32_MIN;
 
 cudaStream_t stream_of(void* stream) { return static_cast<cudaStream_t>(stream); }
 
@@ -18,16 +20,6 @@ int32_t current_device() {
   int device = 0;
   check(cudaGetDevice(&device), "find the current device");
   return device;
-}
-
-// The module is found beside this one, through its run path.
-template <typename Entry>
-auto open_planner(const char* module, const char* entry, const char* library) {
-  try {
-    return SharedLibrary(module).find<Entry>(entry)();
-  } catch (const Error& error) {
-    fail(DLOP_UNSUPPORTED, "cannot load {}: {}", library, error.what());
-  }
 }
 
 // A pool of our own, so that its settings touch no other library's.
@@ -43,17 +35,18 @@ cudaMemPool_t make_pool(int32_t device) {
   return pool;
 }
 
-MatmulPlanner matmul_planner() {
-  static const MatmulPlanner kPlanner =
-      open_planner<decltype(dlop_matmul_planner)>("cuda_gemm.so", "dlop_matmul_planner", "cuBLASLt");
-  return kPlanner;
-}
-
 class CudaBackend final : public Backend {
  public:
+  // The runtime says that device 0 is current on a thread that has no context. But cuBLASLt and cuDNN need
+  // one, and to make device 0 current afterwards would create one there. So such a thread has kNoDevice.
   int32_t exchange_device(int32_t device_id) override {
-    const int32_t previous = current_device();
-    if (previous != device_id) check(cudaSetDevice(device_id), "make the tensors' device current");
+    const int32_t previous = nvidia::thread_has_context() ? current_device() : kNoDevice;
+    if (device_id == previous) return previous;
+    if (device_id == kNoDevice) {
+      nvidia::unbind_context();
+    } else {
+      check(cudaSetDevice(device_id), "make the tensors' device current");
+    }
     return previous;
   }
 
@@ -112,9 +105,7 @@ class CudaBackend final : public Backend {
     return plan_scaled_gemm(*this, matmul_planner());
   }
   std::unique_ptr<Plan<DlopConv>> plan(Launch& launch, const DlopConv& conv) override {
-    static const ConvPlanner kPlanner =
-        open_planner<decltype(dlop_conv_planner)>("cuda_conv.so", "dlop_conv_planner", "cuDNN");
-    return plan_conv(launch, kPlanner, conv);
+    return plan_conv(launch, conv_planner(), conv);
   }
   std::unique_ptr<Plan<DlopActivate>> plan(Launch& /*launch*/, const DlopActivate& /*activate*/) override {
     return plan_activate();
@@ -125,10 +116,7 @@ class CudaBackend final : public Backend {
 };
 
 Backend* open_backend() {
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
-    fail(DLOP_UNSUPPORTED, "this machine has no NVIDIA driver");
-  }
+  nvidia::require_driver();
   int devices = 0;
   check(cudaGetDeviceCount(&devices), "find a GPU");
   static Backend* const backend = new CudaBackend;

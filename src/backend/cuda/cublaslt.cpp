@@ -1,6 +1,10 @@
 #include <cublasLt.h>
 
+#include <algorithm>
+#include <vector>
+
 #include "backend/cuda/libraries.h"
+#include "backend/cuda/nan_probe.h"
 #include "backend/cuda/operations.h"
 #include "backend/cuda/per_device.h"
 
@@ -9,6 +13,9 @@ namespace {
 
 // What NVIDIA advises for Hopper. A run takes only what its algorithm needs.
 constexpr uint64_t kMostWorkspace = uint64_t{32} << 20;
+// Some kernels give each matrix a block along a grid's z, which takes 65,535. This is the most below that
+// for which each part of a batch starts as well aligned as the first.
+constexpr int64_t kMostBatches = 65535 / kFullAlignment * kFullAlignment;
 
 void check_blas(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -82,9 +89,10 @@ uint32_t alignment_of(const Matmul& matmul, const Matrix& matrix) {
   return static_cast<uint32_t>(steps & -steps);
 }
 
-class MatmulPlan final : public Plan<MatmulData> {
+// One call of cublasLtMatmul.
+class Product {
  public:
-  MatmulPlan(Launch& launch, const Matmul& matmul)
+  Product(Launch& launch, const Matmul& matmul)
       : handle_(handle_of(launch.device())),
         scale_(matmul.left.dtype == kF64  ? CUDA_R_64F
                : matmul.left.dtype == kI8 ? CUDA_R_32I
@@ -135,13 +143,18 @@ class MatmulPlan final : public Plan<MatmulData> {
     return found > 0 && algorithm_.state == CUBLAS_STATUS_SUCCESS;
   }
 
-  void run(Launch& launch, const MatmulData& data) override {
+  size_t workspace_bytes() const { return algorithm_.workspaceSize; }
+  std::string algorithm() const {
+    return {reinterpret_cast<const char*>(&algorithm_.algo), sizeof algorithm_.algo};
+  }
+
+  void run(Launch& launch, const MatmulData& data, void* workspace) {
     if (data.bias != nullptr) set_bias(reinterpret_cast<uintptr_t>(data.bias));
     if (data.left_scale != nullptr) {
       set_scales(reinterpret_cast<uintptr_t>(data.left_scale), reinterpret_cast<uintptr_t>(data.right_scale));
     }
-    if (scale_ == CUDA_R_64F) return run_as<double>(launch, data);
-    scale_ == CUDA_R_32I ? run_as<int32_t>(launch, data) : run_as<float>(launch, data);
+    if (scale_ == CUDA_R_64F) return run_as<double>(launch, data, workspace);
+    scale_ == CUDA_R_32I ? run_as<int32_t>(launch, data, workspace) : run_as<float>(launch, data, workspace);
   }
 
  private:
@@ -157,13 +170,12 @@ class MatmulPlan final : public Plan<MatmulData> {
   }
 
   template <typename Scale>
-  void run_as(Launch& launch, const MatmulData& data) {
+  void run_as(Launch& launch, const MatmulData& data, void* workspace) {
     const auto alpha = static_cast<Scale>(data.alpha);
     const auto beta = static_cast<Scale>(data.beta);
-    const size_t bytes = algorithm_.workspaceSize;
     check_blas(cublasLtMatmul(handle_, operation_.get(), &alpha, data.left, left_.get(), data.right,
                               right_.get(), &beta, data.result, result_.get(), data.result, result_.get(),
-                              &algorithm_.algo, bytes > 0 ? aligned_workspace(launch, bytes) : nullptr, bytes,
+                              &algorithm_.algo, workspace, workspace_bytes(),
                               static_cast<cudaStream_t>(launch.stream())));
   }
 
@@ -176,11 +188,52 @@ class MatmulPlan final : public Plan<MatmulData> {
   cublasLtMatmulHeuristicResult_t algorithm_{};
 };
 
+// A long batch goes in parts of kMostBatches, and then the rest.
+class MatmulPlan final : public Plan<MatmulData> {
+ public:
+  explicit MatmulPlan(const Matmul& matmul) : matmul_(matmul) {}
+
+  void add(std::unique_ptr<Product> product) {
+    bytes_ = std::max(bytes_, product->workspace_bytes());
+    products_.push_back(std::move(product));
+  }
+  std::string algorithms() const { return products_.front()->algorithm() + products_.back()->algorithm(); }
+
+  void run(Launch& launch, const MatmulData& data) override {
+    void* workspace = bytes_ > 0 ? aligned_workspace(launch, bytes_) : nullptr;
+    for (int64_t first = 0; first < matmul_.batches; first += kMostBatches) {
+      const auto offset = [=](const Matrix& matrix) {
+        return first * matrix.batch_stride * element_bytes(matrix.dtype);
+      };
+      MatmulData part = data;
+      part.left = static_cast<const char*>(data.left) + offset(matmul_.left);
+      part.right = static_cast<const char*>(data.right) + offset(matmul_.right);
+      part.result = static_cast<char*>(data.result) + offset(matmul_.result);
+      const bool is_full = matmul_.batches - first >= kMostBatches;
+      (is_full ? products_.front() : products_.back())->run(launch, part, workspace);
+    }
+  }
+
+ private:
+  Matmul matmul_;
+  std::vector<std::unique_ptr<Product>> products_;  // for a full part and for the rest, where there is each
+  size_t bytes_ = 0;
+};
+
 std::unique_ptr<Plan<MatmulData>> plan_matmul(Launch& launch, const Matmul& matmul) {
-  if (matmul.batches > INT32_MAX) return nullptr;
   const RelaxedCapture relaxed;
-  auto plan = std::make_unique<MatmulPlan>(launch, matmul);
-  return plan->find_algorithm(matmul) ? std::move(plan) : nullptr;
+  auto plan = std::make_unique<MatmulPlan>(matmul);
+  for (const int64_t batches :
+       {matmul.batches >= kMostBatches ? kMostBatches : 0, matmul.batches % kMostBatches}) {
+    if (batches == 0) continue;
+    Matmul part = matmul;
+    part.batches = batches;
+    auto product = std::make_unique<Product>(launch, part);
+    if (!product->find_algorithm(part)) return nullptr;
+    plan->add(std::move(product));
+  }
+  const bool fused = matmul.activation != DLOP_ACTIVATION_NONE;
+  return !fused || keeps_nan(launch, matmul, *plan, plan->algorithms()) ? std::move(plan) : nullptr;
 }
 
 }  // namespace

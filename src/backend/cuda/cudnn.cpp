@@ -16,8 +16,15 @@ void check_dnn(cudnnStatus_t status) {
   if (status != CUDNN_STATUS_SUCCESS) fail(DLOP_FAILED, "cuDNN: {}", cudnnGetErrorString(status));
 }
 
-// A handle serves one thread at a time. It is held only while work is queued.
+// A handle serves one thread at a time, and keeps the stream of its last user, which may be gone by now.
 struct Handle {
+  // Any use of `raw` must hold the lock that this returns.
+  [[nodiscard]] std::unique_lock<std::mutex> take(const Launch& launch) {
+    std::unique_lock lock(mutex);
+    check_dnn(cudnnSetStream(raw, static_cast<cudaStream_t>(launch.stream())));
+    return lock;
+  }
+
   cudnnHandle_t raw = nullptr;
   std::mutex mutex;
 };
@@ -85,8 +92,9 @@ class ConvPlan final : public Plan<DlopConv> {
     math_ = dtype.bits == 16 ? CUDNN_TENSOR_OP_MATH : strict ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
   }
 
-  bool find_algorithm(DlopConvPass pass, bool deterministic) {
-    const std::scoped_lock lock(handle_.mutex);
+  bool find_algorithm(const Launch& launch, DlopConvPass pass) {
+    const bool deterministic = launch.settings().deterministic;
+    const auto lock = handle_.take(launch);
     if (pass == DLOP_CONV_FORWARD) {
       return choose<cudnnConvolutionFwdAlgoPerf_t>(deterministic, cudnnGetConvolutionForwardAlgorithm_v7,
                                                    cudnnGetConvolutionForwardWorkspaceSize, x_, w_, y_);
@@ -142,8 +150,7 @@ class ConvPlan final : public Plan<DlopConv> {
     void* y = conv.y->data;
     void* workspace = bytes_ > 0 ? aligned_workspace(launch, bytes_) : nullptr;
     const RelaxedCapture relaxed;  // cuDNN sets up a stream and an algorithm at their first use
-    const std::scoped_lock lock(handle_.mutex);
-    check_dnn(cudnnSetStream(handle_.raw, static_cast<cudaStream_t>(launch.stream())));
+    const auto lock = handle_.take(launch);
     if (conv.pass == DLOP_CONV_FORWARD) {
       check_dnn(cudnnConvolutionForward(handle_.raw, &one, x_, x, w_, w, window_,
                                         static_cast<cudnnConvolutionFwdAlgo_t>(algorithm_), workspace, bytes_,
@@ -177,7 +184,7 @@ std::unique_ptr<Plan<DlopConv>> plan_products(Launch& launch, const DlopConv& co
   }
   const RelaxedCapture relaxed;
   auto plan = std::make_unique<ConvPlan>(launch, conv);
-  return plan->find_algorithm(conv.pass, launch.settings().deterministic) ? std::move(plan) : nullptr;
+  return plan->find_algorithm(launch, conv.pass) ? std::move(plan) : nullptr;
 }
 
 }  // namespace

@@ -139,6 +139,7 @@ class GemmPlan final : public Plan<DlopGemm>, public Plan<ScaledGemm> {
                             matrix_of(layouts.c),
                             layouts.c.shape[0],
                             result != Bare && gemm.bias != nullptr,
+                            result != Bare && gemm.beta != 0,
                             result != Bare && gemm.scales[0] != nullptr,
                             result == Activated ? gemm.activation : DLOP_ACTIVATION_NONE,
                             launch.settings().allow_tf32,

@@ -23,6 +23,7 @@ struct Matmul {
   Matrix result;
   int64_t batches;
   bool has_bias;
+  bool has_beta;              // whether beta is other than 0
   bool has_scales;            // each then aligned to 16 bytes
   DlopActivation activation;  // none, ReLU or GELU by tanh
   bool allow_tf32;
@@ -40,10 +41,14 @@ struct MatmulData {
   const float* right_scale = nullptr;
 };
 
-// A planner returns null if its library has no algorithm.
+// A planner returns null if its library has no algorithm, or only one whose activation would lose a NaN.
 using MatmulPlanner = std::unique_ptr<Plan<MatmulData>> (*)(Launch& launch, const Matmul& matmul);
 // It gets no bias and no activation, two or three spatial dimensions, and tensors aligned to 16 bytes.
 using ConvPlanner = std::unique_ptr<Plan<DlopConv>> (*)(Launch& launch, const DlopConv& conv);
+
+// Each opens its module at first use.
+MatmulPlanner matmul_planner();
+ConvPlanner conv_planner();
 
 // Plans for any request, which make up with kernels for what the library lacks.
 std::unique_ptr<Plan<DlopGemm>> plan_gemm(Backend& backend, MatmulPlanner planner);

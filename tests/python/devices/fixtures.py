@@ -16,10 +16,20 @@ def pytest_runtest_setup(item):
             pytest.skip("no GPU")
 
 
+@pytest.fixture(autouse=True)
+def _finished_on_the_gpu(request):
+    """A kernel's fault shows at the next wait, which must not be in another test."""
+    yield
+    if request.node.get_closest_marker("gpu"):
+        import torch
+
+        torch.cuda.synchronize()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("DLOP_REQUIRE_GPU"):
+    if report.skipped and os.environ.get("DLOP_REQUIRE_GPU"):
         report.outcome, report.longrepr = "failed", f"{report.longrepr[2]}, and DLOP_REQUIRE_GPU is set"
     return report
 

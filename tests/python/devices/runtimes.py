@@ -18,6 +18,8 @@ from toolchain import ROOT
 
 import dlop
 from devices.arrays import Array
+from dlop._cache import cached_plugin_from_text
+from dlop._library import load_file
 
 P = c.c_void_p
 
@@ -64,25 +66,25 @@ class Simulated(Runtime):
         files = [file for file in files if file.suffix in (".cpp", ".cu")]
         if not any(file.suffix == ".cu" for file in files):
             return dlop.library.compile(source)
-        whole = ROOT / "build/simulated" / f"{source.stem}.cpp"
-        whole.parent.mkdir(parents=True, exist_ok=True)
-        whole.write_text("".join(f'#include "{file}"\n' for file in ["dlop/plugin/cuda.hpp", *files]))
+        whole = "".join(f'#include "{file}"\n' for file in ["dlop/plugin/cuda.hpp", *files])
         flags = f"-O1 -fno-strict-aliasing -I'{ROOT}/tests/device/stand_ins'"
         with mock.patch.dict(os.environ, CXXFLAGS=flags):
-            return dlop.library.compile(whole)
+            return load_file(cached_plugin_from_text(source.stem, whole), replace=True)
+
+    def has_context(self):
+        return self.call("context", gives=c.c_int) >= 0
 
     def current_index(self):
-        index = self.call("exchange_device", 0, gives=c.c_int)
-        self.call("exchange_device", index)
-        return index
+        return max(self.call("context", gives=c.c_int), 0)
 
     @contextlib.contextmanager
     def current_device(self, index):
-        previous = self.call("exchange_device", index, gives=c.c_int)
+        previous = self.call("context", gives=c.c_int)
+        self.call("set_context", index)
         try:
             yield
         finally:
-            self.call("exchange_device", previous)
+            self.call("set_context", previous)
 
     def new_stream(self, index=0, default=False):
         address = 0 if default else self.call("new_stream", index, gives=P)
@@ -158,6 +160,11 @@ class Cuda(Runtime):
     @functools.cached_property
     def count(self):
         return torch.cuda.device_count()
+
+    def has_context(self):
+        context = P()
+        assert c.CDLL("libcuda.so.1").cuCtxGetCurrent(c.byref(context)) == 0
+        return bool(context)
 
     def faults(self):
         self.synchronize()

@@ -246,3 +246,11 @@ def test_cuda(ops):
     assert_allclose(grad, np.ones((2, 2)) @ X)
     expected = philox_reference.uniform(philox_reference.bits(3, 0, 0, 6))
     assert_array_equal(ops("dropout").uniform(a, key=key).ravel(), expected)
+
+
+@pytest.mark.gpu
+def test_xla_lends_workspace_on_cuda(ops):
+    x, square = jax.device_put(X[1], jax.devices("gpu")[0]), ops("kernels").square_slowly
+    assert_array_equal(square(x, floats=1000), X[1] ** 2)
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"square_slowly: .*XLA could not allocate it: \w"):
+        square(x, floats=1 << 42).block_until_ready()
