@@ -1,14 +1,18 @@
-"""Archive the sources with the libraries that a GPU machine may lack: DLPack, fmt, oneDNN and nanobind."""
+"""Archive the sources with what a GPU machine may lack: DLPack, fmt, oneDNN, nanobind and ccache."""
 
 import io
 import json
+import os
+import re
 import subprocess
 import sys
 import tarfile
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 import nanobind
+from commands import COMMANDS
 
 from dlop._errors import Error
 from dlop._files import move_into_place, scratch_beside
@@ -16,11 +20,15 @@ from dlop._files import move_into_place, scratch_beside
 ROOT = Path(__file__).resolve().parents[2]
 NATIVE = ROOT / "build/native"
 NATIVE_PACKAGES = ("dlpack", "fmt", "onednn")
-ENTRY_POINTS = ("run-gpu-tests", "run-gpu-bench")
+# Every file is from 2020, since ninja never finishes with one that is ahead of that machine's clock.
+DATE = 1_577_836_800
 
 
-def output_of(*command: str) -> str:
-    return subprocess.check_output(command, cwd=ROOT, text=True)
+def output_of(*command: str | Path) -> str:
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise Error(f"{command[0]} failed:\n{done.stdout[-4000:]}{done.stderr}")
+    return done.stdout
 
 
 def members() -> Iterator[tuple[Path, Path]]:
@@ -28,13 +36,30 @@ def members() -> Iterator[tuple[Path, Path]]:
     for name in output_of("git", "ls-files", "-z", "-co", "--exclude-standard").split("\0"):
         if (ROOT / name).is_file():
             yield ROOT / name, Path(name)
-    for name in ENTRY_POINTS:
-        yield ROOT / "scripts/offline" / name, Path(name)
+    for name in COMMANDS:
+        yield ROOT / "scripts/offline/start", Path(name)
     for record in (NATIVE / "conda-meta").glob("*.json"):
         package = json.loads(record.read_bytes())
         if package["name"] in NATIVE_PACKAGES:
             yield from ((NATIVE / name, Path("build/native", name)) for name in package["files"])
-    yield Path(nanobind.__file__).parent, Path("build/carried/nanobind")
+    package = Path(nanobind.__file__).parent
+    for path in package.rglob("*"):
+        if path.is_file() and path.suffix != ".pyc":
+            yield path, Path("build/carried/nanobind", path.relative_to(package))
+    # Apart from the libraries that are linked, so that no build finds ccache's own C++ runtime.
+    yield NATIVE / "bin/ccache", Path("build/carried/bin/ccache")
+    for name, found in re.findall(r"(\S+) => (.+) \(0x", output_of("ldd", NATIVE / "bin/ccache")):
+        if Path(found).resolve().is_relative_to(NATIVE.resolve()):
+            yield Path(found).resolve(), Path("build/carried/lib", name)
+
+
+def relocated(path: Path) -> bytes:
+    """A file's content. conda writes the path of its prefix into some, where it would lead nowhere."""
+    content, prefix = path.read_bytes(), os.fsencode(NATIVE)
+    own_folder = {".cmake": "${CMAKE_CURRENT_LIST_DIR}", ".pc": "${pcfiledir}"}.get(path.suffix)
+    if own_folder is None:
+        return content.replace(prefix, b"/" * len(prefix))  # a binary must keep its length
+    return content.replace(prefix, f"{own_folder}/{os.path.relpath(NATIVE, path.parent)}".encode())
 
 
 def gpu_test_files() -> bytes:
@@ -44,20 +69,31 @@ def gpu_test_files() -> bytes:
     return "".join(f"{file}\n" for file in sorted(files)).encode()
 
 
+def add(archive: tarfile.TarFile, place: str | Path, content: bytes = b"", like: Path | None = None) -> None:
+    entry = tarfile.TarInfo(str(place))
+    entry.mtime, entry.mode = DATE, 0o755 if like and os.access(like, os.X_OK) else 0o644
+    if like and like.is_symlink():
+        entry.type, entry.linkname = tarfile.SYMTYPE, str(like.readlink())
+    else:
+        entry.size = len(content)
+    archive.addfile(entry, io.BytesIO(content))
+
+
 def pack(target: Path) -> None:
     with scratch_beside(target) as scratch:
         packed = scratch / "bundle"
+        # Listed first, so that a bundle in the checkout holds neither itself nor the last one.
+        files = [each for each in members() if each[0] != target.resolve()]
         gzip = target.suffix in (".gz", ".tgz")
         with (
             tarfile.open(packed, "w:gz", compresslevel=6)
             if gzip
             else tarfile.open(packed, "w:xz", preset=1) as archive
         ):
-            for path, place in members():
-                archive.add(path, place)
-            files, entry = gpu_test_files(), tarfile.TarInfo("build/gpu-test-files")
-            entry.size = len(files)
-            archive.addfile(entry, io.BytesIO(files))
+            for path, place in files:
+                add(archive, place, relocated(path), path)
+            add(archive, "build/gpu-test-files", gpu_test_files())
+            add(archive, "build/bundle-id", uuid.uuid4().hex.encode())
         packed.chmod(0o644)
         move_into_place(packed, target)
 

@@ -1,5 +1,6 @@
 """`device` runs a test on the CPU, the simulated device and a GPU; `runtime` on the last two."""
 
+import collections
 import functools
 import os
 from types import SimpleNamespace
@@ -38,6 +39,19 @@ def pytest_itemcollected(item):
     where = getattr(item, "callspec", SimpleNamespace(params={})).params.get("device")
     if where == "simulated" and item.get_closest_marker("slow_to_simulate"):
         item.add_marker("full")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks what stands for each GPU test: the same on the simulated device, or else on the CPU."""
+    functions = collections.defaultdict(list)
+    for item in items:
+        functions[item.nodeid.partition("[")[0]].append(item)
+    for variants in functions.values():
+        others = [item for item in variants if not item.get_closest_marker("gpu")]
+        if len(others) < len(variants):
+            for item in [item for item in others if "simulated" in item.name] or others:
+                item.add_marker("rehearsal")
 
 
 @functools.cache

@@ -8,15 +8,14 @@ from manual import ROOT, blocks_of, is_quoted, is_tutorial, steps_of
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def readings():
+def readings(gpu):
     """A reference page is read after the tutorial of its name, and may use the files that it left."""
     by_name = {}
     for page in sorted(filter(steps_of, PAGES), key=is_tutorial, reverse=True):
         by_name.setdefault(page.stem, []).append(page)
     for name, pages in by_name.items():
-        yield pytest.param(pages, id=name)
-        if any("gpu" in block.words for page in pages for block in steps_of(page)):
-            yield pytest.param([*pages, "--gpu"], id=f"{name}-gpu", marks=pytest.mark.gpu)
+        if not gpu or any("gpu" in block.words for page in pages for block in steps_of(page)):
+            yield pytest.param(pages, id=name)
 
 
 def read(folder, *arguments):
@@ -25,9 +24,16 @@ def read(folder, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("arguments", list(readings()))
+@pytest.mark.parametrize("arguments", list(readings(gpu=False)))
 def test_a_reader_sees_what_the_page_shows(arguments, tmp_path):
     done = read(tmp_path, *arguments)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("pages", list(readings(gpu=True)))
+def test_a_reader_with_a_gpu_sees_the_rest(pages, tmp_path):
+    done = read(tmp_path, *pages, "--gpu")
     assert done.returncode == 0, done.stdout + done.stderr
 
 

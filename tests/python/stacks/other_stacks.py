@@ -1,0 +1,67 @@
+"""Pythons, compilers and frameworks besides those of scripts/env, installed under build/stacks."""
+
+import functools
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from installs.outside import BUILD, run
+from toolchain import ROOT
+
+
+@dataclass(frozen=True)
+class Stack:
+    folder: Path
+
+    @property
+    def tools(self):
+        return self.folder / "tools/bin"
+
+    @property
+    def python(self):
+        return self.folder / "venv/bin/python"
+
+    @property
+    def packages(self):
+        (folder,) = self.folder.glob("venv/lib/python*/site-packages")
+        return folder
+
+    @property
+    def runtime(self):
+        """For LD_LIBRARY_PATH: the C++ runtime that a system with this stack's compiler would have."""
+        return self.folder / "runtime"
+
+
+def use_the_systems_vector_math(made):
+    """dlop needs that of glibc 2.35, and what conda-forge's next sysroot builds would not load here."""
+    (older,) = made.folder.glob("tools/*/sysroot/lib64/libmvec.so.1")
+    older.unlink()  # first, since it is a hard link into conda's cache
+    shutil.copy(run("cc", "-print-file-name=libmvec.so.1", cwd=ROOT).strip(), older)
+
+
+@functools.cache
+def stack(name):
+    """The packages of pyproject.toml's group `name`, over the tools of tests/stacks/NAME.yml if there is one.
+
+    Each is brought up to the newest release that those files allow.
+    """
+    made, tools = Stack(BUILD / "stacks" / name), ROOT / f"tests/stacks/{name}.yml"
+    python = sys.executable
+    if tools.exists():
+        run(sys.executable, ROOT / "scripts/install_native.py", tools, made.tools.parent, cwd=ROOT)
+        python = made.tools / "python"
+        use_the_systems_vector_math(made)
+        made.runtime.mkdir(exist_ok=True)
+        run("ln", "-sf", "../tools/lib/libstdc++.so.6", "../tools/lib/libgcc_s.so.1", ".", cwd=made.runtime)
+    uv = BUILD / "venv/bin/uv"
+    run(uv, "venv", "--allow-existing", "--python", python, made.folder / "venv", cwd=ROOT)
+    run(uv, "pip", "install", "--upgrade", "--python", made.python, "--group", name, cwd=ROOT)
+    return made
+
+
+def assert_tests_pass(on, package, *tests):
+    """`package` is the folder that has a build of dlop for that stack's Python."""
+    command = [on.python, "-m", "pytest", "-q", "-m", "not gpu", "-p", "no:cacheprovider", *tests]
+    run(*command, cwd=ROOT, PATH=os.environ["PATH"], PYTHONPATH=package, LD_LIBRARY_PATH=on.runtime)

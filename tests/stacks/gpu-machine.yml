@@ -1,0 +1,8 @@
+# The Python and the compiler of Ubuntu 24.04. pyproject.toml has the packages, in the group of this name.
+name: dlop-gpu-machine
+channels:
+  - conda-forge
+dependencies:
+  - python 3.12.*
+  - gxx 13.*
+  - sysroot_linux-64 2.34.*  # the newest whose programs load wherever dlop does
