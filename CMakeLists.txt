@@ -31,6 +31,10 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-fiel
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed>)
 if(DLOP_DEVELOPER)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    # It takes an op that was found by a temporary name to be a part of that name.
+    add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference>)
+  endif()
 endif()
 
 include(cmake/Dependencies.cmake)

@@ -50,6 +50,9 @@ def build_all(name, c, cxx, *options):
     """With the development build's settings, so warnings are errors. nvcc keeps the system's compiler."""
     newest, tree = stack("newest"), BUILD / name
     options += (f"-DCMAKE_C_COMPILER={newest.tools / c}", f"-DCMAKE_CXX_COMPILER={newest.tools / cxx}")
+    # On the system's glibc, since the C++ tests need a newer one than conda's sysroot has.
+    system = "--sysroot=/ -B/usr/lib/x86_64-linux-gnu -idirafter/usr/include/x86_64-linux-gnu"
+    options += (f"-DCMAKE_C_FLAGS={system}", f"-DCMAKE_CXX_FLAGS={system}")
     options += (f"-DPython_EXECUTABLE={newest.python}", "--fresh")
     run(*CMAKE, "--preset", "dev", "-B", tree, *GENERATOR, *options, cwd=ROOT)
     run(*CMAKE, "--build", tree, "--", "-k", "0", cwd=ROOT)
