@@ -1,10 +1,12 @@
 """A GPT layer, forward and backward: dlop.nn fused and unfused, PyTorch eager, and torch.compile.
 
 Every side has the same weights, and PyTorch's own attention. A GPU's rows run only where there is one.
+With the argument `gpu`, only those run.
 """
 
 import contextlib
-import runpy
+import importlib
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +15,9 @@ from harness import ROOT, best_times, duration
 
 import dlop.nn
 
-EXAMPLE = runpy.run_path(str(ROOT / "examples/gpt2/gpt2.py"))
+# A real module, since torch.compile in PyTorch 2.11 imports that of each function it traces.
+sys.path.append(str(ROOT / "examples/gpt2"))
+EXAMPLE = vars(importlib.import_module("gpt2"))
 Step = Callable[[], None]
 
 
@@ -156,6 +160,8 @@ def seconds_for(steps: dict[str, Step], device: str) -> dict[str, float]:
 def main() -> None:
     print(f"{'Work':<24}{'Side':<14}{'Time':>9}{'Over eager':>12}{'Peak memory':>14}  Targets")
     for case in CASES:
+        if sys.argv[1:] == ["gpu"] and case.device == "cpu":
+            continue
         work = f"{'CPU f32' if case.device == 'cpu' else 'GPU bf16'}, {'x'.join(map(str, case.shape))}"
         if case.device == "cuda" and not torch.cuda.is_available():
             print(f"{work:<24}not run: no GPU")
