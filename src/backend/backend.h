@@ -140,7 +140,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Makes a device current on this thread, and returns the one that was.
+  // Makes a device current on this thread, and returns a value that, passed back, restores what was.
   virtual int32_t exchange_device(int32_t device_id) = 0;
   // Whether work on the stream is being recorded into a graph.
   virtual bool capturing(void* stream) = 0;
