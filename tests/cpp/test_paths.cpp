@@ -45,7 +45,7 @@ TEST(GemmPaths, KIsPaddedWhereOneDnnIsWrong) {
   EXPECT_EQ(gemm_path(kAmx, kBf16, kBf16, 64, 128, 785, Stored::kNK), onednn(786));
   EXPECT_EQ(gemm_path(kAmx, kI8, kF32, 17, 63, 199), onednn(256));
   EXPECT_EQ(gemm_path(kAmx, kU8, kF32, 17, 63, 96), onednn(128));
-  EXPECT_EQ(gemm_path(kAmx, kI8, kF32, 17, 63, 199, Stored::kNK), onednn(199));
+  EXPECT_EQ(gemm_path(kAmx, kI8, kF32, 17, 63, 199, Stored::kNK), onednn(200));
 }
 
 TEST(GemmPaths, AllElseIsDlopsOwn) {

@@ -15,8 +15,9 @@ bool onednn_has_faster_products(const Product& product, Instructions has) {
 int64_t trusted_depth(const Product& product) {
   // With an odd K, the 16-bit kernels read one element past each row.
   if (!is_8_bit_integer(product.a.dtype)) return round_up(product.depth(), 2);
-  // The 8-bit kernels rearrange the last rows of a b that is stored as [K, N] wrongly.
-  return product.b.has_dense_rows() ? round_up(product.depth(), 64) : product.depth();
+  // The 8-bit kernels take four elements at a time, where those take two. They also rearrange the last rows
+  // of a b that is stored as [K, N] wrongly.
+  return round_up(product.depth(), product.b.has_dense_rows() ? 64 : 4);
 }
 
 // The entries of axes that a convolution lacks are 1.
