@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "host/helpers/operands.h"
+
 namespace dlop::impl {
 namespace {
 
@@ -14,11 +16,6 @@ bool same_layout(const DLTensor& a, const DLTensor& b) {
          std::equal(a.strides, a.strides + a.ndim, b.strides);
 }
 
-int64_t offset_in(const DLTensor& whole, const DLTensor& part) {
-  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(part.data) -
-                              reinterpret_cast<uintptr_t>(whole.data));
-}
-
 // An input's gaps are not vouched for, so one that has any holds nothing.
 bool holds(const Slot& slot, const DLTensor& operand) {
   const DLTensor& input = slot.tensor.dl;
@@ -28,7 +25,7 @@ bool holds(const Slot& slot, const DLTensor& operand) {
   }
   const ByteSpan outer = byte_span(input);
   const ByteSpan inner = byte_span(operand);
-  const int64_t offset = offset_in(input, operand);
+  const int64_t offset = offset_from(input, operand);
   return offset >= outer.begin - inner.begin && offset <= outer.end - inner.end &&
          outer.end - outer.begin == byte_count(input) && !may_overlap_itself(input);
 }
@@ -57,7 +54,7 @@ KeptCopy* KeptCopies::find(std::span<const Slot> slots, const DLTensor& operand)
   if (holder == slots.end() || std::ranges::any_of(slots, writes_it)) return nullptr;
 
   Input& input = entry_for(*holder);
-  const int64_t offset = offset_in(holder->tensor.dl, operand);
+  const int64_t offset = offset_from(holder->tensor.dl, operand);
   for (Part& part : input.parts) {
     if (part.offset == offset && same_layout(part.layout, operand)) return &part.copy;
   }

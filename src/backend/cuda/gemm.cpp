@@ -21,11 +21,10 @@ using enum Recipe::Operands;
 using enum Recipe::Result;
 
 int64_t padded(int64_t size) { return (size + kStep - 1) / kStep * kStep; }
-bool is_integer(DLDataType dtype) { return dtype == kI8 || dtype == kU8; }
 
 // It holds every value exactly, and every GPU multiplies it.
 DLDataType widened(DLDataType dtype) {
-  return is_integer(dtype) || dtype == kF64 ? kF64 : dtype.bits == 8 ? kF16 : kF32;
+  return is_8_bit_integer(dtype) || dtype == kF64 ? kF64 : dtype.bits == 8 ? kF16 : kF32;
 }
 DLDataType product_dtype(DLDataType dtype) { return dtype == kI8 ? kI32 : dtype == kF64 ? kF64 : kF32; }
 
@@ -76,7 +75,7 @@ bool may_fuse(const DlopGemm& gemm, Recipe recipe) {
   const DLDataType a = gemm.a->dtype;
   const DLDataType c = gemm.c->dtype;
   if (recipe.operands == Widened) return false;
-  if (is_integer(a)) {
+  if (is_8_bit_integer(a)) {
     return c == kI32 && gemm.alpha == 1 && gemm.beta == 0 && gemm.bias == nullptr &&
            gemm.activation == DLOP_ACTIVATION_NONE;
   }

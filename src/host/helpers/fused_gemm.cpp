@@ -12,10 +12,6 @@ void check_like_c(const View& tensor, const char* name, const View& c) {
     refuse("'{}' must be {}, as 'c' is; got {}", name, describe(c), describe(tensor));
 }
 
-int64_t offset_from(const View& c, const View& tensor) {
-  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) - reinterpret_cast<uintptr_t>(c.data));
-}
-
 }  // namespace
 
 void run_fused_gemm(const HelperSite& site, Dispatchers& dispatchers, const DlopGemm& request,

@@ -35,6 +35,12 @@ void check_activation(DlopActivation activation);
 inline bool is_empty(const DLTensor& tensor) { return element_count(tensor) == 0; }
 inline bool is_dense_and_aligned(const DLTensor& tensor) { return is_dense(tensor) && is_aligned(tensor); }
 
+// The bytes from one tensor's first element to another's.
+inline int64_t offset_from(const DLTensor& origin, const DLTensor& tensor) {
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) -
+                              reinterpret_cast<uintptr_t>(origin.data));
+}
+
 // Puts dimensions of size 1 in front until there are `rank`.
 void raise_rank(View& tensor, int rank);
 

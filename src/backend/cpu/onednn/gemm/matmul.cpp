@@ -145,11 +145,11 @@ class MatmulPlan final : public Plan<DlopGemm> {
       arranged_matmul_ = while_planning(threads_, [&] { return make_matmul(product.epilogue, any); });
       may_arrange_ = arranged_matmul_.has_value();
       if (!may_arrange_) return nullptr;
-      arranged_layout_ = arranged_matmul_->layout(1);
     }
-    return &Arranged::in(kept, arranged_layout_, 1, [&](char* memory) {
+    const Layout& layout = arranged_matmul_->layout(1);
+    return &Arranged::in(kept, layout, 1, [&](char* memory) {
       Primitive reorder =
-          while_planning(threads_, [&] { return make_reorder(layout_of(b_, false), arranged_layout_); });
+          while_planning(threads_, [&] { return make_reorder(layout_of(b_, false), layout); });
       void* from = padded(launch, product.b, b_).data;
       void* scratchpad = reorder.take_scratchpad(launch);
       const TeamScope team(threads_);
@@ -165,7 +165,6 @@ class MatmulPlan final : public Plan<DlopGemm> {
   std::optional<Primitive> matmul_;
   bool may_arrange_;
   std::optional<Primitive> arranged_matmul_;
-  Layout arranged_layout_;
 };
 
 }  // namespace

@@ -49,7 +49,7 @@ class StreamedProduct {
     return part == parts ? size : size / kMostLanes * part / parts * kMostLanes;
   }
 
-  // A matrix of zeros at `memory`, which moves past it.
+  // An uninitialised matrix at `memory`, which moves past it.
   Matrices take(char*& memory, int64_t columns) const {
     const int64_t bytes = element_bytes(dtype_);
     // An odd number of cache lines keeps the rows in different sets of the cache.
