@@ -1,5 +1,6 @@
 #include "onnxruntime/custom_op.h"
 
+#include <ranges>
 #include <span>
 
 #include "onnxruntime/node_sharing.h"
@@ -18,10 +19,37 @@ const DlopOp& dense_form(const DlopOp* first) {
   return *first;
 }
 
+bool is_variadic(const DlopParam* param) {
+  return param != nullptr && (param->flags & DLOP_PARAM_VARIADIC) != 0;
+}
+
 // Every tensor is optional and of any type to ONNX Runtime, so that the op's own checks give the messages.
 OrtCustomOpInputOutputCharacteristic characteristic(const DlopParam* param) {
-  return param != nullptr && (param->flags & DLOP_PARAM_VARIADIC) != 0 ? INPUT_OUTPUT_VARIADIC
-                                                                       : INPUT_OUTPUT_OPTIONAL;
+  return is_variadic(param) ? INPUT_OUTPUT_VARIADIC : INPUT_OUTPUT_OPTIONAL;
+}
+
+// Without inference, ONNX Runtime gives an output its fixed type, or else that of the node's last input.
+bool needs_no_inference(const DlopOp& op, const DlopParam& output) {
+  const auto has_its_type = [&](const DlopParam* input) {
+    return output.type_variable >= 0 && input->type_variable == output.type_variable;
+  };
+  return output.num_dtypes == 1 ||
+         (op.num_inputs > 0 && std::ranges::all_of(std::span(op.inputs, op.num_inputs), has_its_type));
+}
+
+// Before 1.28, ONNX Runtime aborts if inference describes an output that the node does not list, and it does
+// not tell how many the node lists. So either the schema requires an output, or inference skips it.
+void infer_only_listed_outputs(CustomOp& custom) {
+  const auto can_be_skipped = [&](const DlopParam* output) {
+    return (output->flags & DLOP_PARAM_OPTIONAL) != 0 && needs_no_inference(custom.op, *output);
+  };
+  if (std::ranges::all_of(custom.outputs | std::views::drop(1), can_be_skipped)) {
+    custom.inferable = 1;
+  } else {
+    // ONNX requires every output before a variadic one.
+    custom.requires_last_output = !is_variadic(custom.outputs.back());
+    custom.inferable = custom.outputs.size() - (custom.requires_last_output ? 0 : 1);
+  }
 }
 
 const DlopParam* output_at(const OrtCustomOp* op, size_t index) {
@@ -64,11 +92,12 @@ MayInplace first_hint(const std::vector<const DlopParam*>& outputs, std::integer
 
 }  // namespace
 
-CustomOp::CustomOp(const OrtApi& api, const DlopOp& op, DLDeviceType platform)
+CustomOp::CustomOp(const OrtApi& api, const DlopOp& op, DLDeviceType platform, bool checks_output_index)
     : OrtCustomOp{}, api(api), op(dense_form(&op)), platform(platform) {
   for (const DlopParam* param : std::span(this->op.outputs, this->op.num_outputs)) {
     if ((param->flags & DLOP_PARAM_SAVED) == 0) outputs.push_back(param);
   }
+  if (!checks_output_index) infer_only_listed_outputs(*this);
   using Op = const OrtCustomOp*;
   version = kApiVersion;
   GetName = [](Op op) { return self(op).op.name; };
@@ -84,8 +113,13 @@ CustomOp::CustomOp(const OrtApi& api, const DlopOp& op, DLDeviceType platform)
   // A node has at least one output, and one that is refused must get far enough to say why.
   GetOutputTypeCount = [](Op op) { return std::max<size_t>(self(op).outputs.size(), 1); };
   GetOutputType = output_type;
-  GetOutputCharacteristic = [](Op op, size_t index) { return characteristic(output_at(op, index)); };
-  GetVariadicInputMinArity = GetVariadicOutputMinArity = [](Op) { return 0; };
+  // Unlike a required output, a variadic one with at least one tensor may have the empty name.
+  GetOutputCharacteristic = [](Op op, size_t index) {
+    const bool required = self(op).requires_last_output && index + 1 == self(op).outputs.size();
+    return required ? INPUT_OUTPUT_VARIADIC : characteristic(output_at(op, index));
+  };
+  GetVariadicInputMinArity = [](Op) { return 0; };
+  GetVariadicOutputMinArity = [](Op op) { return self(op).requires_last_output ? 1 : 0; };
   GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](Op) { return 1; };
 
   GetMayInplace = first_hint(outputs, std::make_integer_sequence<int, kMostHinted * kMostHinted>());
@@ -94,7 +128,8 @@ CustomOp::CustomOp(const OrtApi& api, const DlopOp& op, DLDeviceType platform)
   // ONNX Runtime ignores a failure here, and the run will repeat it.
   InferOutputShapeFn = [](Op op, OrtShapeInferContext* node) -> OrtStatus* {
     const CustomOp& custom = self(op);
-    succeeded(custom.api, guarded(custom.api, [&] { infer_outputs(custom.api, custom.op, *node); }));
+    const auto infer = [&] { infer_outputs(custom.api, custom.op, custom.inferable, *node); };
+    succeeded(custom.api, guarded(custom.api, infer));
     return nullptr;
   };
   CreateKernelV2 = [](Op op, const OrtApi*, const OrtKernelInfo* info, void** node) {

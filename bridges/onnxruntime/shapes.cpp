@@ -109,7 +109,7 @@ Owned<TypeAndShape> make_type(const OrtApi& api, DLDataType dtype) {
 
 }  // namespace
 
-void infer_outputs(const OrtApi& api, const DlopOp& op, OrtShapeInferContext& node) {
+void infer_outputs(const OrtApi& api, const DlopOp& op, size_t limit, OrtShapeInferContext& node) {
   Symbols symbols;
   const Inputs inputs = read_inputs(api, op, node, symbols);
   host::BoundCall call(host::Context(), op, read_attributes(api, node, op).all());
@@ -117,7 +117,7 @@ void infer_outputs(const OrtApi& api, const DlopOp& op, OrtShapeInferContext& no
   for (const DlopDimNode& each : std::span(inferred.nodes, inferred.num_nodes)) symbols.add(each);
 
   size_t index = 0;
-  for (int i = 0; i < inferred.num_outputs; ++i) {
+  for (int i = 0; i < inferred.num_outputs && index < limit; ++i) {
     const DlopParam& param = param_at(op.outputs, op.num_outputs, i);
     if ((param.flags & DLOP_PARAM_SAVED) != 0) continue;
     const DlopShape& shape = inferred.outputs[i];

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto
 from onnx.helper import make_node
+from packaging.version import Version
 
 import dlop
 
@@ -39,6 +40,27 @@ def test_optional_tensors(run):
     assert_array_equal(run("authoring.affine", X[1], None, outputs=["y", "copy"]), [2 * X[1], X[1]])
     assert_array_equal(run("authoring.affine", X[1], X[0], outputs=["y", ""]), [2 * X[1] + X[0]])
     assert_array_equal(run("authoring.affine", X[1], outputs=["", "copy"]), [X[1]])
+
+
+def test_a_node_leaves_out_an_output_that_is_not_optional(run):
+    x = np.array([7, 7, 8], np.int32)
+    assert run("authoring.runs", x, outputs=["y", ""])[0].tolist() == [7, 8]
+    if Version(onnxruntime.__version__) >= Version("1.28"):
+        assert run("authoring.runs", x)[0].tolist() == [7, 8]
+    else:
+        with pytest.raises(Exception, match=r"authoring::runs.* has output size 1 not in range \[min=2"):
+            run("authoring.runs", x)
+
+
+def test_a_node_leaves_out_variadic_outputs(run):
+    assert run("authoring.scale_each", F32(2), X[0], X[1], outputs=["count"]) == [2]
+    assert run("authoring.scale_each", F32(2), X[0], X[1], outputs=["", "y"])[0].tolist() == [0, 2, 4]
+
+
+def test_a_later_output_gets_its_shape(model, session):
+    graph = model([node("fusing.split", "x", ["", "y"])], {"x": (F32, ["n", 3])})
+    (output,) = session(graph).get_outputs()
+    assert (output.type, output.shape) == ("tensor(int64)", ["n", 3])
 
 
 def test_variadic_saved_and_viewed_tensors(run):
