@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from dlop import _native, cuda, library, random
-from dlop._constant import Constant
-from dlop._errors import ArgumentError, Error, OutOfMemoryError
-from dlop._infer import TensorType
-from dlop._random import seed
-from dlop._settings import set_num_threads
-from dlop._sparse import RowSparse
+from dlop._core.constant import Constant
+from dlop._core.errors import ArgumentError, Error, OutOfMemoryError
+from dlop._core.infer import TensorType
+from dlop._core.random import seed
+from dlop._core.settings import set_num_threads
+from dlop._core.sparse import RowSparse
 
 if TYPE_CHECKING:
     from dlop import jax as jax

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dlop._op import Op
+    from dlop._core.op import Op
 
 
 def through_torch(op: "Op") -> Callable[..., Any]:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dlop import _dtypes, _native
-from dlop._errors import ArgumentError, Error
+from dlop import _native
+from dlop._core import dtypes
+from dlop._core.errors import ArgumentError, Error
 from dlop.library import Library
 
 
@@ -30,7 +31,7 @@ def plain_value(kind: str, value: Any) -> Any:
     if kind.endswith("[]"):
         return tuple(plain_value(kind[:-2], item) for item in value)
     if kind == "dtype":
-        return _dtypes.name_of(value)
+        return dtypes.name_of(value)
     return {"int": int, "float": float, "bool": bool, "str": str}[kind](np.asarray(value, object).item())
 
 

@@ -6,8 +6,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from dlop import _native
-from dlop._errors import ArgumentError, Error
-from dlop._op import Op
+from dlop._core.errors import ArgumentError, Error
+from dlop._core.op import Op
 
 by_address: dict[int, "Library"] = {}
 
@@ -84,7 +84,7 @@ def compile(path: str | os.PathLike[str]) -> Library:
 
     The result is cached. After an edit it gives the new code, and ops that you already hold keep the old.
     """
-    from dlop._cache import cached_plugin
+    from dlop._build.cache import cached_plugin
 
     source = checked_path(path, "compile")
     plugin = cached_plugin(source)

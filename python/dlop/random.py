@@ -4,6 +4,6 @@ Until it is seeded, it starts from the system's entropy, and afresh in each fork
 seeded, a forked child carries on from its parent's state.
 """
 
-from dlop._random import Key, get_state, next_key, set_state
+from dlop._core.random import Key, get_state, next_key, set_state
 
 __all__ = ["Key", "get_state", "next_key", "set_state"]

@@ -56,7 +56,7 @@ DLDataType to_dtype(nb::handle value) {
   if (PyUnicode_Check(value.ptr())) {
     if (const DLDataType dtype = dlop_dtype_from_name(to_string(value)); dtype.bits != 0) return dtype;
   }
-  return dlop_dtype_from_name(to_string(imported("dlop._dtypes", "name_of")(value)));
+  return dlop_dtype_from_name(to_string(imported("dlop._core.dtypes", "name_of")(value)));
 }
 
 DlopAttrType item_type(DlopAttrType list) {

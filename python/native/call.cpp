@@ -174,7 +174,7 @@ void Call::read_output_grads(PyObject* const* values) {
 void Call::read_key(nb::handle key) {
   if (is_absent(key)) return;
   try {
-    const nb::object words = imported("dlop._random", "checked_key")(key);
+    const nb::object words = imported("dlop._core.random", "checked_key")(key);
     key_ = {nb::cast<uint64_t>(words[0]), nb::cast<uint64_t>(words[1]), nb::cast<uint64_t>(words[2])};
   } catch (const nb::python_error& error) {
     blame(error, op_.name, "key");

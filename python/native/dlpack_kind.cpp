@@ -48,7 +48,7 @@ void mend_negative_strides(const DLTensor& tensor) {
 class DlpackKind final : public ArrayKind {
  public:
   void view(Operand& operand, Access access) override {
-    const nb::object capsule = imported("dlop._arrays", "export")(operand.array);
+    const nb::object capsule = imported("dlop._core.arrays", "export")(operand.array);
     uint64_t flags = 0;
     if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0) {
       const auto& managed = consume<DLManagedTensorVersioned>(capsule, "dltensor_versioned",
@@ -71,14 +71,14 @@ class DlpackKind final : public ArrayKind {
     if ((flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0) {
       refuse("is written by the op, but its __dlpack__ gave a copy");
     }
-    imported("dlop._arrays", "require_mutable")(operand.array);
+    imported("dlop._core.arrays", "require_mutable")(operand.array);
   }
 
   nb::object allocate(DLTensor& tensor, nb::handle like) override {
     if (tensor.device.device_type != kDLCPU) {
       Operand made;
       made.array =
-          imported("dlop._devices", "empty")(like, shape_tuple(tensor), dlop_dtype_name(tensor.dtype));
+          imported("dlop._core.devices", "empty")(like, shape_tuple(tensor), dlop_dtype_name(tensor.dtype));
       view(made, Access::kRead);
       tensor.data = made.tensor.dl.data;
       tensor.byte_offset = made.tensor.dl.byte_offset;
@@ -91,11 +91,11 @@ class DlpackKind final : public ArrayKind {
   }
 
   bool lends_workspace(nb::handle like) override {
-    return nb::cast<bool>(imported("dlop._devices", "lends_workspace")(like));
+    return nb::cast<bool>(imported("dlop._core.devices", "lends_workspace")(like));
   }
 
   Queue queue(DLDevice /*device*/, nb::handle array) override {
-    const nb::object stream = imported("dlop._devices", "current_stream")(array);
+    const nb::object stream = imported("dlop._core.devices", "current_stream")(array);
     if (stream.is_none()) return {.ordered = false};
     return {PyLong_AsVoidPtr(stream.attr("ptr").ptr())};
   }
@@ -106,7 +106,7 @@ class DlpackKind final : public ArrayKind {
   }
 
   nb::object publish(nb::object array, nb::handle like) override {
-    return imported("dlop._arrays", "import_like")(array, like);
+    return imported("dlop._core.arrays", "import_like")(array, like);
   }
 };
 

@@ -7,7 +7,7 @@ namespace dlop::python {
 namespace {
 
 [[noreturn]] void raise_named(const char* type, nb::handle message) {
-  PyErr_SetObject(imported("dlop._errors", type).ptr(), message.ptr());
+  PyErr_SetObject(imported("dlop._core.errors", type).ptr(), message.ptr());
   throw nb::python_error();
 }
 
@@ -39,7 +39,7 @@ void raise(DlopError* error) {
 }
 
 void blame(const nb::python_error& error, const char* op, const char* argument) {
-  const nb::object blamed = imported("dlop._errors", "blamed")(error.value(), op, argument);
+  const nb::object blamed = imported("dlop._core.errors", "blamed")(error.value(), op, argument);
   PyErr_SetObject(blamed.type().ptr(), blamed.ptr());
   throw nb::python_error();
 }

@@ -83,7 +83,7 @@ class NumpyKind final : public ArrayKind {
     if (operand.scalar && access == Access::kWrite) {
       refuse("is written by the op, so it must be an array; got a NumPy scalar");
     }
-    operand.array = imported("dlop._arrays", "admit_numpy")(operand.array);
+    operand.array = imported("dlop._core.arrays", "admit_numpy")(operand.array);
   }
 
   [[gnu::cold]] void view_copy(Operand& operand, Access access) {
@@ -92,7 +92,7 @@ class NumpyKind final : public ArrayKind {
           "is written by the op, so it must be aligned, in native byte order, with strides of whole "
           "elements");
     }
-    operand.array = imported("dlop._arrays", "private_copy")(operand.array);
+    operand.array = imported("dlop._core.arrays", "private_copy")(operand.array);
     view(operand, access);
   }
 
@@ -102,7 +102,8 @@ class NumpyKind final : public ArrayKind {
     for (const Known& known : known_) {
       if (known.descr->typeobj == descr->typeobj) return known.dtype;
     }
-    const nb::str name(imported("dlop._dtypes", "name_of")(nb::handle(reinterpret_cast<PyObject*>(descr))));
+    const nb::str name(
+        imported("dlop._core.dtypes", "name_of")(nb::handle(reinterpret_cast<PyObject*>(descr))));
     const DLDataType dtype = dlop_dtype_from_name(name.c_str());
     descr_of(dtype);
     return dtype;
@@ -112,7 +113,7 @@ class NumpyKind final : public ArrayKind {
     for (const Known& known : known_) {
       if (known.dtype.code == dtype.code && known.dtype.bits == dtype.bits) return known.descr;
     }
-    nb::object descr = imported("dlop._dtypes", "to_numpy")(dlop_dtype_name(dtype));
+    nb::object descr = imported("dlop._core.dtypes", "to_numpy")(dlop_dtype_name(dtype));
     known_.push_back({dtype, as_descr(descr.release())});
     return known_.back().descr;
   }

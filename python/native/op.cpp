@@ -87,7 +87,7 @@ PyObject* guarded(Body body) {
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {
-    PyErr_SetString(imported("dlop._errors", "Error").ptr(), error.what());
+    PyErr_SetString(imported("dlop._core.errors", "Error").ptr(), error.what());
   }
   return nullptr;
 }

@@ -44,7 +44,7 @@ void Operand::view(nb::handle object, Access access) {
 }
 
 void Operand::view_sparse(Access access) {
-  const nb::object split = imported("dlop._sparse", "split")(array);
+  const nb::object split = imported("dlop._core.sparse", "split")(array);
   const nb::object sizes = split[0];
   const nb::object arrays = split[1];
   parts = std::make_unique<std::array<Operand, 3>>();

@@ -88,7 +88,7 @@ nb::object Outputs::view(const DLTensor& tensor, const Operand* base) const {
 
   // A view would let its holder change the Constant.
   Operand copy;
-  copy.view(imported("dlop._arrays", "private_copy")(base->array), Access::kRead);
+  copy.view(imported("dlop._core.arrays", "private_copy")(base->array), Access::kRead);
   DLTensor moved = tensor;
   moved.data = const_cast<char*>(first_byte(copy.tensor.dl));
   return view(moved, &copy);
@@ -103,12 +103,12 @@ nb::object Outputs::take(size_t index, const DlopTensor& tensor, const Operand* 
     const nb::object values = take_part(index, DLOP_PART_VALUES);
     const nb::object indices = take_part(index, DLOP_PART_INDICES);
     if (tensor.format == DLOP_FORMAT_ROW_SPARSE) {
-      return imported("dlop._sparse", "RowSparse")(indices, values, shape_tuple(tensor.dl));
+      return imported("dlop._core.sparse", "RowSparse")(indices, values, shape_tuple(tensor.dl));
     }
     const Operand* like = model(true);
-    return imported("dlop._sparse", "join_csr")(shape_tuple(tensor.dl), values, indices,
-                                                take_part(index, DLOP_PART_INDPTR),
-                                                like != nullptr ? like->array : nb::none());
+    return imported("dlop._core.sparse", "join_csr")(shape_tuple(tensor.dl), values, indices,
+                                                     take_part(index, DLOP_PART_INDPTR),
+                                                     like != nullptr ? like->array : nb::none());
   } catch (const nb::python_error& error) {
     blame(error, op_->name, param_at(params_, index).name);
   }

@@ -47,8 +47,8 @@ class TorchKind final : public ArrayKind {
   }
 
   nb::object alias(const Operand& base, const DLTensor& tensor) override {
-    return imported("dlop._arrays", "torch_alias")(base.array, shape_tuple(tensor),
-                                                   dlop_dtype_name(tensor.dtype));
+    return imported("dlop._core.arrays", "torch_alias")(base.array, shape_tuple(tensor),
+                                                        dlop_dtype_name(tensor.dtype));
   }
 
   Queue queue(DLDevice device, nb::handle /*array*/) override {

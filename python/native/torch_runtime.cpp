@@ -90,7 +90,7 @@ TorchRuntime::TorchRuntime(nb::handle torch, bool shortcuts)
 
 // An at::Tensor is one pointer, which Python shows as `_cdata`. Find where the object keeps it.
 void TorchRuntime::find_handle_offset() {
-  const nb::object sample = imported("dlop._arrays", "torch_sample")();
+  const nb::object sample = imported("dlop._core.arrays", "torch_sample")();
   const void* impl = PyLong_AsVoidPtr(nb::getattr(sample, "_cdata").ptr());
   const auto size = nb::cast<size_t>(torch_.attr("_C").attr("TensorBase").attr("__basicsize__"));
   for (handle_offset_ = sizeof(PyObject); handle_offset_ < size; handle_offset_ += sizeof(void*)) {
@@ -147,7 +147,7 @@ int32_t TorchRuntime::code_of(DLDataType dtype) {
   for (const DtypeCode& known : codes_) {
     if (known.dtype.code == dtype.code && known.dtype.bits == dtype.bits) return known.code;
   }
-  const nb::object torch_dtype = imported("dlop._dtypes", "to_torch")(dlop_dtype_name(dtype));
+  const nb::object torch_dtype = imported("dlop._core.dtypes", "to_torch")(dlop_dtype_name(dtype));
   codes_.push_back({dtype, ask(dtype_code_, torch_dtype.ptr())});
   return codes_.back().code;
 }
@@ -157,9 +157,9 @@ nb::object TorchRuntime::empty(const DLTensor& like) {
   const bool on_cuda = like.device.device_type == kDLCUDA;
   if (to_python_ == nullptr || dtype_code_ == nullptr || (like.device.device_type != kDLCPU && !on_cuda) ||
       size_in_bytes(like) > kShortcutBytes) {
-    return imported("dlop._arrays", "torch_empty")(shape_tuple(like), dlop_dtype_name(like.dtype),
-                                                   static_cast<int>(like.device.device_type),
-                                                   like.device.device_id);
+    return imported("dlop._core.arrays", "torch_empty")(shape_tuple(like), dlop_dtype_name(like.dtype),
+                                                        static_cast<int>(like.device.device_type),
+                                                        like.device.device_id);
   }
   std::array<int64_t, DLOP_MAX_RANK> strides;
   uint64_t stride = 1;

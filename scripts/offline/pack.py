@@ -14,8 +14,8 @@ from pathlib import Path
 import nanobind
 from commands import COMMANDS
 
-from dlop._errors import Error
-from dlop._files import move_into_place, scratch_beside
+from dlop._build.files import move_into_place, scratch_beside
+from dlop._core.errors import Error
 
 ROOT = Path(__file__).resolve().parents[2]
 NATIVE = ROOT / "build/native"

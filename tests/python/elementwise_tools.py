@@ -10,7 +10,7 @@ import scipy.special
 import torch
 
 import dlop
-import dlop._cache
+import dlop._build.cache
 
 MATH_NAMES = [name for name in dir(math) if callable(getattr(math, name)) and not name.startswith("_")]
 UNARY = [
@@ -64,7 +64,7 @@ def one_plugin(name, functions, prelude=""):
         *statements,
         "}",
     ]
-    plugin = dlop._cache.cached_plugin_from_text(name, "\n".join(text))
+    plugin = dlop._build.cache.cached_plugin_from_text(name, "\n".join(text))
     return dlop._library.load_file(plugin, replace=True)
 
 

@@ -126,7 +126,7 @@ def test_each_deleter_runs_once_however_a_call_fails(basics, bindings, producer,
 
 
 def test_each_deleter_runs_once_when_a_result_is_lost(basics, bindings, monkeypatch):
-    monkeypatch.setattr("dlop._arrays.import_like", failing_import)
+    monkeypatch.setattr("dlop._core.arrays.import_like", failing_import)
     for call in basics.square, lambda x: bindings.reshape(x, [2, 1]):
         x = Producer([1, 2], [2])
         with pytest.raises((dlop.Error, MemoryError)):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dlop import __version__
-from dlop._errors import Error
+from dlop._core.errors import Error
 
 _COMMANDS: tuple[str, ...] = ("new", "build", "inspect", "run", "check", "bench", "kv-cache")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dlop._cli._other_plugins import add_with
-from dlop._errors import Error
+from dlop._core.errors import Error
 
 # Not resolved: in a source tree this file is in a linked folder, and the program lies beside the link.
 PROGRAM = Path(__file__).absolute().parents[1] / "lib" / "dlop-check"

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from dlop import _compiler
-from dlop._errors import Error
-from dlop._files import move_into_place, scratch_beside
+from dlop._build import compiler
+from dlop._build.files import move_into_place, scratch_beside
+from dlop._core.errors import Error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    sources = _compiler.find_sources(args.source)
+    sources = compiler.find_sources(args.source)
     if args.output.exists() and any(args.output.samefile(source.path) for source in sources):
         raise Error(f"cannot write '{args.output}': it is one of the sources")
     with scratch_beside(args.output) as scratch:
-        move_into_place(_compiler.build(sources, scratch), args.output)
+        move_into_place(compiler.build(sources, scratch), args.output)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dlop import library
 from dlop._cli._other_plugins import add_with
-from dlop._errors import Error
+from dlop._core.errors import Error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ import unicodedata
 from pathlib import Path
 
 from dlop import __version__
-from dlop._errors import Error
+from dlop._core.errors import Error
 
 _TEMPLATE = Path(__file__).with_name("template")
 _FILES = {

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlop import library, seed
+from dlop._build.files import move_into_place, scratch_beside
 from dlop._cli._other_plugins import add_with
-from dlop._errors import ArgumentError, Error
-from dlop._files import move_into_place, scratch_beside
+from dlop._core.errors import ArgumentError, Error
 
 if TYPE_CHECKING:
     from dlop._native import Form

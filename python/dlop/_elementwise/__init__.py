@@ -8,13 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, overload
 
-from dlop import _cache, _files
+from dlop._build import cache, files
+from dlop._core.errors import ArgumentError, Error
+from dlop._core.op import Op
 from dlop._elementwise._definition import Definition, is_function
 from dlop._elementwise._plugin import PluginSource
 from dlop._elementwise._reader import Inlinable
-from dlop._errors import ArgumentError, Error
 from dlop._library import Library, checked_path, load_file
-from dlop._op import Op
 
 
 def _definition(given: object, role: str) -> Definition:
@@ -47,7 +47,7 @@ class Elementwise(Inlinable):
     def library(self) -> Library:
         """The loaded plugin, whose op has the function's name. Its own name ends in a hash of the source."""
         name = f"{self._plugin.name}_{hashlib.sha256(self.source.encode()).hexdigest()[:8]}"
-        plugin = _cache.cached_plugin_from_text(self._plugin.name, self._plugin.text(name))
+        plugin = cache.cached_plugin_from_text(self._plugin.name, self._plugin.text(name))
         return load_file(plugin, replace=True)
 
     @functools.cached_property
@@ -75,10 +75,10 @@ class Elementwise(Inlinable):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a plugin that needs no Python. Its library and its op both have the function's name."""
         target = Path(checked_path(path, "save"))
-        with _files.scratch_beside(target) as scratch:
-            plugin = _cache.cached_plugin_from_text(self._plugin.name, self.source)
+        with files.scratch_beside(target) as scratch:
+            plugin = cache.cached_plugin_from_text(self._plugin.name, self.source)
             try:
-                _files.move_into_place(Path(shutil.copy(plugin, scratch)), target)
+                files.move_into_place(Path(shutil.copy(plugin, scratch)), target)
             except OSError as error:
                 raise Error(f"cannot write '{target}': {error.strerror}") from None
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType
 from typing import TypeAlias, TypeGuard, cast
 
+from dlop._core.errors import Error
 from dlop._elementwise._terms import Unsupported
-from dlop._errors import Error
 
 Function: TypeAlias = FunctionType | MethodType
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from dlop._core.errors import Error
 from dlop._elementwise import _operations, _terms
 from dlop._elementwise._definition import Definition, is_function
 from dlop._elementwise._terms import Term, Unsupported, Value
-from dlop._errors import Error
 
 MAX_STEPS = 100_000
 MAX_NESTING = 200

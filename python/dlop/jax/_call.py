@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import jax
 
-from dlop import _dtypes, _native
-from dlop._errors import ArgumentError, blamed
+from dlop import _native
+from dlop._core import dtypes
+from dlop._core.errors import ArgumentError, blamed
 from dlop._variadic import spread
 from dlop.library import Library, Op
 
@@ -98,7 +99,7 @@ class Call:
         shapes = []
         for param, x in zip(spread(form["inputs"], len(inputs)), inputs, strict=True):
             try:
-                shapes.append(None if x is None else (_dtypes.name_of(x.dtype), [*map(encode, x.shape)]))
+                shapes.append(None if x is None else (dtypes.name_of(x.dtype), [*map(encode, x.shape)]))
             except ArgumentError as error:
                 raise blamed(error, name, param["name"]) from None
         outputs, nodes, _ = _native.infer(
@@ -122,7 +123,7 @@ class Call:
             if output is None or self.unwanted >> index & 1:
                 types.append(None)
                 continue
-            dtype = _dtypes.to_numpy(output[0])
+            dtype = dtypes.to_numpy(output[0])
             if jax.dtypes.canonicalize_dtype(dtype) != dtype:
                 raise ArgumentError(
                     f"{name}: '{form['outputs'][index]['name']}' is {output[0]}, which JAX has only with "

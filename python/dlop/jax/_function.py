@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, batching
 
-from dlop import _bridges, _sparse
-from dlop._errors import ArgumentError, blamed
-from dlop._random import Key, checked_key
+from dlop import _bridges
+from dlop._core import sparse
+from dlop._core.errors import ArgumentError, blamed
+from dlop._core.random import Key, checked_key
 from dlop._variadic import positions
 from dlop.jax import _ffi
 from dlop.jax._batching import batch_rule
@@ -30,7 +31,7 @@ _registered: dict[Library, ModuleType] = {}
 
 
 def _array(value: Any) -> jax.Array:
-    if not isinstance(value, jax.Array) and _sparse.format_of(value) != "dense":
+    if not isinstance(value, jax.Array) and sparse.format_of(value) != "dense":
         raise ArgumentError("must be dense, as XLA's buffers are")
     if not isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex):
         raise ArgumentError(f"must be a JAX or NumPy array; got {type(value).__name__}")

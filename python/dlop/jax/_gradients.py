@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from dlop._errors import ArgumentError
+from dlop._core.errors import ArgumentError
 from dlop._variadic import positions, spread
 from dlop.jax._call import Call, Tensors
 from dlop.jax._primitive import bind, call_p

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from dlop import _torch_bridge
-from dlop._errors import Error
+from dlop._core.errors import Error
 from dlop.nn import _node, _precision, _traced
 from dlop.nn._lowering import Lowered, lower
 from dlop.nn._stage import Stage, make_pipeline

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from dlop import _dtypes, _torch_bridge
+from dlop import _torch_bridge
+from dlop._core.dtypes import name_of, to_torch
 from dlop.nn._stage import STANDARD_ADDRESS, Stage, make_pipeline
 from dlop.torch import _registry, _shapes
 from dlop.torch._direct import _constant as _run_while_tracing
@@ -32,7 +33,7 @@ _library.define(
 def tape(
     inputs: Iterable[tuple[Any, Sequence[int], bool]], device: torch.device, key: Any
 ) -> _torch_bridge.Tape:
-    described = [(_dtypes.name_of(dtype), shape, wanted) for dtype, shape, wanted in inputs]
+    described = [(name_of(dtype), shape, wanted) for dtype, shape, wanted in inputs]
     return _torch_bridge.Tape(described, (device.index or 0) if device.type == "cuda" else None, key)
 
 
@@ -151,7 +152,7 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
     ctx.save_for_backward(key, *(tensors[index] if stage < 0 else next(made) for stage, index in sources))
     ctx.mark_non_differentiable(*output[ctx.num_outputs :])
     ctx.set_materialize_grads(False)
-    ctx.dtypes = [_dtypes.name_of(each.dtype) for each in tensors]
+    ctx.dtypes = [name_of(each.dtype) for each in tensors]
     ctx.shapes = [each.shape for each in tensors]
     ctx.device = tensors[0].device
 
@@ -174,9 +175,7 @@ def _types(
 def _fake_step_backward(token: str, *arguments: Any) -> Tensors:
     types, device = _types(*arguments[:4]), arguments[4]
     return [
-        torch.empty(shape, dtype=_dtypes.to_torch(name), device=device)
-        for name, shape, wanted in types
-        if wanted
+        torch.empty(shape, dtype=to_torch(name), device=device) for name, shape, wanted in types if wanted
     ]
 
 
@@ -186,7 +185,7 @@ def _step_backward(token: str, *arguments: Any) -> Tensors:
     if results is None:
         raise Error("Sequential: a compiled step takes only plain gradients")
     wanted = [
-        torch.zeros(shape, dtype=_dtypes.to_torch(name), device=device) if each is None else each
+        torch.zeros(shape, dtype=to_torch(name), device=device) if each is None else each
         for each, (name, shape, is_wanted) in zip(results, types, strict=True)
         if is_wanted
     ]

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from dlop import _bridges
-from dlop._errors import ArgumentError, Error
+from dlop._core.errors import ArgumentError, Error
 from dlop.library import Library
 
 

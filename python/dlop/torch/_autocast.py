@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from dlop import _dtypes
+from dlop._core import dtypes
 from dlop._variadic import spread
 from dlop.torch._primitive import Primitive
 
@@ -18,8 +18,8 @@ _CASTABLE = (torch.float16, torch.bfloat16, torch.float32)
 
 def _target(group: Sequence[tuple[torch.Tensor, "Param"]], lower: torch.dtype) -> torch.dtype | None:
     """The dtype for inputs that must share one."""
-    dtypes = {tensor.dtype for tensor, _ in group}
-    if not dtypes.issubset(_CASTABLE):
+    found = {tensor.dtype for tensor, _ in group}
+    if not found.issubset(_CASTABLE):
         return None
     for tensor, param in group:
         if param["mut"]:
@@ -28,9 +28,9 @@ def _target(group: Sequence[tuple[torch.Tensor, "Param"]], lower: torch.dtype) -
     matrices = {
         param["type"].rstrip("?+") for _, param in group if param["rank"] >= 2 and param["format"] == "dense"
     }
-    widest = dtypes.pop() if len(dtypes) == 1 else torch.float32
+    widest = found.pop() if len(found) == 1 else torch.float32
     choices = [lower] * (len(matrices) >= 2) + [widest, torch.float32, lower]
-    return next((dtype for dtype in choices if _dtypes.name_of(dtype) in group[0][1]["dtypes"]), None)
+    return next((dtype for dtype in choices if dtypes.name_of(dtype) in group[0][1]["dtypes"]), None)
 
 
 def autocast(primitive: Primitive, device_type: str, *arguments: Any) -> Any:

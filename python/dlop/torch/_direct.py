@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch.utils import dlpack
 
-from dlop import _dtypes, _errors, _library, _random, _sparse
-from dlop._constant import Constant
+from dlop import _library
+from dlop._core import dtypes, errors, random, sparse
+from dlop._core.constant import Constant
 from dlop.torch._registry import Registration, registration_of
 from dlop.torch._runtime import ArgumentError
 
@@ -40,11 +41,11 @@ def _find(address: str, name: str) -> _Route:
 
 @_constant
 def _dtype_name(dtype: object) -> str:
-    return _dtypes._LONG_NAMES[_dtypes.name_of(dtype)]
+    return dtypes.LONG_NAMES[dtypes.name_of(dtype)]
 
 
 def _signed_key(key: Sequence[int]) -> list[int]:
-    words = key if torch.compiler.is_dynamo_compiling() else _random.checked_key(key)
+    words = key if torch.compiler.is_dynamo_compiling() else random.checked_key(key)
     return [word - 2**64 if word >= 2**63 else word for word in words]
 
 
@@ -53,14 +54,14 @@ def _tensor(value: Any) -> torch.Tensor:
         return value
     if isinstance(value, Constant):
         return _tensor(value._array)
-    if isinstance(value, _sparse.RowSparse):
+    if isinstance(value, sparse.RowSparse):
         tensor: torch.Tensor = value.to_torch()
         return tensor
     if isinstance(value, (np.ndarray, np.generic)):
         return torch.from_numpy(np.require(np.asarray(value), requirements=["C", "W"]))
     if hasattr(value, "__dlpack__"):
         return dlpack.from_dlpack(value)
-    shape, parts = _sparse.split(value)
+    shape, parts = sparse.split(value)
     values, indices, indptr = map(_tensor, parts)
     return torch.sparse_csr_tensor(indptr, indices, values, shape, check_invariants=False)
 
@@ -118,7 +119,7 @@ def _convert_all(name: str, route: _Route, arguments: Sequence[Any], named: dict
         try:
             if value is not None:
                 values[parameter] = _convert(value, kinds.get(parameter, ""))
-        except _errors.ArgumentError as error:
+        except errors.ArgumentError as error:
             raise ArgumentError(f"{name}: '{parameter}' {error}") from None
     return values
 
@@ -141,5 +142,5 @@ def call(address: str, name: str, /, *arguments: Any, out: Any = None, **named: 
             raise
         raise ArgumentError(f"{name}: {error}") from None  # the arguments did not fit the schema
     if isinstance(result, torch.Tensor) and result.is_sparse and not result.requires_grad:
-        return _sparse.RowSparse.from_torch(result)
+        return sparse.RowSparse.from_torch(result)
     return result

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from dlop import _bridges
-from dlop._errors import ArgumentError
-from dlop._op import Op
+from dlop._core.errors import ArgumentError
+from dlop._core.op import Op
 from dlop._variadic import spread
 from dlop.torch._primitive import MaybeTensor, Primitive
 

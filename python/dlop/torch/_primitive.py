@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from dlop._op import Op
+from dlop._core.op import Op
 
 if TYPE_CHECKING:
     from dlop._native import Form

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from dlop import _dtypes
+from dlop._core import dtypes
 from dlop._variadic import spread
 from dlop.torch._primitive import Primitive
 from dlop.torch._runtime import ArgumentError
@@ -24,7 +24,7 @@ def _with_defaults(primitive: Primitive, arguments: Sequence[Any]) -> list[Any]:
         if value is None and default is None:
             raise ArgumentError(f"{primitive.name}: '{attribute['name']}' is required")
         if value is None:
-            value = _dtypes.to_torch(str(default)) if attribute["type"] == "dtype" else default
+            value = dtypes.to_torch(str(default)) if attribute["type"] == "dtype" else default
         values.append(value)
     return values
 

@@ -16,7 +16,7 @@ import torch
 
 from dlop import _torch_bridge
 from dlop._bridges import checked_library
-from dlop._op import Op
+from dlop._core.op import Op
 from dlop.library import Library
 from dlop.torch import _autocast, _backward, _differentiate, _onnx, _public, _runtime, _schema, _shapes, _vmap
 from dlop.torch._primitive import Primitive

@@ -4,20 +4,21 @@ import os
 
 import torch
 
-from dlop import _dtypes, _errors, _torch_bridge
+from dlop import _torch_bridge
+from dlop._core import dtypes, errors
 
 _INVALID_ARGUMENT, _OUT_OF_MEMORY = 2, 4
 
 
-class Error(_errors.Error, RuntimeError):
+class Error(errors.Error, RuntimeError):
     """Code written for PyTorch's own operators catches RuntimeError."""
 
 
-class ArgumentError(_errors.ArgumentError, Error):
+class ArgumentError(errors.ArgumentError, Error):
     pass
 
 
-class OutOfMemoryError(_errors.OutOfMemoryError, Error):
+class OutOfMemoryError(errors.OutOfMemoryError, Error):
     pass
 
 
@@ -43,7 +44,7 @@ def _plain_keys(device: str) -> int:
 
 
 def _open() -> bool:
-    _torch_bridge.open(os.fsencode(torch._C.__file__), _dtypes._LONG_NAMES, _make_exception, _helper_settings)
+    _torch_bridge.open(os.fsencode(torch._C.__file__), dtypes.LONG_NAMES, _make_exception, _helper_settings)
     # The first use may be inside any mode or transform.
     with (
         torch.inference_mode(False),
@@ -54,7 +55,7 @@ def _open() -> bool:
         sample = torch.empty(0, device="cpu")
     keys = _plain_keys("CPU"), _plain_keys("CUDA")
     as_expected = torch._C._dispatch_keys(sample).raw_repr() == keys[0]
-    return as_expected and _torch_bridge.open_autograd(sample, keys, _dtypes.to_torch)
+    return as_expected and _torch_bridge.open_autograd(sample, keys, dtypes.to_torch)
 
 
 HAS_NATIVE_AUTOGRAD = _open()

@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from dlop import _dtypes, _errors, _native
-from dlop._infer import _FIRST_SYMBOL
+from dlop import _native
+from dlop._core import dtypes, errors
+from dlop._core.infer import _FIRST_SYMBOL
 from dlop._variadic import spread
 from dlop.library import Library
 from dlop.torch import _onnx
@@ -67,11 +68,11 @@ def infer(
     def run(encode: Callable[[Size], Any]) -> Any:
         try:
             types = [
-                None if tensor is None else (_dtypes.name_of(tensor.dtype), [encode(size) for size in shape])
+                None if tensor is None else (dtypes.name_of(tensor.dtype), [encode(size) for size in shape])
                 for tensor, shape in zip(inputs, shapes, strict=True)
             ]
             return _native.infer(primitive.source._handle, index, types, len(sizes), attributes)
-        except _errors.ArgumentError as error:
+        except errors.ArgumentError as error:
             message = str(error).removeprefix(f"{primitive.name}: ")
             raise ArgumentError(f"{primitive.name}: {message}") from None
 
@@ -99,7 +100,7 @@ def infer(
             outputs.append(None)
         else:
             shape = [_number(value(dim)) for dim in kind[1]]
-            dtype, layout = _dtypes.to_torch(kind[0]), LAYOUTS[param["format"]]
+            dtype, layout = dtypes.to_torch(kind[0]), LAYOUTS[param["format"]]
             outputs.append(torch.empty(shape, dtype=dtype, layout=layout, device=device))
     return outputs
 

@@ -18,7 +18,7 @@ from toolchain import ROOT
 
 import dlop
 from devices.arrays import Array
-from dlop._cache import cached_plugin_from_text
+from dlop._build.cache import cached_plugin_from_text
 from dlop._library import load_file
 
 P = c.c_void_p

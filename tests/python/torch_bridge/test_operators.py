@@ -90,7 +90,7 @@ def test_any_layout(ops):
 
 
 def test_every_dtype_passes_without_a_copy(ops):
-    for name in dlop._dtypes._LONG_NAMES.values():
+    for name in dlop._core.dtypes.LONG_NAMES.values():
         x = torch.tensor([0, 1, 3]).to(getattr(torch, name))
         y = ops("bindings").copy(x)
         assert (y.dtype, y.tolist()) == (x.dtype, x.tolist())

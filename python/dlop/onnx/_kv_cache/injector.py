@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from dlop._errors import ArgumentError
+from dlop._core.errors import ArgumentError
 from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE
 from dlop.onnx._kv_cache.analysis.cross import find_cross_attention
 from dlop.onnx._kv_cache.analysis.cut import choose_cuts

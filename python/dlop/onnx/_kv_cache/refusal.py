@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
-from dlop._errors import Error
+from dlop._core.errors import Error
 
 
 class UnsupportedModelError(Error):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from dlop._errors import Error
+from dlop._core.errors import Error
 
 ROOT = Path("/")
 

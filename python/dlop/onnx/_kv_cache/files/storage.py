@@ -8,8 +8,8 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from dlop._errors import Error
-from dlop._files import move_into_place, scratch_beside
+from dlop._build.files import move_into_place, scratch_beside
+from dlop._core.errors import Error
 from dlop.onnx._kv_cache.files.external import find
 from dlop.onnx._kv_cache.refusal import refusing_invalid
 

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 import onnx_ir as ir
 
-from dlop._errors import Error
+from dlop._core.errors import Error
 from dlop.onnx._kv_cache.injector import Injection
 from dlop.onnx._kv_cache.shapes.interface import declared
 from dlop.onnx._kv_cache.shapes.operators import Array

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from dlop._errors import Error
+from dlop._core.errors import Error
 from dlop.library import Library
 from dlop.onnx._kv_cache.files.external import ROOT
 from dlop.onnx._kv_cache.shapes.operators import Array

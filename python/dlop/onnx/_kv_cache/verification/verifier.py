@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlop._errors import Error
+from dlop._core.errors import Error
 from dlop.library import Library
 from dlop.onnx._kv_cache.files.storage import ModelFile
 from dlop.onnx._kv_cache.injector import Injection

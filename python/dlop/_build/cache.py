@@ -16,9 +16,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from dlop import _compiler
-from dlop._errors import Error
-from dlop._files import move_into_place
+from dlop._build import compiler
+from dlop._core.errors import Error
+from dlop._build.files import move_into_place
 
 _SCRATCH_PREFIX = "building-"
 _OURS = re.compile(rf"[0-9a-f]{{32}}|{_SCRATCH_PREFIX}\w{{8}}")
@@ -74,13 +74,13 @@ def _cached(digest: str, name: str, make: Callable[[Path], Path]) -> Path:
 
 
 def _lookup_or_build(path: Path) -> Path:
-    sources = _compiler.find_sources(path)
+    sources = compiler.find_sources(path)
     # The text that is hashed is the text that is compiled, even if a file is edited meanwhile.
-    texts = _compiler.in_parallel(_compiler.preprocess, sources)
+    texts = compiler.in_parallel(compiler.preprocess, sources)
     digest = hashlib.sha256()
-    for part in (_compiler.toolchain(sources), *texts):
+    for part in (compiler.toolchain(sources), *texts):
         digest.update(hashlib.sha256(part).digest())
-    return _cached(digest.hexdigest(), "plugin.so", lambda scratch: _compiler.build(sources, scratch, texts))
+    return _cached(digest.hexdigest(), "plugin.so", lambda scratch: compiler.build(sources, scratch, texts))
 
 
 def cached_plugin(path: str) -> Path:

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from dlop._arrays import is_torch, private_copy
-from dlop._devices import is_on_device
-from dlop._errors import ArgumentError
+from dlop._core.arrays import is_torch, private_copy
+from dlop._core.devices import is_on_device
+from dlop._core.errors import ArgumentError
 
 
 @dataclass(frozen=True, eq=False)

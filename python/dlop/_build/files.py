@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from dlop._errors import Error
+from dlop._core.errors import Error
 
 
 @contextlib.contextmanager

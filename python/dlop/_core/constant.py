@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from dlop import _native, _sparse
-from dlop._errors import blamed
+from dlop import _native
+from dlop._core import sparse
+from dlop._core.errors import blamed
 
 
 class Constant(_native.Constant):
@@ -17,7 +18,7 @@ class Constant(_native.Constant):
 
     def __init__(self, array: Any) -> None:
         try:
-            private = array.copy() if isinstance(array, Constant) else _sparse.copy(array)
+            private = array.copy() if isinstance(array, Constant) else sparse.copy(array)
         except Exception as error:
             raise blamed(error, "Constant", "array") from error
         super().__init__(private)
@@ -35,7 +36,7 @@ class Constant(_native.Constant):
 
     def copy(self) -> Any:
         """The values, as a new tensor of the type that was given."""
-        return _sparse.copy(self._array)
+        return sparse.copy(self._array)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.copy(),)

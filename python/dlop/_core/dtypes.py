@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dlop._errors import ArgumentError
+from dlop._core.errors import ArgumentError
 
 # NumPy, ml_dtypes and PyTorch agree on the long names.
-_LONG_NAMES = {
+LONG_NAMES = {
     "bool": "bool",
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -18,19 +18,19 @@ _LONG_NAMES = {
     "f8e4m3": "float8_e4m3fn",
     "f8e5m2": "float8_e5m2",
 }
-_SHORT_NAMES = {long: short for short, long in _LONG_NAMES.items()} | {short: short for short in _LONG_NAMES}
+_SHORT_NAMES = {long: short for short, long in LONG_NAMES.items()} | {short: short for short in LONG_NAMES}
 
 
 def name_of(dtype: object) -> str:
     """dlop's name for a dtype given by either name, or as NumPy, PyTorch or JAX has it."""
     name = str(np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype).removeprefix("torch.")
     if name not in _SHORT_NAMES:
-        raise ArgumentError(f"must have one of the dtypes {', '.join(_LONG_NAMES)}; got {name}")
+        raise ArgumentError(f"must have one of the dtypes {', '.join(LONG_NAMES)}; got {name}")
     return _SHORT_NAMES[name]
 
 
 def to_numpy(name: str) -> np.dtype[Any]:
-    long = _LONG_NAMES[name]
+    long = LONG_NAMES[name]
     if hasattr(np, long):
         return np.dtype(long)
     try:
@@ -42,4 +42,4 @@ def to_numpy(name: str) -> np.dtype[Any]:
 
 
 def to_torch(name: str) -> Any:
-    return getattr(sys.modules["torch"], _LONG_NAMES[name])
+    return getattr(sys.modules["torch"], LONG_NAMES[name])

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dlop import _dtypes
-from dlop._devices import current_stream, is_on_device, namespace_of, package_of
-from dlop._errors import ArgumentError
+from dlop._core import dtypes
+from dlop._core.devices import current_stream, is_on_device, namespace_of, package_of
+from dlop._core.errors import ArgumentError
 
 _DLPACK_CPU = 1
 # Their DLPack capsules carry no read-only flag.
@@ -86,12 +86,12 @@ def torch_empty(shape: tuple[int, ...], dtype: str, device_type: int, device_id:
     torch = sys.modules["torch"]
     device = "cpu" if device_type == _DLPACK_CPU else torch.device(device_id)
     try:
-        return torch.empty(shape, dtype=_dtypes.to_torch(dtype), device=device)
+        return torch.empty(shape, dtype=dtypes.to_torch(dtype), device=device)
     except RuntimeError as error:
         raise MemoryError(str(error)) from error
 
 
 def torch_alias(base: Any, shape: tuple[int, ...], dtype: str) -> Any:
     """A view that shares its base's version counter, so that autograd sees a write to either."""
-    wanted = _dtypes.to_torch(dtype)
+    wanted = dtypes.to_torch(dtype)
     return (base if base.dtype == wanted else base.view(-1).view(wanted)).view(shape)

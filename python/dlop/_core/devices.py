@@ -9,8 +9,8 @@ Errors start at the verb, since the extension puts the op and the argument in fr
 import sys
 from typing import Any
 
-from dlop import _dtypes
-from dlop._errors import ArgumentError
+from dlop._core import dtypes
+from dlop._core.errors import ArgumentError
 
 _ON_CPU = (1, 3)  # DLPack's CPU, and pinned memory
 
@@ -43,7 +43,7 @@ def lends_workspace(like: Any) -> bool:
 
 def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
     """A new, dense array of the same library and device as `like`."""
-    library, wanted = namespace_of(like), _dtypes.to_numpy(dtype)
+    library, wanted = namespace_of(like), dtypes.to_numpy(dtype)
     if not hasattr(library, "empty"):
         raise ArgumentError(f"must be given in out=, since dlop cannot make arrays of {package_of(like)}")
     if current_stream(like) is not None:

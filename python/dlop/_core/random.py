@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple, SupportsIndex
 
 from dlop import _native
-from dlop._errors import ArgumentError
+from dlop._core.errors import ArgumentError
 
 _MAX_DRAWS = 65536  # for one element of any op
 _seeded = False

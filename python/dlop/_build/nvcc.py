@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from dlop._errors import Error
+from dlop._core.errors import Error
 
 # It preprocesses a file once for the device and once for the host.
 PASSES = [(), ("-Xcompiler=-U__CUDA_ARCH__",)]

@@ -4,7 +4,7 @@ import operator
 from typing import SupportsIndex
 
 from dlop import _native
-from dlop._errors import ArgumentError
+from dlop._core.errors import ArgumentError
 
 _MAX_THREADS = 4096
 _ALLOW_TF32, _DETERMINISTIC, _TRACE = 1, 2, 3  # DLOP_SETTING_*

@@ -5,8 +5,9 @@ import inspect
 import operator
 from typing import TYPE_CHECKING, Any, Self
 
-from dlop import _autograd, _infer, _native
-from dlop._errors import ArgumentError
+from dlop import _autograd, _native
+from dlop._core import infer
+from dlop._core.errors import ArgumentError
 
 if TYPE_CHECKING:
     from dlop._library import Library
@@ -48,7 +49,7 @@ class Op(_native.Op):
             arguments = self.__signature__.bind_partial(*inputs, **attributes).arguments
         except TypeError as error:
             raise ArgumentError(f"{self.__name__}: {error}") from None
-        return _infer.infer(self._handle, self._forms, arguments)
+        return infer.infer(self._handle, self._forms, arguments)
 
     @functools.cached_property
     def __signature__(self) -> inspect.Signature:

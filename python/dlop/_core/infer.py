@@ -4,9 +4,10 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dlop import _dtypes, _native, _sparse
-from dlop._constant import Constant
-from dlop._errors import ArgumentError, blamed
+from dlop import _native
+from dlop._core import dtypes, sparse
+from dlop._core.constant import Constant
+from dlop._core.errors import ArgumentError, blamed
 
 if TYPE_CHECKING:
     from dlop._native import Form
@@ -42,12 +43,12 @@ def _type_of(value: Any) -> TensorType:
     if isinstance(value, tuple):
         given = TensorType(*value)
     elif hasattr(value, "shape"):
-        given = TensorType(value.dtype, value.shape, _sparse.format_of(value))
+        given = TensorType(value.dtype, value.shape, sparse.format_of(value))
     else:
         raise ArgumentError(f"must be an array or a (dtype, shape) pair; got {type(value).__name__}")
     if isinstance(given.shape, str):
         raise ArgumentError(f"must have a tuple of sizes as its shape; got {given.shape!r}")
-    return TensorType(_dtypes.name_of(given.dtype), tuple(map(_size, given.shape)), given.format)
+    return TensorType(dtypes.name_of(given.dtype), tuple(map(_size, given.shape)), given.format)
 
 
 def _spread_inputs(form: "Form", arguments: Mapping[str, Any]) -> list[TensorType | None]:

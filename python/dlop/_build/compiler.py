@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from dlop import _nvcc
-from dlop._errors import Error
+from dlop._build import nvcc
+from dlop._core.errors import Error
 
 # Not resolved: in a source tree this file is a link, and the headers lie beside the link.
-INCLUDE_DIR = Path(__file__).absolute().parent / "include"
+INCLUDE_DIR = Path(__file__).absolute().parents[1] / "include"
 
 # No -march: a plugin runs on any machine of its architecture, and picks wider instructions at run time.
 _COMPILE_FLAGS = ("-O3", "-fPIC", "-fvisibility=hidden")
@@ -49,7 +49,7 @@ class Language:
 
     def command(self) -> list[str]:
         given = _setting(self.flags_variable)
-        common = _nvcc.options(_COMPILE_FLAGS, given) if self is _CUDA else _COMPILE_FLAGS
+        common = nvcc.options(_COMPILE_FLAGS, given) if self is _CUDA else _COMPILE_FLAGS
         return [*self.compiler(), *common, *self.flags, *given]
 
 
@@ -127,12 +127,12 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> lis
 def _translate(source: Source, *options: str | Path) -> bytes:
     options = ("-I", INCLUDE_DIR, *["-DDLOP_WITH_CUDA"] * source.with_cuda, *options)
     if source.language is _CUDA:
-        _nvcc.check_paths(option for option in options if isinstance(option, Path))
+        nvcc.check_paths(option for option in options if isinstance(option, Path))
     return _run([*source.language.command(), *options], f"compile '{source.path}'")
 
 
 def preprocess(source: Source) -> bytes:
-    passes = _nvcc.PASSES if source.language is _CUDA else [()]
+    passes = nvcc.PASSES if source.language is _CUDA else [()]
     return b"".join(_translate(source, "-E", *options, source.path) for options in passes)
 
 
@@ -165,7 +165,7 @@ def build(sources: Sequence[Source], scratch: Path, preprocessed: Sequence[bytes
     linker = _CXX if any(source.language is not _C for source in sources) else _C
     options = [*_LINK_FLAGS, "-Xlinker", f"--version-script={exports}", *_setting("LDFLAGS"), "-lm"]
     if sources[0].with_cuda:
-        options += _nvcc.runtime_options(_CUDA.compiler()[-1])
+        options += nvcc.runtime_options(_CUDA.compiler()[-1])
     names = ", ".join(f"'{source.path}'" for source in sources)
     _run([*linker.command(), *objects, *options, "-o", plugin], f"link {names}")
     return plugin

@@ -1,0 +1,1 @@
+"""Compiles plugins, and keeps them in a cache."""
