@@ -32,14 +32,14 @@ BENCHMARKS = {
 
 # What each of compute-sanitizer's tools checks if no test is named. Only the standard ops share memory in a
 # block.
-STANDARD_OPS = tuple(f"tests/python/standard_ops/test_{kind}_ops.py" for kind in ("element", "norm", "fp8"))
+STANDARD_OPS = tuple(f"tests/python/ops/test_{kind}_ops.py" for kind in ("element", "norm", "fp8"))
 KERNEL_TESTS = (
     *STANDARD_OPS,
     "tests/python/elementwise/test_devices.py",
-    "tests/python/test_example_dropout.py",
-    "tests/python/test_example_sparse.py",
-    "tests/python/test_helpers_elements.py",
-    "tests/python/test_helpers_gemm.py",
+    "tests/python/examples/test_dropout.py",
+    "tests/python/examples/test_sparse.py",
+    "tests/python/helpers/test_elements.py",
+    "tests/python/helpers/test_gemm.py",
 )
 SANITIZERS = {
     "memcheck": KERNEL_TESTS,

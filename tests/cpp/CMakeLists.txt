@@ -1,34 +1,37 @@
 find_package(GTest REQUIRED)
 
-dlop_add_plugin(scripted scripted.c NO_CHECK)
+set(support ${PROJECT_SOURCE_DIR}/tests/support/cpp)
+include_directories(${support})
+
+dlop_add_plugin(scripted ${support}/scripted.c NO_CHECK)
 target_link_libraries(scripted PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(host_tests
-  allocation_counter.cpp
-  array.cpp
-  script.cpp
-  shortage.cpp
-  stepping.cpp
-  test_backward.cpp
-  test_channels_last.cpp
-  test_elementwise.cpp
-  test_fuzzer_finds.cpp
-  test_inference.cpp
-  test_kept_weights.cpp
-  test_layout.cpp
-  test_limits.cpp
-  test_loading.cpp
-  test_memory_growth.cpp
-  test_out_of_memory.cpp
-  test_out_of_memory_pipeline.cpp
-  test_parallel_for.cpp
-  test_pipeline.cpp
-  test_resource.cpp
-  test_shortage.cpp
-  test_signature.cpp
-  test_sparse.cpp
-  test_threads.cpp
-  test_warm_helpers.cpp
+  ${support}/allocation_counter.cpp
+  ${support}/array.cpp
+  ${support}/script.cpp
+  ${support}/shortage.cpp
+  ${support}/stepping.cpp
+  backend/test_kept_weights.cpp
+  backend/test_parallel_for.cpp
+  backend/test_warm_helpers.cpp
+  capi/test_fuzzer_finds.cpp
+  capi/test_limits.cpp
+  capi/test_threads.cpp
+  fuser/test_out_of_memory_pipeline.cpp
+  fuser/test_pipeline.cpp
+  host/test_backward.cpp
+  host/test_channels_last.cpp
+  host/test_elementwise.cpp
+  host/test_layout.cpp
+  host/test_memory_growth.cpp
+  host/test_out_of_memory.cpp
+  host/test_resource.cpp
+  host/test_shortage.cpp
+  host/test_sparse.cpp
+  registry/test_inference.cpp
+  registry/test_loading.cpp
+  registry/test_signature.cpp
 )
 target_link_libraries(host_tests PRIVATE dlop::dlop GTest::gtest GTest::gtest_main Threads::Threads ${CMAKE_DL_LIBS})
 # GoogleTest may need the newer libstdc++ that lies beside it.
@@ -47,7 +50,7 @@ set_target_properties(host_tests PROPERTIES ENABLE_EXPORTS ON)
 add_dependencies(host_tests scripted basics conv_relu gemm_relu dlop_ops)
 
 # The same program cut down for ThreadSanitizer, which cannot see into OpenMP or oneDNN.
-add_executable(thread_tests EXCLUDE_FROM_ALL array.cpp script.cpp test_threads.cpp)
+add_executable(thread_tests EXCLUDE_FROM_ALL ${support}/array.cpp ${support}/script.cpp capi/test_threads.cpp)
 foreach(property LINK_LIBRARIES LINK_DIRECTORIES COMPILE_OPTIONS ENABLE_EXPORTS)
   get_target_property(value host_tests ${property})
   set_property(TARGET thread_tests PROPERTY ${property} ${value})
@@ -59,14 +62,14 @@ add_dependencies(thread_tests scripted basics)
 include(GoogleTest)
 gtest_discover_tests(host_tests DISCOVERY_MODE PRE_TEST)
 
-add_executable(path_tests test_paths.cpp ${PROJECT_SOURCE_DIR}/src/backend/cpu/onednn/paths.cpp)
+add_executable(path_tests backend/test_paths.cpp ${PROJECT_SOURCE_DIR}/src/backend/cpu/onednn/paths.cpp)
 target_link_libraries(path_tests PRIVATE dlop_base GTest::gtest GTest::gtest_main)
 target_link_directories(path_tests PRIVATE $<TARGET_FILE_DIR:GTest::gtest>)
 target_compile_options(path_tests PRIVATE -O0)
 gtest_discover_tests(path_tests DISCOVERY_MODE PRE_TEST)
 
 if(DLOP_HAS_CUDA)
-  add_executable(nvrtc_tests test_nvrtc.cpp)
+  add_executable(nvrtc_tests backend/test_nvrtc.cpp)
   target_link_libraries(nvrtc_tests PRIVATE dlop_nvrtc GTest::gtest GTest::gtest_main)
   target_link_directories(nvrtc_tests PRIVATE $<TARGET_FILE_DIR:GTest::gtest>)
   target_compile_options(nvrtc_tests PRIVATE -O0)

@@ -47,7 +47,7 @@ def test_the_op_is_built_checked_and_timed(user, project):
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
 def test_it_trains_as_the_frameworks_own_norm_does(user, project, framework):
-    losses = json.loads(user.run("python", Path(__file__).with_name(f"train_in_{framework}.py")))
+    losses = json.loads(user.run("python", Path(outside.__file__).with_name(f"train_in_{framework}.py")))
     expected = losses.pop("reference")
     assert losses and expected[-1] < expected[0] / 2
     for way, curve in losses.items():

@@ -30,7 +30,7 @@ def there(tmp_path_factory):
     subprocess.run([ROOT / "scripts/bundle", folder / "dlop.tar.xz"], check=True)
     unpack(folder / "dlop.tar.xz", folder / "dlop")
     toolkit = Path(shutil.which("nvcc")).resolve().parents[1]
-    hidden = ["unshare", "--map-root-user", "--mount", Path(__file__).with_name("hide")]
+    hidden = ["unshare", "--map-root-user", "--mount", ROOT / "tests/support/stacks/hide"]
     hidden += [folder / "hidden", ROOT, machine.folder, toolkit]
     programs = machine.python.parent, machine.tools, PATH, machine.packages / "nvidia/cu13/bin"
     settings = {"PATH": os.pathsep.join(map(str, programs)), "LD_LIBRARY_PATH": machine.runtime}
@@ -65,16 +65,16 @@ def test_one_command_builds_tests_and_times(there, first_run):
 
 def test_the_bridges_serve_that_machines_frameworks(there, first_run):
     files = (
-        "jax_bridge/test_jax_calls.py",
-        "torch_bridge/test_direct_calls.py",
-        "torch_bridge/test_gradients.py",
+        "jax/test_calls.py",
+        "torch/test_direct_calls.py",
+        "torch/test_gradients.py",
     )
     there("dlop/run-gpu-tests", *PATIENCE, *(f"tests/python/{file}" for file in files))
 
 
 def test_the_sanitizer_takes_its_options(there, first_run):
     """With no driver it gets as far as starting the test's process, and ends with status 0 all the same."""
-    name = "tests/python/test_streams.py::test_layouts"
+    name = "tests/python/host/test_streams.py::test_layouts"
     command = "dlop/run-gpu-tests", *PATIENCE, "--sanitize", "--logs", "second", name
     printed = there("sh", "-c", '"$@"; echo "status $?"', "sh", *command)
     if not printed.endswith("status 0\n"):
@@ -88,7 +88,7 @@ def test_on_a_new_machine_only_an_edit_is_compiled(there, first_run):
     source = there.folder / "dlop/src/host/device.cpp"
     source.write_text(source.read_text().replace("there is no device type", "dlop has no device type"))
     cache = there.folder / "first/build-cache.tar.xz"
-    name = "tests/python/test_streams.py::test_layouts"
+    name = "tests/python/host/test_streams.py::test_layouts"
     there(
         "env",
         "CCACHE_STATSLOG=" + str(there.folder / "counts"),

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from stacks.other_stacks import assert_tests_pass, stack
 from toolchain import ROOT
 
-BRIDGES = [f"tests/python/{name}_bridge" for name in ("torch", "jax", "ort")]
+BRIDGES = [f"tests/python/{name}" for name in ("torch", "jax", "onnxruntime")]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 EXTRAS = {
     extra: [Requirement(text) for text in texts]
@@ -42,7 +42,7 @@ def test_the_oldest_frameworks():
         (claim,) = requirement.specifier
         assert f"{found[requirement.name]}.".startswith(f"{claim.version}."), requirement
     # As docs/pytorch.md says, the compiler of PyTorch 2.10 cannot read a `lib.op` that a module holds.
-    unclaimed = "--deselect=tests/python/torch_bridge/test_compile.py::test_export[True-True]"
+    unclaimed = "--deselect=tests/python/torch/test_compile.py::test_export[True-True]"
     assert_tests_pass(oldest, BUILD / "dev/python", *BRIDGES, unclaimed)
 
 
@@ -86,4 +86,4 @@ def test_the_newest_clang_with_the_newest_jaxlibs_header():
     """Unoptimised, which is faster. Unlike GCC's, Clang's warnings do not depend on that."""
     tree = build_all("newest-clang", "clang", "clang++", "-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG")
     run(tree / "tests/cpp/host_tests", cwd=tree, LD_LIBRARY_PATH=stack("newest").runtime)
-    assert_tests_pass(stack("newest"), tree / "python", "tests/python/jax_bridge/test_jax_calls.py")
+    assert_tests_pass(stack("newest"), tree / "python", "tests/python/jax/test_calls.py")

@@ -11,6 +11,7 @@ import dlop
 
 ROOT = Path(__file__).resolve().parents[2]
 PLUGINS = ROOT / "tests/plugins"
+SUPPORT = ROOT / "tests/support"
 NATIVE = ROOT / "build/native"
 INCLUDE = f"-I{Path(dlop.__file__).parent / 'include'}"
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]

@@ -17,7 +17,7 @@ from kv_cache.speech import SENTENCES, WHISPER, spoken_features
 
 from dlop._cli import main
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[4]
 
 
 def output_of(*command):

@@ -12,7 +12,7 @@ import pytest
 import dlop
 from dlop._cli import main
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 BASICS = (ROOT / "examples/basics/basics.c").read_text()
 THREE = np.array([3.0])
 

@@ -16,7 +16,7 @@ from toolchain import PLUGINS, ROOT, source_of
 import dlop
 from dlop._cli import make_parsers
 
-PROMISED = Path(__file__).with_name("surface.txt")
+PROMISED = ROOT / "tests/python/promises/surface.txt"
 _api_page = runpy.run_path(str(ROOT / "scripts/write_api_page.py"))
 public_modules, parameters = _api_page["public_modules"], _api_page["parameters"]
 _OPERATORS = {"__call__", "__contains__", "__getitem__", "__iter__", "__len__", "forward"}

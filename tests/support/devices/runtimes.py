@@ -67,7 +67,7 @@ class Simulated(Runtime):
         if not any(file.suffix == ".cu" for file in files):
             return dlop.library.compile(source)
         whole = "".join(f'#include "{file}"\n' for file in ["dlop/plugin/cuda.hpp", *files])
-        flags = f"-O1 -fno-strict-aliasing -I'{ROOT}/tests/device/stand_ins'"
+        flags = f"-O1 -fno-strict-aliasing -I'{ROOT}/tests/support/simulator/stand_ins'"
         with mock.patch.dict(os.environ, CXXFLAGS=flags):
             return load_file(cached_plugin_from_text(source.stem, whole), replace=True)
 

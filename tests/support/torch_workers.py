@@ -1,4 +1,4 @@
-"""What each of two spawned processes does for torch_bridge/test_distributed.py."""
+"""What each of two spawned processes does for torch/test_distributed.py."""
 
 import torch
 import torch.distributed as dist

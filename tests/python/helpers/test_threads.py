@@ -168,6 +168,6 @@ def test_follows_openmp_and_leaves_it_alone(plugin, set_threads):
 
 @pytest.mark.full
 def test_the_helpers_without_avx():
-    files = [Path(__file__).with_name(f"test_helpers_{name}.py") for name in ("gemm", "conv", "elements")]
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("gemm", "conv", "elements")]
     command = [sys.executable, "-m", "pytest", "-q", *files]
     subprocess.run(command, check=True, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "SSE41"})

@@ -1,4 +1,4 @@
-"""A model, its training, and what each of two spawned processes does for nn/test_nn_as_modules.py."""
+"""A model, its training, and what each of two spawned processes does for nn/test_as_modules.py."""
 
 import torch
 import torch.distributed as dist

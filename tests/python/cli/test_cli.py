@@ -11,7 +11,7 @@ import pytest
 import dlop
 from dlop._cli import main
 
-BASICS = Path(__file__).resolve().parents[2] / "examples/basics"
+BASICS = Path(__file__).resolve().parents[3] / "examples/basics"
 
 
 @pytest.fixture(autouse=True)

@@ -124,7 +124,7 @@ print([round(y.get().sum().item()) for y in results], runtime.faults())
 
 def test_handles_and_pools_are_made_under_capture(runtime):
     """In a new process, since each is made once."""
-    path = os.pathsep.join([str(ROOT / "tests/python"), *sys.path])
+    path = os.pathsep.join([str(ROOT / "tests/support"), *sys.path])
     command = [
         sys.executable,
         "-c",

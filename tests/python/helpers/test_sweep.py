@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from toolchain import SUPPORT
 
 # ONEDNN_MAX_CPU_ISA's values, each with the flag of /proc/cpuinfo that it needs.
 LEVELS = {
@@ -26,7 +27,7 @@ FLAGS = re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[
 
 @pytest.fixture(scope="module")
 def sweep(plugin):
-    command = [sys.executable, Path(__file__).with_name("sweep.py")]
+    command = [sys.executable, SUPPORT / "sweep.py"]
     command += [plugin(name).__file__ for name in ("helpers", "gemm_relu", "conv_relu")]
 
     def run(seed, count, **settings):

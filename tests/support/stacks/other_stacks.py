@@ -43,11 +43,11 @@ def use_the_systems_vector_math(made):
 
 @functools.cache
 def stack(name):
-    """The packages of pyproject.toml's group `name`, over the tools of tests/stacks/NAME.yml if there is one.
+    """The packages of pyproject.toml's group `name`, over the tools of NAME.yml here, if there is one.
 
     Each is brought up to the newest release that those files allow.
     """
-    made, tools = Stack(BUILD / "stacks" / name), ROOT / f"tests/stacks/{name}.yml"
+    made, tools = Stack(BUILD / "stacks" / name), ROOT / f"tests/support/stacks/{name}.yml"
     python = sys.executable
     if tools.exists():
         run(sys.executable, ROOT / "scripts/install_native.py", tools, made.tools.parent, cwd=ROOT)

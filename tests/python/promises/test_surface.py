@@ -11,7 +11,7 @@ import dlop
 def test_no_promise_is_broken_or_made_by_accident():
     promised, current = set(surface.PROMISED.read_text(encoding="utf-8").splitlines()), surface.current()
     assert sorted(promised - current) == [], "these are promised, and must keep working"
-    advice = "make these private, or promise them with `scripts/env python tests/python/surface.py`"
+    advice = "make these private, or promise them with `scripts/env python tests/support/surface.py`"
     assert sorted(current - promised) == [], advice
 
 

@@ -49,7 +49,7 @@ def assert_gemm_relu_runs_tuned(*command, cwd):
 
 
 def copy_consumer(folder):
-    shutil.copytree(ROOT / "tests/consumer", folder)
+    shutil.copytree(ROOT / "tests/support/installs/consumer", folder)
     for example in ("basics/basics.c", "gemm_relu/gemm_relu.cpp"):
         shutil.copy(ROOT / "examples" / example, folder)
 
