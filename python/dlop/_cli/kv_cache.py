@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
         from dlop.onnx._kv_cache.injector import inject
         from dlop.onnx._kv_cache.verification.verifier import verify
     except ModuleNotFoundError as error:
-        raise Error(f"kv-cache needs '{error.name}': pip install onnx onnx-ir onnxruntime") from error
+        raise Error(str(error)) from error
 
     plugins = [library.load(path) for path in args.other_plugins]
     _progress(f"reading {args.input}")

@@ -1,6 +1,18 @@
 """Rewrite ONNX models."""
 
-from dlop.onnx._kv_cache.injector import KeyValueCacheInjector
-from dlop.onnx._kv_cache.refusal import UnsupportedModelError
+_ADVICE = {
+    "onnx": "pip install onnx onnx-ir",
+    "onnx_ir": "pip install onnx-ir",
+    "onnxruntime": "pip install onnxruntime, or one of its other builds such as onnxruntime-gpu",
+}
+
+try:
+    from dlop.onnx._kv_cache.injector import KeyValueCacheInjector
+    from dlop.onnx._kv_cache.refusal import UnsupportedModelError
+except ModuleNotFoundError as error:
+    if error.name not in _ADVICE:
+        raise
+    message = f"the KV cache needs '{error.name}': {_ADVICE[error.name]}"
+    raise ModuleNotFoundError(message, name=error.name) from error
 
 __all__ = ["KeyValueCacheInjector", "UnsupportedModelError"]

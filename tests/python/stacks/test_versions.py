@@ -1,8 +1,11 @@
 """The newest compilers, and the oldest and newest frameworks that dlop claims to serve."""
 
 import re
+import shutil
+import sys
 import tomllib
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -27,11 +30,25 @@ def test_the_cuda_extra_keeps_to_a_folder_that_only_cuda_13_has():
 
 
 @pytest.mark.full
-def test_the_cuda_extra_has_no_file_of_a_pytorch_for_cuda_12():
-    theirs = list(metadata.distributions(path=[str(stack("oldest").packages)]))
-    assert "nvidia-cudnn-cu12" in {each.name for each in theirs}
-    ours = {file for requirement in EXTRAS["cuda"] for file in metadata.files(requirement.name)}
-    assert ours & {file for each in theirs for file in each.files} == set()
+def test_no_extra_changes_a_file_of_a_gpu_users_packages(tmp_path):
+    """They are a PyTorch for CUDA 12 and ONNX Runtime's build for GPUs."""
+    uv, python = BUILD / "venv/bin/uv", tmp_path / "bin/python"
+    run(uv, "venv", "--python", sys.executable, tmp_path, cwd=ROOT)
+    run(uv, "pip", "install", "--python", python, "torch==2.10.*", "onnxruntime-gpu", cwd=ROOT)
+    folders = [str(folder) for folder in tmp_path.glob("lib/python*/site-packages")]
+
+    def files():
+        return {(each.name, each.version): set(each.files) for each in metadata.distributions(path=folders)}
+
+    before = files()
+    assert {"nvidia-cudnn-cu12", "onnxruntime-gpu"} <= {name for name, _ in before}
+    run(uv, "pip", "install", "--python", python, *map(str, chain(*EXTRAS.values())), cwd=ROOT)
+    after, theirs = files(), set().union(*before.values())
+    assert before.keys() < after.keys()
+    assert {
+        added: after[added] & theirs for added in after.keys() - before.keys() if after[added] & theirs
+    } == {}
+    shutil.rmtree(tmp_path)
 
 
 @pytest.mark.full

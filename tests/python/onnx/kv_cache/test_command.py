@@ -2,6 +2,7 @@ import copy
 import os
 import re
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -214,3 +215,17 @@ def test_weights_past_2_gib(tmp_path):
     onnx.checker.check_model("out/cached.onnx")
     assert largest_error(handwritten(), "out/cached.onnx") < 1e-5
     shutil.rmtree("out")
+
+
+def test_it_says_how_to_get_a_missing_onnx_runtime():
+    script = (
+        "import sys; sys.modules['onnxruntime'] = None; from dlop._cli import main; exit(main(sys.argv[1:]))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, "kv-cache", "a", "b"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (
+        1,
+        "dlop: error: the KV cache needs 'onnxruntime': pip install onnxruntime, or one of its other builds "
+        "such as onnxruntime-gpu\n",
+    )
