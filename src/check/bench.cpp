@@ -7,9 +7,11 @@
 #include <utility>
 
 #include "base/error.h"
-#include "check/runner.h"
-#include "check/session.h"
-#include "check/text.h"
+#include "check/base/text.h"
+#include "check/calls/generator.h"
+#include "check/loading.h"
+#include "check/running/case_maker.h"
+#include "check/running/runner.h"
 
 namespace dlop::impl::check {
 namespace {
@@ -35,17 +37,17 @@ int64_t bytes_of(const DlopTensor* tensor) {
 
 class Timer {
  public:
-  Timer(const host::Context& context, const Case& subject)
-      : subject_(subject),
+  Timer(const host::Context& context, const Case& test)
+      : test_(test),
         device_(device_in_use()),
-        call_(context, subject.subject->op, AttrList(subject.signature(), subject.call.attrs).get()),
-        frame_(device_, Edge::Start, 0),
-        arguments_(subject, {}, frame_) {
+        call_(context, test.checked->op, AttrList(test.signature(), test.call.attrs).get()),
+        tensors_(device_, Edge::Start, 0),
+        arguments_(test, {}, tensors_) {
     arguments_.raw.allocate = allocate;
     arguments_.raw.allocate_context = this;
     if (device_ != nullptr) {
       arguments_.raw.stream = device_->stream();
-      frame_.upload();
+      tensors_.upload();
     }
     seconds_each(1);
   }
@@ -72,7 +74,7 @@ class Timer {
 
   // Each tensor counts once, and a mut one twice. A view moves nothing.
   int64_t bytes() {
-    const Signature& signature = subject_.signature();
+    const Signature& signature = test_.signature();
     int64_t total = 0;
     for (int i = 0; i < std::ssize(arguments_.inputs); ++i) {
       const bool viewed = std::ranges::any_of(
@@ -94,7 +96,7 @@ class Timer {
     auto& timer = *static_cast<Timer*>(self);
     auto& [memory, bytes] = timer.kept_[{output, part}];
     if (byte_count(*tensor) > bytes) {
-      timer.frame_.allocate("an output", part, *tensor);
+      timer.tensors_.allocate("an output", part, *tensor);
       memory = tensor->data;
       bytes = byte_count(*tensor);
     }
@@ -104,47 +106,48 @@ class Timer {
     return DLOP_OUT_OF_MEMORY;
   }
 
-  const Case& subject_;
+  const Case& test_;
   Device* device_;
   host::BoundCall call_;
-  Frame frame_;
+  GuardedTensors tensors_;
   Arguments arguments_;
   std::map<std::pair<int32_t, DlopPart>, std::pair<void*, int64_t>> kept_;
 };
 
 // Two threads that share a core wait milliseconds for each other, however small the call.
-bool is_slow_on_one_thread(const Case& subject) {
+bool is_slow_on_one_thread(const Case& test) {
   host::Context context;
   context.set(DLOP_SETTING_THREADS, 1);
-  return Timer(context, subject).seconds_each(1) >= kSlowCall;
+  return Timer(context, test).seconds_each(1) >= kSlowCall;
 }
 
 Measurement measure(const Options& options, const host::Context& context, const Op& op) {
-  CaseMaker maker(op, Texture::Smooth);
-  const Subject& source = maker.source();
+  CaseMaker maker(op, ValueStyle::Smooth);
+  const CheckedOp& source = maker.source();
   const bool by_sample = !options.call && maker.has_only_samples();
-  Drawer drawer(source,
-                by_sample ? source.samples[0] : parse_call(source.signature(), options.call.value_or("")));
+  CallGenerator generator(
+      source, by_sample ? source.samples[0] : parse_call(source.signature(), options.call.value_or("")));
   std::optional<Case> chosen;
   std::string last;
   for (int64_t size = 4; size <= kEnoughBytes; size *= 2) {
-    const auto draw = drawer.draw({Style::Sizes::All, size, 0, 1, 0, true}, options.seed);
-    if (!draw) break;
-    const Call call = *drawer.call_of(*draw);
+    const auto assignment = generator.generate({CallStyle::Sizes::All, size, 0, 1, 0, true}, options.seed);
+    if (!assignment) break;
+    const Call call = *generator.call_of(*assignment);
     // The sizes may all be given, or a clause may have pushed them ahead.
     if (std::string spelt = spell(source.signature(), call); std::exchange(last, spelt) == spelt) continue;
-    int64_t planned = 0;
-    for (const auto& input : call.inputs) planned += input ? product(input->dims) : 0;
-    if (chosen && planned > 4 * kEnoughBytes) break;
+    int64_t elements = 0;
+    for (const auto& input : call.inputs) elements += input ? product(input->dims) : 0;
+    if (chosen && elements > 4 * kEnoughBytes) break;
     std::optional<Case> made = maker.make(call, options.seed);
     if (!made) break;
     chosen = std::move(made);
     Timer timer(context, *chosen);
-    if (timer.bytes() >= kEnoughBytes || planned >= kEnoughBytes / 4) break;
+    if (timer.bytes() >= kEnoughBytes || elements >= kEnoughBytes / 4) break;
     if (timer.seconds_each(1) >= kSlowCall && is_slow_on_one_thread(*chosen)) break;
   }
   if (!chosen)
-    refuse("no valid call could be made: {}", maker.refusal().empty() ? drawer.refusal() : maker.refusal());
+    refuse("no valid call could be made: {}",
+           maker.refusal().empty() ? generator.refusal() : maker.refusal());
   Timer timer(context, *chosen);
   return {spell(chosen->signature(), chosen->call), timer.median_seconds(), timer.bytes()};
 }

@@ -6,13 +6,13 @@
 #include <utility>
 
 #include "base/error.h"
-#include "check/linkage.h"
-#include "check/report.h"
-#include "check/runner.h"
-#include "check/session.h"
-#include "check/stage.h"
-#include "check/text.h"
-#include "check/worker.h"
+#include "check/base/text.h"
+#include "check/base/worker.h"
+#include "check/job.h"
+#include "check/judging/linkage.h"
+#include "check/loading.h"
+#include "check/reporting/report.h"
+#include "check/running/runner.h"
 
 namespace dlop::impl::check {
 namespace {
@@ -171,25 +171,25 @@ class Checker {
     }
   }
 
-  static Outcome work(const Options& options, const Stage& stage, double timeout) {
+  static Outcome work(const Options& options, const Job& job, double timeout) {
     // A GPU may take long to start.
-    return run_in_worker([&] { run_stage(options, stage); }, stage.device.empty() ? timeout : 3 * timeout);
+    return run_in_worker([&] { run_job(options, job); }, job.device.empty() ? timeout : 3 * timeout);
   }
 
   // Whether the call of a finding gives it in a fresh process too.
-  bool shows_alone(const Stage& stage, const Outcome& outcome) const {
+  bool shows_alone(const Job& job, const Outcome& outcome) const {
     Options alone = options_;
     alone.call = outcome.place.source;
     alone.seed = outcome.place.seed;
-    const std::optional<Finding> again = work(alone, stage, options_.timeout).finding;
+    const std::optional<Finding> again = work(alone, job, options_.timeout).finding;
     return again && again->kind == outcome.finding->kind;
   }
 
-  void run_to_end(const Stage& stage) try {
-    OpReport& report = forms_[stage.form].report;
-    Outcome outcome = work(options_, stage, options_.timeout);
+  void run_to_end(const Job& job) try {
+    OpReport& report = forms_[job.form].report;
+    Outcome outcome = work(options_, job, options_.timeout);
     for (const std::string& line : outcome.lines) {
-      const std::string body = (stage.device.empty() ? "" : text("on {}, ", stage.device)) + line.substr(1);
+      const std::string body = (job.device.empty() ? "" : text("on {}, ", job.device)) + line.substr(1);
       if (line[0] == kCalls) report.calls += std::stoll(line.substr(1));
       if (line[0] == kUnchecked) report.unchecked = body;
       if (line[0] == kNote && std::ranges::find(report.notes, body) == report.notes.end())
@@ -199,8 +199,8 @@ class Checker {
     const bool in_call = outcome.place.index >= 0;
     bool by_call = in_call;
     if (in_call && !options_.call) {
-      shrink(stage, outcome);
-      by_call = outcome.finding->kind == Kind::Hang || shows_alone(stage, outcome);
+      shrink(job, outcome);
+      by_call = outcome.finding->kind == Kind::Hang || shows_alone(job, outcome);
       if (!by_call)
         outcome.finding->message += "\nThat call alone was sound, so it takes earlier calls, or chance";
     }
@@ -208,29 +208,28 @@ class Checker {
     const uint64_t seed = by_call ? place.seed : options_.seed;
     std::string more = " " + report.name;
     if (by_call) more += " --call " + shell_word(place.source);
-    more += text(" --seed {}{}", seed, stage.device.empty() ? "" : " --device " + stage.device);
-    report.finding = {*outcome.finding, report.name, stage.device, {}, seed, command(more)};
+    more += text(" --seed {}{}", seed, job.device.empty() ? "" : " --device " + job.device);
+    report.finding = {*outcome.finding, report.name, job.device, {}, seed, command(more)};
     if (in_call) report.finding->call = place.call;
   } catch (const Error& error) {
-    forms_[stage.form].report.unchecked = error.what();
+    forms_[job.form].report.unchecked = error.what();
   }
 
   // Replaces the outcome with that of ever smaller calls that fail in the same way.
-  void shrink(Stage stage, Outcome& outcome) const {
+  void shrink(Job job, Outcome& outcome) const {
     const bool hangs = outcome.finding->kind == Kind::Hang;
-    Trail& trail = stage.shrinking.emplace(Trail{outcome.place.index, outcome.place.probe});
+    ShrinkPath& path = job.shrinking.emplace(ShrinkPath{outcome.place.index, outcome.place.probe});
     for (int budget = hangs ? 6 : 80; budget > 0; --budget) {
-      const Outcome smaller =
-          work(options_, stage, hangs ? std::min(options_.timeout, 2.0) : options_.timeout);
+      const Outcome smaller = work(options_, job, hangs ? std::min(options_.timeout, 2.0) : options_.timeout);
       if (!smaller.finding || smaller.place.index < 0) return;
       if (smaller.finding->kind == outcome.finding->kind) {
         outcome = smaller;
-        trail.steps.push_back(smaller.place.index);
-        trail.next = 0;
+        path.steps.push_back(smaller.place.index);
+        path.next = 0;
       } else if (smaller.finding->kind == Kind::Hang) {
         return;
       } else {
-        trail.next = smaller.place.index + 1;
+        path.next = smaller.place.index + 1;
       }
     }
   }

@@ -7,9 +7,9 @@
 #include <cstdio>
 #include <stdexcept>
 
-#include "check/finding.h"
+#include "check/base/finding.h"
+#include "check/base/text.h"
 #include "check/options.h"
-#include "check/text.h"
 
 namespace dlop::impl::check {
 namespace {

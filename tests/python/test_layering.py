@@ -15,6 +15,7 @@ BASE = ["lib_api.h", "base/"]
 PLUGIN = ["lib_api.h", "dlop/plugin", "dlop/elementwise.hpp"]
 CODEGEN = ["dlop/plugin/elementwise.h", "codegen/"]
 EMBEDDER = ["lib_api.h", "dlop/host."]
+CHECK = [*BASE, "dlop/host.", "dlop/plugin/check.h", "dlop/plugin/half.hpp", "registry/", "check/base/"]
 # What the files under each path may include of the project's. The longest path that matches decides.
 # The registry and the host fill in host.h's structs, so they see that header.
 MAY_INCLUDE = {
@@ -39,7 +40,12 @@ MAY_INCLUDE = {
     ],
     "src/fuser/": [*BASE, *CODEGEN, "dlop/host.h", "dlop/plugin/only_for.h", "registry/", "host/", "fuser/"],
     "src/capi/": [*BASE, "dlop/host.h", "registry/", "host/", "fuser/", "capi/"],
-    "src/check/": [*BASE, "dlop/host.", "dlop/plugin/check.h", "dlop/plugin/half.hpp", "registry/", "check/"],
+    "src/check/base/": CHECK,
+    "src/check/calls/": [*CHECK, "check/calls/"],
+    "src/check/running/": [*CHECK, "check/calls/", "check/running/"],
+    "src/check/judging/": [*CHECK, "check/calls/", "check/running/", "check/judging/"],
+    "src/check/reporting/": [*CHECK, "check/reporting/"],
+    "src/check/": [*CHECK, "check/"],
     "python/": EMBEDDER,
     "bridges/": EMBEDDER,
     "ops/": PLUGIN,

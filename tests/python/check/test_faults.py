@@ -124,7 +124,7 @@ def assert_caught(check, report, kind, faults):
 
 
 def test_every_kind_has_a_plugin_a_test_and_a_row_in_the_manual():
-    kinds = set(re.findall(r'"([a-z-]+)"', (ROOT / "src/check/finding.h").read_text()))
+    kinds = set(re.findall(r'"([a-z-]+)"', (ROOT / "src/check/base/finding.h").read_text()))
     assert kinds == {*OP_FAULTS, *LIBRARY_FAULTS, *DEVICE_FAULTS}
     assert kinds == {path.stem.replace("_", "-") for path in (PLUGINS / "faulty").glob("*.c*")}
     assert kinds <= set(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/check.md").read_text(), re.MULTILINE))

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "check/device.h"
+#include "check/running/device.h"
 
 namespace simulated {
 namespace {

@@ -1,0 +1,33 @@
+// What one worker does: it tries one op on its scheduled calls, or tries to make a failing call smaller.
+#pragma once
+
+#include "check/options.h"
+
+namespace dlop::impl::check {
+
+// A failing call, named so that another worker can make it again.
+struct ShrinkPath {
+  int scheduled = 0;       // the index of the call that first failed
+  int probe = 0;           // that it failed
+  std::vector<int> steps;  // the index of each smaller call that failed in turn
+  int next = 0;            // the first smaller call of that one to try
+};
+
+struct Job {
+  int form = 0;  // its position in `forms_of`
+  bool gradient = false;
+  std::string device;  // empty for the CPU
+  std::optional<ShrinkPath> shrinking;
+};
+
+// The first letter of each line that a job tells.
+enum Told : char {
+  kCalls = 'c',      // how many it tried
+  kNote = 'n',       // something that the author should know
+  kUnchecked = 'u',  // why it could not do its job
+};
+
+// Runs in a worker.
+void run_job(const Options& options, const Job& job);
+
+}  // namespace dlop::impl::check

@@ -1,0 +1,135 @@
+#include "check/running/case_maker.h"
+
+#include "base/error.h"
+#include "check/base/text.h"
+#include "check/base/worker.h"
+#include "check/calls/generator.h"
+#include "check/running/runner.h"
+
+namespace dlop::impl::check {
+namespace {
+
+bool takes_dtypes(const Op& op, const Tensors& inputs) {
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const DlopParam& param = *op.inputs[std::min(i, op.num_inputs - 1)];
+    const std::span allowed(param.dtypes, param.num_dtypes);
+    if (inputs[i] && std::ranges::find(allowed, inputs[i]->dtype) == allowed.end()) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+CaseMaker::CaseMaker(const Op& op, ValueStyle style) : value_style_(style) {
+  const std::vector<const Op*> forms = forms_of(*op.library);
+  chain_.emplace_back(op);
+  while (source().samples.empty()) {
+    const auto forward = std::ranges::find_if(forms, [&](const Op* form) {
+      return backward_form(*form) == &source().op &&
+             std::ranges::none_of(chain_, [&](const CheckedOp& link) { return &link.op == form; });
+    });
+    if (forward == forms.end()) break;
+    chain_.emplace_front(**forward);
+  }
+  // A backward has its forward's waivers, since a generated one can state none.
+  for (const Kind kind : std::vector(source().waivers)) chain_.back().waivers.push_back(kind);
+}
+
+bool CaseMaker::has_only_samples() const {
+  return std::ranges::any_of(source().samples, &PartialCall::has_values);
+}
+
+std::optional<Case> CaseMaker::make(const Call& call, uint64_t seed) try {
+  Case made = first_case(call, seed);
+  for (size_t i = 1; i < chain_.size(); ++i) made = backward_case(made, chain_[i]);
+  made.vary = [this, call](Change change, uint64_t other) { return vary(call, change, other); };
+  return made;
+} catch (const Refusal& refused) {
+  refusal_ = refused.message;
+  return {};
+} catch (const Error& error) {
+  if (error.status() != DLOP_INVALID_ARGUMENT) throw;
+  refusal_ = error.what();
+  return {};
+}
+
+Case CaseMaker::first_case(const Call& call, uint64_t seed) const {
+  Case made{source().facts_of(call), &source(), call, {}, seed, {seed, 4 * (seed % 3)}, true};
+  for (int i = 0; i < std::ssize(call.inputs); ++i) {
+    auto& input = made.inputs.emplace_back();
+    if (!call.inputs[i]) continue;
+    heartbeat();
+    Random random(seed, 100 + i);
+    const auto& specs = made.signature().inputs;
+    input = make_tensor(name_at(specs, i), *call.inputs[i], spec_at(specs, i).format, made.ranges[i],
+                        value_style_, random);
+    made.made_up &= call.inputs[i]->values.empty();
+  }
+  return made;
+}
+
+Case CaseMaker::backward_case(const Case& forward, const CheckedOp& backward) const {
+  const Op& op = forward.checked->op;
+  const Tensors results = [&] {
+    const Circumstance in_forward(text("in its forward, {}", op.name));
+    return run(forward, {.prefer_cpu = true});
+  }();
+
+  Random random(forward.seed, 2);
+  Tensors inputs;
+  std::vector<size_t> gradients;
+  for (int i = 0; i < backward.op.num_inputs; ++i) {
+    const auto [role, first] = op.backward_inputs[i];
+    const Tensors& from = role == DLOP_WIRE_INPUT ? forward.inputs : results;
+    const size_t all = role == DLOP_WIRE_INPUT ? forward.inputs.size() : forward.outputs.size();
+    const uint32_t flags = backward.op.inputs[i]->flags;
+    for (size_t at = first; at < ((flags & DLOP_PARAM_VARIADIC) != 0 ? all : first + 1); ++at) {
+      const bool dropped =
+          role == DLOP_WIRE_OUTPUT_GRAD && (flags & DLOP_PARAM_OPTIONAL) != 0 && random.one_in(3);
+      auto& input = inputs.emplace_back(dropped ? std::nullopt : from[at]);
+      if (input) input->name = name_at(backward.signature().inputs, static_cast<int>(inputs.size()) - 1);
+      if (input && role == DLOP_WIRE_OUTPUT_GRAD) gradients.push_back(inputs.size() - 1);
+    }
+  }
+
+  Case made{{}, &backward, {}, {}, forward.seed, forward.key};
+  for (const AttrSpec& attr : backward.signature().attrs) {
+    made.call.attrs.push_back(forward.call.attrs[index_of(forward.signature().attrs, attr.name)]);
+  }
+  const bool may_refuse = backward.has_domain() || !takes_dtypes(backward.op, inputs);
+  try {
+    made = made.with(std::move(inputs));
+  } catch (const std::runtime_error& error) {
+    if (may_refuse) refuse("{}", error.what());
+    found(Kind::Failure, text("its signature refuses what its forward gives it: {}", error.what()));
+  }
+  for (const size_t at : gradients) fill(*made.inputs[at], made.ranges[at], value_style_, random);
+  return made;
+}
+
+std::optional<Case> CaseMaker::vary(const Call& call, Change change, uint64_t seed) {
+  if (change == Change::Values) return make(call, seed);
+  const Signature& signature = source().signature();
+  PartialCall partial(signature);
+  if (has_only_samples()) {
+    if (change == Change::Sizes) return {};
+    partial = Random(seed).pick(source().samples);
+  } else if (change == Change::Sizes) {
+    partial.attrs.assign(call.attrs.begin(), call.attrs.end());
+    for (size_t i = 0; i < signature.inputs.size(); ++i) {
+      const int type = signature.inputs[i].type_variable;
+      if (type >= 0 && call.inputs[i]) partial.types[type] = call.inputs[i]->dtype;
+    }
+  }
+  CallGenerator generator(source(), partial);
+  const CallStyle even{
+      .sizes = CallStyle::Sizes::Even, .rank = static_cast<int>(1 + seed % 2), .plain = seed % 4 < 2};
+  const CallStyle ones{.sizes = CallStyle::Sizes::All, .amount = 1, .rank = 1};
+  const auto assignment = generator.generate(change == Change::All ? CallStyle{}
+                                             : seed % 8 == 7       ? ones
+                                                                   : even,
+                                             seed);
+  return assignment ? make(*generator.call_of(*assignment), seed) : std::nullopt;
+}
+
+}  // namespace dlop::impl::check

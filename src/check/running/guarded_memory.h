@@ -1,0 +1,51 @@
+// The memory that kernels get. Each block lies between pages that cannot be touched, so that in a worker an
+// access out of bounds ends with a finding that names the tensor.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <span>
+#include <string>
+
+namespace dlop::impl::check {
+
+// Which end of a block touches its guard. The other has a margin, up to the end of the page.
+enum class Edge { End, Start };
+
+struct Block {
+  enum class Use { Input, Written, Workspace };
+  std::string name;  // for messages
+  Use use;
+  std::span<char> bytes;
+  std::span<char> pages;
+  uint8_t fill;
+};
+
+// The blocks of one run. One of these exists at a time, and each reuses the addresses of the last, as an
+// allocator would.
+class GuardedMemory {
+ public:
+  GuardedMemory();
+  GuardedMemory(const GuardedMemory&) = delete;
+  GuardedMemory& operator=(const GuardedMemory&) = delete;
+  ~GuardedMemory();
+
+  // The block and its margin hold `fill`.
+  const Block& take(std::string name, Block::Use use, size_t bytes, size_t alignment, Edge edge,
+                    uint8_t fill);
+  const std::deque<Block>& blocks() const { return blocks_; }
+
+ private:
+  std::deque<Block> blocks_;
+  char* next_;
+};
+
+void make_read_only(const Block& block);
+
+// Throws a finding if a margin has been written.
+void check_margins(const Block& block);
+
+// From now on, a touch of a guard or a write to a read-only block ends the worker with a finding.
+void report_faults();
+
+}  // namespace dlop::impl::check

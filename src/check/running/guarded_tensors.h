@@ -1,0 +1,73 @@
+// The tensors of one run, laid out in guarded memory. For a device, that holds a mirror of its memory.
+#pragma once
+
+#include <dlop/host.h>
+
+#include "base/layout.h"
+#include "check/base/tensor.h"
+#include "check/running/device.h"
+#include "check/running/guarded_memory.h"
+
+namespace dlop::impl::check {
+
+enum class Layout {
+  Dense,
+  Transposed,
+  Gapped,
+  Reversed,
+  FirstReversed,  // in its first dimension alone
+  LastReversed,
+  FirstRepeated,  // with a stride of 0 for that dimension, along which the values must not change
+  LastRepeated,
+};
+
+class GuardedTensors {
+ public:
+  // `fill` is what outputs start as. `device` is null for the CPU.
+  GuardedTensors(Device* device, Edge edge, uint8_t fill) : device_(device), edge_(edge), fill_(fill) {}
+  GuardedTensors(const GuardedTensors&) = delete;
+  GuardedTensors& operator=(const GuardedTensors&) = delete;
+  ~GuardedTensors();
+
+  DlopTensor& add_input(const Tensor& tensor, Layout layout, bool written);
+  DlopTensor& add_output(const std::string& name, DLDataType dtype, const Dims& shape, Layout layout);
+  // A dense output in the memory of `input`.
+  DlopTensor& add_alias(const DlopTensor& input, DLDataType dtype, const Dims& shape);
+  // As DlopAllocateOutput.
+  void allocate(const std::string& name, DlopPart part, DLTensor& tensor);
+  // Null once there are very many.
+  void* workspace(size_t bytes, uint8_t fill);
+
+  // For a device: queue zeros, or what has been added, to its memory; and after it is done, fetch that back.
+  void upload_zeros();
+  void upload();
+  void download();
+
+  Tensor read(const std::string& name, const DlopTensor& tensor) const;
+  // Throws a finding if anything but the written tensors' elements has changed. It spoils those elements.
+  void check_untouched();
+
+ private:
+  struct Placed {
+    const Block* block;
+    View view;     // as the kernel sees it
+    char* mirror;  // of the block's pages, on the device
+    bool deferred;
+  };
+
+  View& place(const std::string& name, Block::Use use, DLDataType dtype, const Dims& shape, Layout layout);
+  const DLTensor* place_values(const Tensor& tensor, const std::string& name, Block::Use use, Layout layout);
+  // The same elements in the guarded memory.
+  View on_cpu(const DLTensor& tensor) const;
+  Tensor read_dense(const DLTensor& tensor) const;
+
+  Device* device_;
+  Edge edge_;
+  uint8_t fill_;
+  GuardedMemory memory_;
+  std::deque<Placed> placed_;
+  std::deque<View> views_;
+  std::deque<DlopTensor> tensors_;
+};
+
+}  // namespace dlop::impl::check
