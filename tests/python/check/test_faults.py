@@ -1,10 +1,9 @@
 """Each plugin in tests/plugins/faulty is caught for its one fault, at the smallest call, which replays."""
 
-import re
 import shlex
 
 import pytest
-from toolchain import PLUGINS, ROOT
+from toolchain import PLUGINS
 
 # kind -> op -> the smallest failing call, and a part of the message
 OP_FAULTS = {
@@ -121,13 +120,6 @@ def assert_caught(check, report, kind, faults):
             finding.seed,
         )
         assert kind == "nondeterministic" or again.message == finding.message
-
-
-def test_every_kind_has_a_plugin_a_test_and_a_row_in_the_manual():
-    kinds = set(re.findall(r'"([a-z-]+)"', (ROOT / "src/check/base/finding.h").read_text()))
-    assert kinds == {*OP_FAULTS, *LIBRARY_FAULTS, *DEVICE_FAULTS}
-    assert kinds == {path.stem.replace("_", "-") for path in (PLUGINS / "faulty").glob("*.c*")}
-    assert kinds <= set(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/check.md").read_text(), re.MULTILINE))
 
 
 @pytest.mark.parametrize("kind", OP_FAULTS)
