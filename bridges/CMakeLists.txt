@@ -4,7 +4,7 @@ add_custom_target(bridges)
 # dlop_add_bridge(NAME SOURCE...) adds the target dlop_NAME: lib/libdlop_NAME.so, which links no framework.
 function(dlop_add_bridge name)
   add_library(dlop_${name} MODULE ${ARGN})
-  target_include_directories(dlop_${name} PRIVATE ${PROJECT_SOURCE_DIR}/bridges)
+  target_include_directories(dlop_${name} PRIVATE ${PROJECT_SOURCE_DIR}/bridges ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(dlop_${name} PRIVATE dlop::dlop fmt::fmt-header-only)
   target_compile_options(dlop_${name} PRIVATE -fno-plt)
   # A framework keeps pointers into a bridge after it has closed its own handle.

@@ -97,7 +97,7 @@ template <Activation Kind>
 void define_activation_fusions(Library& lib, const std::string& name) {
   const bool keeps_output = Kind == Activation::relu;
   lib.def(on_floats("linear_$(x: T[..., K], weight: T[N, K], bias: T[N]?) -> (y: T[..., N], x_2: T[..., N]?)",
-                    name.c_str())
+                    name.c_str(), "autocast T, shard N")
               .c_str())
       .doc(("linear, then " + name + ", whose input is x_2.").c_str())
       .compute<linear_activation<Kind>>(any_device)
@@ -140,13 +140,16 @@ void activation_gradient(OpResource& res, Activation kind, const Input& grad_y, 
 }
 
 void define_linear_ops(Library& lib) {
-  lib.def(on_floats("linear(x: T[..., K], weight: T[N, K], bias: T[N]?) -> (y: T[..., N])").c_str())
+  lib.def(on_floats("linear(x: T[..., K], weight: T[N, K], bias: T[N]?) -> (y: T[..., N])", "",
+                    "autocast T, shard N, shard K once bias")
+              .c_str())
       .doc("x @ weight.T + bias.")
       .compute<linear>(any_device)
       .backward("linear_backward")
       .fuses("dlop.linear dlop.bias");
   lib.def(on_floats("linear_backward(grad_y: T[..., N], x: T[..., K], weight: T[N, K])"
-                    " -> (grad_x: T[..., K]?, grad_weight: summed T[N, K]?, grad_bias: summed T[N]?)")
+                    " -> (grad_x: T[..., K]?, grad_weight: summed T[N, K]?, grad_bias: summed T[N]?)",
+                    "", "shard N, shard K once grad_bias")
               .c_str())
       .doc("The gradients of linear.")
       .only_for("x", "grad_weight")
@@ -154,13 +157,15 @@ void define_linear_ops(Library& lib) {
 
   lib.def(on_floats(
               "linear_add(x: T[..., K], weight: T[N, K], bias: T[N]?, other: T[..., N], scale: float = 1)"
-              " -> (y: T[..., N] reuses other)")
+              " -> (y: T[..., N] reuses other)",
+              "", "autocast T")
               .c_str())
       .doc("scale * linear(x, weight, bias) + other, as one GEMM.")
       .compute<linear_add>(any_device)
       .fuses("dlop.linear dlop.bias? dlop.scale? dlop.add");
   lib.def(on_floats("linear_add_in_place(x: T[..., K], weight: T[N, K], bias: T[N]?, other: mut T[..., N],"
-                    " scale: float = 1) -> (y: T[..., N] views other)")
+                    " scale: float = 1) -> (y: T[..., N] views other)",
+                    "", "autocast T")
               .c_str())
       .doc("Adds scale * linear(x, weight, bias) to other, as one GEMM, and gives other.")
       .compute<linear_add_in_place>(any_device)

@@ -114,7 +114,7 @@ using Backwards = Backward<Input, Input, Input, Input>;
 
 // The rows share a scale, so they are no independent `...`.
 dlop::OpDef& define(Library& lib, const std::string& signature) {
-  return lib.def((signature + " where T: f16 | bf16 | f32").c_str());
+  return lib.def((signature + " where T: f16 | bf16 | f32, autocast T").c_str());
 }
 
 constexpr const char* kTaken =

@@ -34,22 +34,6 @@ target_sources(dlop PRIVATE
   host/spare_memory.cpp
   host/sparse.cpp
   host/workspace.cpp
-  registry/attr_value.cpp
-  registry/bindings.cpp
-  registry/dim_table.cpp
-  registry/elementwise.cpp
-  registry/expression_parser.cpp
-  registry/fusion.cpp
-  registry/inference.cpp
-  registry/input_matcher.cpp
-  registry/library.cpp
-  registry/op.cpp
-  registry/plugin_file.cpp
-  registry/registry.cpp
-  registry/signature.cpp
-  registry/signature_lexer.cpp
-  registry/signature_parser.cpp
-  registry/signature_resolver.cpp
 )
 add_subdirectory(backend/cpu)
 if(DLOP_HAS_CUDA)
@@ -58,6 +42,8 @@ if(DLOP_HAS_CUDA)
 endif()
 add_subdirectory(host/helpers)
 add_subdirectory(codegen)
+add_subdirectory(registry)
+add_subdirectory(rules)
 add_subdirectory(fuser)
 add_subdirectory(check)
 

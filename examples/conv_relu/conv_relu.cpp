@@ -31,7 +31,7 @@ DLOP_LIBRARY(conv_relu, lib) {
          " stride: int = 1, padding: int = 0, groups: int = 1)"
          " -> (y: T[N, O, (H + 2 * padding - KH) / stride + 1, (W + 2 * padding - KW) / stride + 1])"
          " where T: f32 | bf16 | f16 | f64, stride >= 1, padding >= 0, groups >= 1, C % groups == 0,"
-         " O % groups == 0, 1 <= KH <= H + 2 * padding, 1 <= KW <= W + 2 * padding")
+         " O % groups == 0, 1 <= KH <= H + 2 * padding, 1 <= KW <= W + 2 * padding, autocast T")
       .doc("relu(conv2d(x, w) + bias). A tensor whose channels are last is used as it lies, with no copy.")
       .compute<conv_relu>(dlop::any_device)
       .strided()

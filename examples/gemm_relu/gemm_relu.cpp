@@ -21,7 +21,7 @@ void gemm_relu_backward(OpResource& res, Input grad_y, Input a, Input b, Input y
 DLOP_LIBRARY(gemm_relu, lib) {
   lib.def(
          "gemm_relu(a: T[..., M, K], b: T[K, N], bias: T[N]?) -> (y: T[..., M, N])"
-         " where T: f32 | bf16 | f16 | f64")
+         " where T: f32 | bf16 | f16 | f64, autocast T")
       .doc("relu(a @ b + bias). A transposed weight is used as it lies, with no copy.")
       .compute<gemm_relu>(dlop::any_device)
       .strided()

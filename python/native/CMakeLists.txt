@@ -17,10 +17,11 @@ nanobind_add_module(dlop_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlo
   op.cpp
   operand.cpp
   outputs.cpp
+  rules.cpp
   torch_kind.cpp
   torch_routing.cpp
   torch_runtime.cpp)
-target_link_libraries(dlop_python PRIVATE dlop::dlop Python::NumPy ${CMAKE_DL_LIBS})
+target_link_libraries(dlop_python PRIVATE dlop::dlop dlop_rules Python::NumPy ${CMAKE_DL_LIBS})
 target_compile_options(dlop_python PRIVATE -fno-plt)
 # A RUNPATH would hide the interpreter's own RPATH, by which conda's Python finds the libstdc++ that its packages need.
 target_link_options(dlop_python PRIVATE LINKER:--disable-new-dtags)

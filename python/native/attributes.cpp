@@ -4,12 +4,16 @@
 #include <cstring>
 
 #include "array_kind.h"
+#include "attribute_object.h"
 
 namespace dlop::python {
 namespace {
 
 [[noreturn]] void mismatch(const char* expected, nb::handle value) {
-  refuse("must be %s; got %s", expected, Py_TYPE(value.ptr())->tp_name);
+  refuse("must be %s; got %s%s", expected, Py_TYPE(value.ptr())->tp_name,
+         nb::hasattr(value, "requires_grad")
+             ? ". An attribute gets no gradient: pass its .item(), or make it an input"
+             : "");
 }
 
 // NumPy's scalars stand for Python's. Tensors do not, since one may carry a gradient.
@@ -59,19 +63,6 @@ DLDataType to_dtype(nb::handle value) {
   return dlop_dtype_from_name(to_string(imported("dlop._core.dtypes", "name_of")(value)));
 }
 
-DlopAttrType item_type(DlopAttrType list) {
-  switch (list) {
-    case DLOP_ATTR_INTS:
-      return DLOP_ATTR_INT;
-    case DLOP_ATTR_FLOATS:
-      return DLOP_ATTR_FLOAT;
-    case DLOP_ATTR_BOOLS:
-      return DLOP_ATTR_BOOL;
-    default:
-      return DLOP_ATTR_STRING;
-  }
-}
-
 }  // namespace
 
 void Attributes::read(const DlopOp& op, PyObject* const* values) {
@@ -86,6 +77,12 @@ void Attributes::read(const DlopOp& op, PyObject* const* values) {
       blame(error, op.name, param.name);
     }
   }
+}
+
+void Attributes::read(const DlopOp& op, const nb::dict& named) {
+  std::vector<PyObject*> values(op.num_attrs);
+  for (int i = 0; i < op.num_attrs; ++i) values[i] = PyDict_GetItemString(named.ptr(), op.attrs[i]->name);
+  read(op, values.data());
 }
 
 void Attributes::clear() {
@@ -157,36 +154,6 @@ DlopAttr Attributes::convert_list(DlopAttrType type, nb::handle value) {
     attr.as.ints = gather(ints_, &Value::i);
   }
   return attr;
-}
-
-nb::object to_python(const DlopAttr& attr) {
-  switch (attr.type) {
-    case DLOP_ATTR_INT:
-      return nb::int_(attr.as.i);
-    case DLOP_ATTR_FLOAT:
-      return nb::float_(attr.as.f);
-    case DLOP_ATTR_BOOL:
-      return nb::bool_(attr.as.i != 0);
-    case DLOP_ATTR_STRING:
-      return checked(PyUnicode_FromFormat("%s", attr.as.string));
-    case DLOP_ATTR_DTYPE:
-      return nb::str(dlop_dtype_name(attr.as.dtype));
-    default:
-      break;
-  }
-  nb::list items;
-  for (int i = 0; i < attr.count; ++i) {
-    DlopAttr item{.type = item_type(attr.type)};
-    if (attr.type == DLOP_ATTR_FLOATS) {
-      item.as.f = attr.as.floats[i];
-    } else if (attr.type == DLOP_ATTR_STRINGS) {
-      item.as.string = attr.as.strings[i];
-    } else {
-      item.as.i = attr.as.ints[i];
-    }
-    items.append(to_python(item));
-  }
-  return nb::tuple(items);
 }
 
 }  // namespace dlop::python

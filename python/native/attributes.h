@@ -18,6 +18,8 @@ class Attributes {
  public:
   // `values` has an entry for each of the op's attributes, which is null if it was left out.
   void read(const DlopOp& op, PyObject* const* values);
+  // It ignores other names.
+  void read(const DlopOp& op, const nb::dict& named);
   void clear();
 
   std::span<const DlopAttr> all() const { return attrs_; }
@@ -34,7 +36,5 @@ class Attributes {
   std::forward_list<std::vector<const char*>> strings_;
   uint64_t fingerprint_ = 0;
 };
-
-nb::object to_python(const DlopAttr& attr);
 
 }  // namespace dlop::python

@@ -3,39 +3,31 @@
 #include <algorithm>
 
 #include "device_run.h"
+#include "rules/wiring.h"
 
 namespace dlop::python {
 namespace {
 
+using rules::has;
+using rules::inputs_of;
+using rules::outputs_of;
+using rules::param_at;
+
 // Never freed: a daemon thread may be in a call when static objects are destroyed.
 Pool<CallMemory>& idle_memory = *new Pool<CallMemory>;
 
-bool has(const DlopParam& param, uint32_t flag) { return (param.flags & flag) != 0; }
-
 bool is_absent(nb::handle value) { return !value.is_valid() || value.is_none(); }
-
-std::span<const DlopParam* const> inputs_of(const DlopOp& op) {
-  return {op.inputs, op.inputs + op.num_inputs};
-}
-
-std::span<const DlopParam* const> outputs_of(const DlopOp& op) {
-  return {op.outputs, op.outputs + op.num_outputs};
-}
 
 // Gathers `item(index)` as users get it: a list for a variadic parameter, and a tuple for several.
 template <typename Item>
-nb::object gather(std::span<const DlopParam* const> params, size_t variadic_count, Item item) {
+nb::object gather(rules::Params params, int count, Item item) {
   if (params.size() == 1 && !has(*params[0], DLOP_PARAM_VARIADIC | DLOP_PARAM_SAVED)) return item(0);
   nb::list results;
-  for (size_t i = 0; i < params.size(); ++i) {
+  for (int i = 0; i < std::ssize(params); ++i) {
     if (has(*params[i], DLOP_PARAM_SAVED)) continue;
-    if (has(*params[i], DLOP_PARAM_VARIADIC)) {
-      nb::list spread;
-      for (size_t j = 0; j < variadic_count; ++j) spread.append(item(i + j));
-      results.append(spread);
-    } else {
-      results.append(item(i));
-    }
+    nb::list own;
+    for (const int position : rules::positions(params, i, count)) own.append(item(position));
+    results.append(has(*params[i], DLOP_PARAM_VARIADIC) ? nb::object(own) : nb::object(own[0]));
   }
   if (results.empty()) return nb::none();
   return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
@@ -122,7 +114,7 @@ void Call::join_queue(const Operand& operand) {
 void Call::add_all(TensorList& list, const DlopParam& param, nb::handle value, const char* name,
                    Access access) {
   if (!has(param, DLOP_PARAM_VARIADIC)) return add(list, value, name, access);
-  constexpr size_t kMaxTensors = 4096;
+  constexpr size_t kMaxTensors = rules::kMaxListLength;
   const bool is_input = &list == &memory_->inputs;
   if (is_absent(value) && !is_input) return;
   if (is_absent(value) || (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr()))) {
@@ -133,8 +125,8 @@ void Call::add_all(TensorList& list, const DlopParam& param, nb::handle value, c
   if (is_input && (items.empty() || items.size() > kMaxTensors)) {
     refuse("%s: '%s' must have 1 to %zu arrays; got %zu", op_.name, name, kMaxTensors, items.size());
   }
-  if (!is_input && items.size() != variadic_count()) {
-    refuse("%s: '%s' must have %zu arrays; got %zu", op_.name, name, variadic_count(), items.size());
+  if (!is_input && items.size() != list_length()) {
+    refuse("%s: '%s' must have %zu arrays; got %zu", op_.name, name, list_length(), items.size());
   }
   for (const nb::handle item : items) add(list, item, name, access);
 }
@@ -244,24 +236,11 @@ nb::object Call::output(const DlopResult& result, size_t index) {
 nb::object Call::forward() {
   bind();
   const DlopResult& result = run_forward(false);
-  return gather(outputs_of(op_), variadic_count(), [&](size_t index) { return output(result, index); });
-}
-
-// The form of the op that takes the inputs' formats. If there is none, the host will say so.
-const DlopOp& Call::form() const {
-  const std::vector<const DlopTensor*>& inputs = memory_->inputs.tensors;
-  for (const DlopOp* form = &op_; form != nullptr; form = form->next_form) {
-    bool suits = true;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      suits = suits && (inputs[i] == nullptr || inputs[i]->format == param_at(inputs_of(*form), i).format);
-    }
-    if (suits) return *form;
-  }
-  return op_;
+  return gather(outputs_of(op_), result.num_outputs, [&](size_t index) { return output(result, index); });
 }
 
 void Call::recompute_outputs() {
-  if (std::ranges::any_of(inputs_of(op_), [](auto* param) { return has(*param, DLOP_PARAM_MUT); })) {
+  if (rules::any_has(inputs_of(op_), DLOP_PARAM_MUT)) {
     refuse("%s: vjp cannot repeat the forward for its outputs, since that would write to an input", op_.name);
   }
   const DlopResult& result = run_forward(true);
@@ -274,14 +253,17 @@ void Call::recompute_outputs() {
 }
 
 nb::object Call::backward() {
-  const DlopOp& chosen = form();
+  const std::vector<const DlopTensor*>& inputs = memory_->inputs.tensors;
+  const DlopOp* form = rules::form_for(op_, inputs.size(), [&](size_t at) {
+    return inputs[at] != nullptr ? inputs[at]->format : rules::kAbsent;
+  });
+  const DlopOp& chosen = form != nullptr ? *form : op_;  // if there is none, the host will say so
   if (chosen.backward == nullptr) refuse("%s: the op has no backward", op_.name);
   if (chosen.draws > 0 && !key_) {
     refuse("%s: 'key' is required, and must be the one that the forward was given", op_.name);
   }
   bind();
-  const std::span wires(chosen.backward_inputs, chosen.backward->num_inputs);
-  if (std::ranges::count(wires, DLOP_WIRE_OUTPUT, &DlopWire::role) > 0) recompute_outputs();
+  if (rules::Wiring(chosen, memory_->inputs.size()).takes(DLOP_WIRE_OUTPUT)) recompute_outputs();
 
   CallMemory& memory = *memory_;
   DlopArguments gradients = arguments(memory.output_grads, {});
@@ -289,7 +271,7 @@ nb::object Call::backward() {
   DlopError* error = run(arguments(memory.inputs, memory.outputs), &gradients, ~fingerprint_);
   if (error != nullptr) memory.made.raise(error);
   const DlopResult& result = *dlop_result(bound_->get());
-  return gather(inputs_of(op_), variadic_count(), [&](size_t index) {
+  return gather(inputs_of(op_), memory.inputs.size(), [&](size_t index) {
     const bool given = index < static_cast<size_t>(result.num_outputs) && result.outputs[index] != nullptr;
     return given ? memory.made.take(index, *result.outputs[index], nullptr) : nb::none();
   });

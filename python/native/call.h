@@ -54,8 +54,7 @@ class Call {
   void add_all(TensorList& list, const DlopParam& param, nb::handle value, const char* name, Access access);
   void add_visible(TensorList& list, PyObject* const* values, const char* name, Access access);
   void join_queue(const Operand& operand);
-  size_t variadic_count() const { return memory_->inputs.tensors.size() + 1 - op_.num_inputs; }
-  const DlopOp& form() const;
+  size_t list_length() const { return rules::list_length(op_, memory_->inputs.tensors.size()); }
 
   void bind();
   DlopArguments arguments(const TensorList& inputs, const TensorList& outputs) const;

@@ -1,32 +1,21 @@
 #include "describe.h"
 
 #include <functional>
-#include <vector>
 
+#include "attribute_object.h"
 #include "attributes.h"
-#include "bound_call.h"
 #include "op.h"
+#include "registry/signature.h"
 
 namespace dlop::python {
 namespace {
 
-// A plugin's text, with anything that is not UTF-8 replaced.
-nb::object text(const char* utf8) { return checked(PyUnicode_FromFormat("%s", utf8)); }
-
-template <typename Item, typename Convert>
-nb::list list_of(const Item* items, int count, Convert convert) {
-  nb::list result;
-  for (int i = 0; i < count; ++i) result.append(convert(items[i]));
-  return result;
-}
-
 nb::dict describe_param(const DlopParam* param) {
-  static constexpr const char* kFormats[] = {"dense", "csr", "row_sparse"};
   const auto has = [&](uint32_t flag) { return (param->flags & flag) != 0; };
   nb::dict entry;
   entry["name"] = param->name;
   entry["type"] = text(param->type);
-  entry["format"] = kFormats[param->format];
+  entry["format"] = impl::format_name(param->format);
   entry["dtypes"] = list_of(param->dtypes, param->num_dtypes, dlop_dtype_name);
   entry["optional"] = has(DLOP_PARAM_OPTIONAL);
   entry["variadic"] = has(DLOP_PARAM_VARIADIC);
@@ -43,19 +32,14 @@ nb::dict describe_param(const DlopParam* param) {
 }
 
 nb::dict describe_attribute(const DlopAttrParam* attr) {
-  static constexpr const char* kTypes[] = {"int",   "float",   "bool",   "str",  "dtype",
-                                           "int[]", "float[]", "bool[]", "str[]"};
   nb::dict entry;
   entry["name"] = attr->name;
-  entry["type"] = kTypes[attr->type - DLOP_ATTR_INT];
-  entry["default"] = attr->default_value != nullptr ? to_python(*attr->default_value) : nb::none();
+  entry["type"] = impl::attr_type_name(attr->type);
+  entry["default"] = attr->default_value != nullptr ? to_object(*attr->default_value) : nb::none();
   return entry;
 }
 
-nb::tuple describe_wire(DlopWire wire) {
-  static constexpr const char* kRoles[] = {"input", "output", "grad"};
-  return nb::make_tuple(kRoles[wire.role], wire.index);
-}
+nb::tuple describe_wire(DlopWire wire) { return nb::make_tuple(role_name(wire.role), wire.index); }
 
 nb::object device_name(int32_t type) {
   switch (type) {
@@ -70,18 +54,12 @@ nb::object device_name(int32_t type) {
   }
 }
 
-nb::object to_pair(const DlopShape& shape) {
-  if (shape.ndim < 0) return nb::none();
-  return nb::make_tuple(dlop_dtype_name(shape.dtype), list_of(shape.dims, shape.ndim, std::identity()));
-}
-
-void read_named(const DlopOp& op, const nb::dict& named, Attributes& attrs) {
-  std::vector<PyObject*> values(op.num_attrs);
-  for (int i = 0; i < op.num_attrs; ++i) values[i] = PyDict_GetItemString(named.ptr(), op.attrs[i]->name);
-  attrs.read(op, values.data());
-}
-
 }  // namespace
+
+const char* role_name(DlopWireRole role) {
+  static constexpr const char* kNames[] = {"input", "output", "grad"};
+  return kNames[role];
+}
 
 nb::dict describe(const DlopLibrary& library) {
   nb::dict entry;
@@ -121,40 +99,12 @@ nb::capsule stage(const DlopOp& op, const nb::dict& attributes) {
     Attributes read;
   };
   auto owned = std::make_unique<Owned>(DlopStage{sizeof(DlopStage), &op}, attributes);
-  read_named(op, attributes, owned->read);
+  owned->read.read(op, attributes);
   owned->attrs = owned->read.all().data();
   owned->num_attrs = static_cast<int32_t>(owned->read.all().size());
   return nb::capsule(static_cast<DlopStage*>(owned.release()), "DlopStage", [](void* stage) noexcept {
     delete static_cast<Owned*>(static_cast<DlopStage*>(stage));
   });
-}
-
-nb::tuple infer(const DlopOp& op, int form, const nb::list& inputs, int num_symbols,
-                const nb::dict& attributes) {
-  const DlopOp* chosen = &op;
-  for (; form > 0 && chosen->next_form != nullptr; --form) chosen = chosen->next_form;
-
-  Attributes attrs;
-  read_named(op, attributes, attrs);
-  BoundCall call;
-  call.bind(*chosen, attrs.all());
-
-  std::vector<std::vector<DlopDim>> dims(inputs.size());
-  std::vector<DlopShape> shapes(inputs.size(), {.ndim = -1});
-  for (size_t i = 0; i < shapes.size(); ++i) {
-    const nb::object input = inputs[i];
-    if (input.is_none()) continue;
-    for (const nb::handle dim : nb::list(input[1])) dims[i].push_back(nb::cast<DlopDim>(dim));
-    shapes[i] = {dims[i].data(), static_cast<int32_t>(dims[i].size()),
-                 dlop_dtype_from_name(nb::str(input[0]).c_str())};
-  }
-  const DlopInferred* inferred = nullptr;
-  check(dlop_infer(call.get(), shapes.data(), static_cast<int32_t>(shapes.size()), num_symbols, &inferred));
-  return nb::make_tuple(
-      list_of(inferred->outputs, inferred->num_outputs, to_pair),
-      list_of(inferred->nodes, inferred->num_nodes,
-              [](const DlopDimNode& node) { return nb::make_tuple(node.op, node.a, node.b); }),
-      list_of(inferred->conditions, inferred->num_conditions, std::identity()));
 }
 
 }  // namespace dlop::python

@@ -5,13 +5,19 @@
 
 namespace dlop::python {
 
+template <typename Item, typename Convert>
+nb::list list_of(const Item* items, int count, Convert convert) {
+  nb::list result;
+  for (int i = 0; i < count; ++i) result.append(convert(items[i]));
+  return result;
+}
+
+const char* role_name(DlopWireRole role);
+
 nb::dict describe(const DlopLibrary& library);
 
 // One entry for each form of the op.
 nb::list describe(const DlopOp& op);
-
-nb::tuple infer(const DlopOp& op, int form, const nb::list& inputs, int num_symbols,
-                const nb::dict& attributes);
 
 // A capsule that holds a DlopStage, for the PyTorch bridge.
 nb::capsule stage(const DlopOp& op, const nb::dict& attributes);

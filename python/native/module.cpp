@@ -1,6 +1,7 @@
 #include "describe.h"
 #include "op.h"
 #include "operand.h"
+#include "rules.h"
 #include "torch_runtime.h"
 
 namespace dlop::python {
@@ -23,10 +24,7 @@ void define(nb::module_& module) {
   module.def("version", dlop_version);
   module.def("load", load);
   module.def("describe", [](nb::handle op) { return describe(from_handle(op)); });
-  module.def("infer", [](nb::handle op, int form, const nb::list& inputs, int num_symbols,
-                         const nb::dict& attributes) {
-    return infer(from_handle(op), form, inputs, num_symbols, attributes);
-  });
+  define_rules(module);
   module.def("stage",
              [](nb::handle op, const nb::dict& attributes) { return stage(from_handle(op), attributes); });
   module.def("set_num_threads",

@@ -63,7 +63,7 @@ DlopStatus Outputs::allocate(void* context, int32_t output, DlopPart part, DLTen
 void Outputs::raise(DlopError* error) const {
   if (!failure_) python::raise(error);
   dlop_error_free(error);
-  blame(*failure_, op_->name, param_at(params_, failed_index_).name);
+  blame(*failure_, op_->name, rules::param_at(params_, failed_index_).name);
 }
 
 nb::object Outputs::take_part(size_t index, DlopPart part) {
@@ -110,7 +110,7 @@ nb::object Outputs::take(size_t index, const DlopTensor& tensor, const Operand* 
                                                      take_part(index, DLOP_PART_INDPTR),
                                                      like != nullptr ? like->array : nb::none());
   } catch (const nb::python_error& error) {
-    blame(error, op_->name, param_at(params_, index).name);
+    blame(error, op_->name, rules::param_at(params_, index).name);
   }
 }
 

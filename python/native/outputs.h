@@ -4,13 +4,9 @@
 #include <vector>
 
 #include "operand.h"
+#include "rules/places.h"
 
 namespace dlop::python {
-
-// The parameter that tensor `index` belongs to, where a variadic one is spread out.
-inline const DlopParam& param_at(std::span<const DlopParam* const> params, size_t index) {
-  return *params[std::min(index, params.size() - 1)];
-}
 
 // Makes the results of one run, as the kind of array that the inputs are.
 class Outputs {

@@ -32,9 +32,8 @@ add_executable(dlop_check
   running/services.cpp
 )
 add_executable(dlop::check ALIAS dlop_check)
-# It reads signatures with the registry's own code, which libdlop does not export, so it links those objects too.
-target_link_libraries(dlop_check PRIVATE
-  "$<FILTER:$<TARGET_OBJECTS:dlop>,INCLUDE,/registry/[^/]*$>" dlop::dlop dlop_codegen dlop_base)
+# It reads signatures with the registry's own code, which libdlop does not export, so it links that code too.
+target_link_libraries(dlop_check PRIVATE dlop::dlop dlop_rules)
 # It spends its time in kernels, and only text.cpp needs fmt's definitions.
 target_compile_options(dlop_check PRIVATE -O1 -UFMT_HEADER_ONLY)
 set_source_files_properties(base/text.cpp running/guarded_memory.cpp PROPERTIES COMPILE_OPTIONS -DFMT_HEADER_ONLY=1)

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/sized.h"
+#include "rules/wiring.h"
 
 namespace dlop::impl::fuser {
 namespace {
@@ -154,20 +155,18 @@ void Graph::add_backward(const Node& stage, Value& chain, size_t& extra_outputs)
   if (op.backward == nullptr) return;
 
   Node node{.op = static_cast<const Op*>(op.backward), .stage = stage.stage, .first_draw = stage.first_draw};
-  for (const AttrSpec& attr : node.op->parsed->attrs)
-    node.attrs.push_back(stage.attrs[index_of(op.parsed->attrs, attr.name)]);
-  for (int i = 0; i < node.op->num_inputs; ++i) {
-    const DlopWire wire = op.backward_inputs[i];
-    const Value named = (wire.role == DLOP_WIRE_INPUT ? stage.inputs : stage.outputs)[wire.index];
-    const bool is_gradient = wire.role == DLOP_WIRE_OUTPUT_GRAD;
-    if (is_gradient && gradients[wire.index] == kAbsent)
-      gradients[wire.index] = seeds.emplace_back(Gradient{num_values++, named}).value;
-    node.inputs.push_back(is_gradient ? gradients[wire.index] : named);
+  const rules::Wiring wiring(op, op.num_inputs);
+  for (const int index : wiring.attributes()) node.attrs.push_back(stage.attrs[index]);
+  for (const auto& [role, at, param, optional] : wiring.sources()) {
+    const Value named = (role == DLOP_WIRE_INPUT ? stage.inputs : stage.outputs)[at];
+    const bool is_gradient = role == DLOP_WIRE_OUTPUT_GRAD;
+    if (is_gradient && gradients[at] == kAbsent)
+      gradients[at] = seeds.emplace_back(Gradient{num_values++, named}).value;
+    node.inputs.push_back(is_gradient ? gradients[at] : named);
     node.gradient_of.push_back(is_gradient ? named : kAbsent);
   }
   add_outputs(node);
-  for (int i = 0; i < node.op->num_outputs; ++i) {
-    const int input = op.backward_outputs[i];
+  for (const auto& [input, i] : wiring.targets()) {
     if (input == 0) {
       chain = node.outputs[i];
     } else if (stage.inputs[input] != kAbsent) {

@@ -1,13 +1,13 @@
 #include "fuser/plan.h"
 
-#include <dlop/plugin/only_for.h>
 #include <fmt/format.h>
 
 #include <ranges>
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "base/sized.h"
+#include "rules/dtypes.h"
+#include "rules/wiring.h"
 
 namespace dlop::impl::fuser {
 namespace {
@@ -34,38 +34,27 @@ std::vector<const Node*> live_nodes(const std::vector<Node>& nodes, std::vector<
 
 // The inputs that the op takes only for outputs that nothing reads.
 std::vector<Value> unread_inputs(const Node& node, const std::vector<int32_t>& readers) {
-  const Signature& signature = *node.op->parsed;
+  std::vector<int> reasons;
+  try {
+    reasons = rules::only_for(*node.op);
+  } catch (const Error&) {
+    rethrow_about(node.subject());
+  }
   std::vector<Value> unread;
-  uint64_t named = 0;
-  for (const DlopExtension& extension : std::span(node.op->extensions, node.op->num_extensions)) {
-    if (std::string_view(extension.name) != DLOP_ONLY_FOR || extension.version != DLOP_ONLY_FOR_VERSION)
-      continue;
-    const auto* given = static_cast<const DlopOnlyFor*>(extension.data);
-    const DlopOnlyFor names = given != nullptr ? read_sized(given) : DlopOnlyFor{};
-    const int input = names.input != nullptr ? index_of(signature.inputs, names.input) : -1;
-    const int output = names.output != nullptr ? index_of(signature.outputs, names.output) : -1;
-    if (input < 0 || output < 0 || (named >> input & 1) != 0 ||
-        !node.output_spec(output).has(DLOP_PARAM_OPTIONAL)) {
-      refuse("{}: each of its {} extensions must name another input, and an optional output", node.subject(),
-             DLOP_ONLY_FOR);
-    }
-    named |= uint64_t{1} << input;
-    if (node.reads(input) && node.gradient_of[input] == kAbsent && readers[node.outputs[output]] == 0)
+  for (size_t input = 0; input < reasons.size(); ++input) {
+    if (reasons[input] >= 0 && node.reads(input) && node.gradient_of[input] == kAbsent &&
+        readers[node.outputs[reasons[input]]] == 0) {
       unread.push_back(node.inputs[input]);
+    }
   }
   return unread;
 }
 
 DLDataType output_dtype(const Node& node, const TensorSpec& output, const std::vector<DLDataType>& dtypes) {
-  if (output.type_variable < 0) return output.dtype;
-  const Signature& signature = *node.op->parsed;
-  if (const int attr = signature.type_variables[output.type_variable].attr; attr >= 0)
-    return node.attrs[attr].as.dtype;
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (node.inputs[i] != kAbsent && signature.inputs[i].type_variable == output.type_variable)
-      return dtypes[node.inputs[i]];
-  }
-  return {};
+  std::vector<DLDataType> given(node.inputs.size());
+  std::ranges::transform(node.inputs, given.begin(),
+                         [&](Value input) { return input == kAbsent ? DLDataType{} : dtypes[input]; });
+  return rules::output_dtype(*node.op->parsed, output, node.attrs.data(), given);
 }
 
 std::vector<DLDataType> trace_dtypes(const Graph& graph, std::vector<DLDataType> dtypes) {
@@ -95,9 +84,8 @@ std::string find_obstacle(const Graph& graph, std::vector<uint8_t> tracked,
     const Op& op = *node.op;
     for (int i = 0; i < op.num_inputs && std::ranges::any_of(node.outputs, is_real); ++i) {
       if (node.inputs[i] == kAbsent || tracked[node.inputs[i]] == 0) continue;
-      if (op.backward == nullptr) return fmt::format("{}: it has no backward", node.subject());
-      if (std::ranges::count(std::span(op.backward_outputs, op.backward->num_outputs), i) == 0)
-        return fmt::format("{}: its backward gives '{}' no gradient", node.subject(), op.inputs[i]->name);
+      if (const std::string why = rules::Wiring(op, op.num_inputs).obstacle(i); !why.empty())
+        return fmt::format("{}: {}", node.subject(), why);
       for (const Value output : node.outputs) tracked[output] = is_real(output);
     }
   }

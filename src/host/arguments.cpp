@@ -7,18 +7,6 @@
 #include "registry/inference.h"
 
 namespace dlop::impl {
-namespace {
-
-// The position of the first input whose format is not the one that `form` takes, or -1.
-int first_misfit(const Op& form, const DlopArguments& arguments) {
-  for (int i = 0; i < arguments.num_inputs; ++i) {
-    const DlopTensor* input = arguments.inputs[i];
-    if (input != nullptr && input->format != spec_at(form.parsed->inputs, i).format) return i;
-  }
-  return -1;
-}
-
-}  // namespace
 
 void check_arguments(const DlopArguments& arguments) {
   if (arguments.struct_size < sizeof arguments) {
@@ -40,24 +28,25 @@ void check_tensor(const DlopTensor& tensor, std::string_view name) {
   check_layout(tensor.dl, name);
 }
 
-void read_input_shapes(const Signature& signature, const DlopArguments& arguments,
-                       std::vector<DlopShape>& shapes) {
+void read_input_shapes(const Op& op, const DlopArguments& arguments, std::vector<DlopShape>& shapes) {
   check_arguments(arguments);
-  shapes.assign(input_count(signature, arguments.num_inputs), {nullptr, -1});
+  shapes.assign(input_count(op, arguments.num_inputs), {nullptr, -1});
   for (int i = 0; i < arguments.num_inputs; ++i) {
     const DlopTensor* input = arguments.inputs[i];
     if (input == nullptr) continue;
-    check_tensor(*input, spec_at(signature.inputs, i).name);
+    check_tensor(*input, spec_at(op.parsed->inputs, i).name);
     shapes[i] = {input->dl.shape, input->dl.ndim, input->dl.dtype};
   }
 }
 
 const Op& form_for(const Op& op, const DlopArguments& arguments) {
-  for (const Op* form = &op; form != nullptr; form = form->next()) {
-    if (first_misfit(*form, arguments) < 0) return *form;
-  }
+  const auto format_at = [&](size_t at) {
+    return arguments.inputs[at] != nullptr ? arguments.inputs[at]->format : rules::kAbsent;
+  };
+  if (const DlopOp* form = rules::form_for(op, arguments.num_inputs, format_at))
+    return static_cast<const Op&>(*form);
   if (op.next_form == nullptr) {
-    const int i = first_misfit(op, arguments);
+    const int i = rules::first_misfit(op, arguments.num_inputs, format_at);
     refuse("'{}' must be {}; got {} {}", name_at(op.parsed->inputs, i),
            format_name(spec_at(op.parsed->inputs, i).format), format_name(arguments.inputs[i]->format),
            describe(arguments.inputs[i]->dl));

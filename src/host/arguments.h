@@ -18,8 +18,7 @@ void check_arguments(const DlopArguments& arguments);
 // Refuses a tensor with a malformed description. Messages call it `name`.
 void check_tensor(const DlopTensor& tensor, std::string_view name);
 // Checks the arguments' inputs one by one, and lists their shapes, with an entry for each param.
-void read_input_shapes(const Signature& signature, const DlopArguments& arguments,
-                       std::vector<DlopShape>& shapes);
+void read_input_shapes(const Op& op, const DlopArguments& arguments, std::vector<DlopShape>& shapes);
 // The form of `op` for the formats of these inputs, which have been checked.
 const Op& form_for(const Op& op, const DlopArguments& arguments);
 

@@ -6,11 +6,6 @@
 namespace dlop::impl {
 namespace {
 
-// The positions of the tensors that param `index` has in a call with `count` of them in all.
-std::pair<int, int> positions(const std::vector<TensorSpec>& specs, int index, size_t count) {
-  return {index, specs[index].has(DLOP_PARAM_VARIADIC) ? static_cast<int>(count) : index + 1};
-}
-
 bool same_type(const DLTensor& a, const DLTensor& b) {
   return a.dtype == b.dtype && std::ranges::equal(shape_of(a), shape_of(b));
 }
@@ -19,7 +14,7 @@ bool same_type(const DLTensor& a, const DLTensor& b) {
 
 void Backward::run(const Op& op, const DlopAttr* attrs, const DlopArguments& forward,
                    const DlopArguments& gradients) {
-  read_input_shapes(*op.parsed, forward, shapes_);
+  read_input_shapes(op, forward, shapes_);
   check_arguments(gradients);
   form_ = &form_for(op, forward);
   if (form_->backward == nullptr) fail(DLOP_UNSUPPORTED, "it has no backward");
@@ -38,6 +33,7 @@ void Backward::run(const Op& op, const DlopAttr* attrs, const DlopArguments& for
   const RunScope scope(resource_, gradients.stream);
   gradients_ = &gradients;
   num_kept_ = 0;
+  wiring_.assign(*form_, static_cast<int>(shapes_.size()));
   wire_inputs(forward);
   const uint64_t unwanted = wire_outputs(forward);
   try {
@@ -60,27 +56,18 @@ void Backward::run(const Op& op, const DlopAttr* attrs, const DlopArguments& for
 void Backward::bind(const DlopAttr* attrs) {
   const Op& op = static_cast<const Op&>(*form_->backward);
   attrs_.clear();
-  for (const AttrSpec& attr : op.parsed->attrs)
-    attrs_.push_back(attrs[index_of(form_->parsed->attrs, attr.name)]);
+  for (const int index : wiring_.attributes()) attrs_.push_back(attrs[index]);
   if (call_ && &call_->op() == &op) return call_->rebind(attrs_.data(), op.num_attrs);
   call_ = std::make_unique<BoundCall>(context_, op, attrs_.data(), op.num_attrs,
                                       BoundCall::Options{.copy_views = true});
 }
 
 void Backward::wire_inputs(const DlopArguments& forward) {
-  const Signature& signature = *form_->parsed;
   inputs_.clear();
-  for (int i = 0; i < form_->backward->num_inputs; ++i) {
-    const DlopWire wire = form_->backward_inputs[i];
-    const bool optional = (form_->backward->inputs[i]->flags & DLOP_PARAM_OPTIONAL) != 0;
-    const auto [begin, end] = wire.role == DLOP_WIRE_INPUT
-                                  ? positions(signature.inputs, wire.index, shapes_.size())
-                                  : positions(signature.outputs, wire.index, inference_.outputs().size());
-    for (int at = begin; at < end; ++at) {
-      inputs_.push_back(wire.role == DLOP_WIRE_INPUT    ? tensor_at(forward.inputs, forward.num_inputs, at)
-                        : wire.role == DLOP_WIRE_OUTPUT ? tensor_at(forward.outputs, forward.num_outputs, at)
-                                                        : output_gradient(forward, at, optional));
-    }
+  for (const auto& [role, at, param, optional] : wiring_.sources()) {
+    inputs_.push_back(role == DLOP_WIRE_INPUT    ? tensor_at(forward.inputs, forward.num_inputs, at)
+                      : role == DLOP_WIRE_OUTPUT ? tensor_at(forward.outputs, forward.num_outputs, at)
+                                                 : output_gradient(forward, at, optional));
   }
 }
 
@@ -120,34 +107,31 @@ bool Backward::was_broadcast(int input) const {
 }
 
 uint64_t Backward::wire_outputs(const DlopArguments& forward) {
-  uint64_t unwanted = 0;
+  const auto is_wanted = [&](int input) {
+    return (gradients_->unwanted >> rules::param_index(form_->num_inputs, input) & 1) == 0 &&
+           shapes_[input].ndim >= 0;
+  };
   outputs_.clear();
   targets_.clear();
-  for (int i = 0; i < form_->backward->num_outputs; ++i) {
-    const int param = form_->backward_outputs[i];
-    const bool wanted = ((gradients_->unwanted >> param) & 1) == 0 && shapes_[param].ndim >= 0;
-    if (!wanted && (form_->backward->outputs[i]->flags & DLOP_PARAM_OPTIONAL) != 0)
-      unwanted |= uint64_t{1} << i;
-    const auto [begin, end] = positions(form_->parsed->inputs, param, shapes_.size());
-    for (int input = begin; input < end; ++input) {
-      const Target& target = targets_.emplace_back(Target{input, wanted, !wanted || was_broadcast(input)});
-      const DlopTensor* given =
-          wanted ? tensor_at(gradients_->outputs, gradients_->num_outputs, input) : nullptr;
-      if (given != nullptr) {
-        const std::string& name = form_->parsed->inputs[param].name;
-        check_tensor(*given, name);
-        if (!same_type(given->dl, forward.inputs[input]->dl) || (given->flags & DLOP_TENSOR_READ_ONLY) != 0) {
-          refuse("the gradient of '{}' must be a writable {}; got {}", name,
-                 describe(forward.inputs[input]->dl), describe(given->dl));
-        }
-      } else if (wanted && gradients_->allocate == nullptr) {
-        refuse("no tensor was given for the gradient of '{}', and no allocator",
-               name_at(form_->parsed->inputs, input));
+  for (const auto& [input, param] : wiring_.targets()) {
+    const bool wanted = is_wanted(input);
+    const Target& target = targets_.emplace_back(Target{input, wanted, !wanted || was_broadcast(input)});
+    const DlopTensor* given =
+        wanted ? tensor_at(gradients_->outputs, gradients_->num_outputs, input) : nullptr;
+    if (given != nullptr) {
+      const std::string& name = spec_at(form_->parsed->inputs, input).name;
+      check_tensor(*given, name);
+      if (!same_type(given->dl, forward.inputs[input]->dl) || (given->flags & DLOP_TENSOR_READ_ONLY) != 0) {
+        refuse("the gradient of '{}' must be a writable {}; got {}", name,
+               describe(forward.inputs[input]->dl), describe(given->dl));
       }
-      outputs_.push_back(target.via_workspace ? nullptr : given);
+    } else if (wanted && gradients_->allocate == nullptr) {
+      refuse("no tensor was given for the gradient of '{}', and no allocator",
+             name_at(form_->parsed->inputs, input));
     }
+    outputs_.push_back(target.via_workspace ? nullptr : given);
   }
-  return unwanted;
+  return wiring_.unwanted(is_wanted);
 }
 
 DlopStatus Backward::allocate(void* self, int32_t output, DlopPart part, DLTensor* tensor) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "host/bound_call.h"
+#include "rules/wiring.h"
 
 namespace dlop::impl {
 
@@ -42,6 +43,7 @@ class Backward {
   std::unique_ptr<BoundCall> call_;
 
   const Op* form_ = nullptr;
+  rules::Wiring wiring_;
   const DlopArguments* gradients_ = nullptr;
   std::vector<DlopShape> shapes_;
   std::vector<DlopAttr> attrs_;

@@ -123,7 +123,7 @@ const DlopResult& BoundCall::result() noexcept {
 
 const DlopInferred& BoundCall::infer(const DlopShape* inputs, int32_t num_inputs, int32_t num_symbols) {
   if (num_symbols < 0) refuse("the number of symbols must not be negative; got {}", num_symbols);
-  infer_inputs_.assign(input_count(*op_.parsed, num_inputs), {nullptr, -1});
+  infer_inputs_.assign(input_count(op_, num_inputs), {nullptr, -1});
   if (num_inputs > 0 && inputs == nullptr) refuse("its list of {} inputs is null", num_inputs);
   for (int i = 0; i < num_inputs; ++i) {
     const DlopShape& shape = infer_inputs_[i] = inputs[i];

@@ -12,7 +12,7 @@ using Source = Slot::Source;
 void CallLayout::plan(const Op& op, const DlopAttr* attrs, const DlopArguments& arguments,
                       Inference& inference, bool copy_views) {
   forget();
-  read_input_shapes(*op.parsed, arguments, shapes_);
+  read_input_shapes(op, arguments, shapes_);
   form_ = &form_for(op, arguments);
   inference.run(*form_, attrs, shapes_, 0);
 

@@ -8,21 +8,15 @@
 
 namespace dlop::impl {
 
-int input_count(const Signature& signature, int given) {
-  const int params = static_cast<int>(signature.inputs.size());
-  const int most = signature.variadic() ? params - 1 + kMaxVariadic : params;
-  if (given >= 0 && given <= most) return std::max(given, params);
-  if (signature.variadic()) {
-    refuse("'{}' may have {} tensors at most; got {}", signature.inputs.back().name, kMaxVariadic,
-           given - (params - 1));
+int input_count(const Op& op, int given) {
+  const rules::Params params = rules::inputs_of(op);
+  if (given >= 0 && given <= rules::count_with(params, rules::kMaxListLength))
+    return std::max(given, op.num_inputs);
+  if (op.parsed->variadic()) {
+    refuse("'{}' may have {} tensors at most; got {}", rules::param_at(params, given).name,
+           rules::kMaxListLength, rules::list_length(op, given));
   }
-  refuse("it takes at most {} input{}; got {}", params, params == 1 ? "" : "s", given);
-}
-
-int output_count(const Signature& signature, int inputs) {
-  const int params = static_cast<int>(signature.outputs.size());
-  if (params == 0 || !signature.outputs.back().has(DLOP_PARAM_VARIADIC)) return params;
-  return params + inputs - static_cast<int>(signature.inputs.size());
+  refuse("it takes at most {} input{}; got {}", op.num_inputs, op.num_inputs == 1 ? "" : "s", given);
 }
 
 // What an op's inference callback is handed.
@@ -118,7 +112,7 @@ void Inference::run(const Op& op, const DlopAttr* attrs, std::span<const DlopSha
   bindings_.check_attr_choices();
   matcher_.match(bindings_, inputs);
 
-  outputs_.resize(output_count(signature, count));
+  outputs_.resize(rules::output_count(op, count));
   output_dims_.resize(outputs_.size());
   for (int i = 0; i < std::ssize(outputs_); ++i) infer_output(i);
   if (op.infer != nullptr) run_callback(op, inputs);
@@ -127,7 +121,7 @@ void Inference::run(const Op& op, const DlopAttr* attrs, std::span<const DlopSha
 void Inference::infer_output(int output) {
   const Signature& signature = bindings_.signature();
   const TensorSpec& spec = spec_at(signature.outputs, output);
-  const int item = output - static_cast<int>(&spec - signature.outputs.data());
+  const int item = rules::item_index(signature.outputs.size(), output);
   DimTable& table = bindings_.table();
   auto& dims = output_dims_[output];
   int rank = 0;

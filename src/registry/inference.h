@@ -11,10 +11,9 @@
 
 namespace dlop::impl {
 
-// How many tensors a call of `signature` has, once variadic ones are spread out and optional ones that
-// were left off the end are counted. Refuses a `given` number of inputs that cannot be right.
-int input_count(const Signature& signature, int given);
-int output_count(const Signature& signature, int inputs);
+// How many inputs a call of `op` has, once optional ones that were left off the end are counted. Refuses a
+// `given` number that cannot be right.
+int input_count(const Op& op, int given);
 
 // Validates a call's shapes and dtypes and works out its outputs', for numbers and symbols alike. Its
 // memory is reused, so results last until the next run.

@@ -23,8 +23,8 @@ void InputMatcher::match(Bindings& bindings, std::span<const DlopShape> inputs) 
 
   const int count = static_cast<int>(inputs.size());
   for (const int param : signature_->match_order) {
-    const int end = signature_->inputs[param].has(DLOP_PARAM_VARIADIC) ? count : param + 1;
-    for (int input = param; input < end; ++input) {
+    for (const int input :
+         rules::positions(param, signature_->inputs[param].has(DLOP_PARAM_VARIADIC), count)) {
       if (inputs[input].ndim < 0) continue;
       match_dtype(input);
       bind_dims(input);
@@ -125,7 +125,7 @@ void InputMatcher::bind_dims(int input) {
 void InputMatcher::check_computed_dims(int input) {
   const TensorSpec& tensor = spec_at(signature_->inputs, input);
   if (std::ranges::none_of(tensor.dims, [](auto& spec) { return spec.kind == Dim::Computed; })) return;
-  const int item = input - static_cast<int>(&tensor - signature_->inputs.data());
+  const int item = rules::item_index(signature_->inputs.size(), input);
   walk(input, [&](const DimSpec& spec, std::span<const DlopDim> dims) {
     if (spec.kind != Dim::Computed) return;
     const DlopDim wanted = bindings_->evaluate(spec.expr, item);

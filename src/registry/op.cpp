@@ -74,6 +74,8 @@ Op::Op(const DlopLibrary& owner, const DlopOpDef& definition)
     if (draws < 0 || draws > kMaxDraws) refuse("its draws must be 0 to {}; got {}", kMaxDraws, draws);
     if ((flags & ~kKnownFlags) != 0)
       refuse("it has flags that this host does not know: {:#x}", flags & ~kKnownFlags);
+    if (draws > 0 && !parsed->shards.empty())
+      refuse("it draws random numbers, so it cannot have a 'shard' clause; it shards along '...' alone");
     if (parsed->needs_callback() && infer == nullptr)
       refuse("its signature has a '?', but it has no inference callback");
     copy_kernels(definition);

@@ -9,7 +9,7 @@ namespace dlop::impl {
 std::string name_at(const std::vector<TensorSpec>& specs, int position) {
   const TensorSpec& spec = spec_at(specs, position);
   if (!spec.has(DLOP_PARAM_VARIADIC)) return spec.name;
-  return fmt::format("{}[{}]", spec.name, position - (specs.size() - 1));
+  return fmt::format("{}[{}]", spec.name, rules::item_index(specs.size(), position));
 }
 
 const char* format_name(DlopFormat format) {

@@ -12,13 +12,13 @@
 #include <vector>
 
 #include "registry/attr_value.h"
+#include "rules/places.h"
 
 namespace dlop::impl {
 
 inline constexpr size_t kMaxSignatureBytes = 16384;
 inline constexpr int kMaxExpressionDepth = 64;
 inline constexpr size_t kMaxParams = 64;  // of each kind, so that a mask of 64 bits covers them
-inline constexpr int kMaxVariadic = 4096;
 
 // What a name in a shape or a constraint stands for.
 struct Reference {
@@ -77,7 +77,8 @@ struct TensorSpec {
 struct TypeVariable {
   std::string_view name;
   std::vector<DLDataType> allowed;
-  int attr = -1;  // the dtype attribute that sets it, if any
+  int attr = -1;          // the dtype attribute that sets it, if any
+  bool autocast = false;  // its inputs may be rounded down
 };
 
 struct AttrSpec {
@@ -95,6 +96,12 @@ struct Constraint {
   bool on_float = false;  // one side is a float attribute, and the other a literal
 };
 
+// A `shard` clause.
+struct Shard {
+  Reference dimension;
+  std::vector<std::string_view> once;  // names of tensors
+};
+
 // The string views in it point into `text`, so it stays where it was made.
 struct Signature {
   std::string text;
@@ -106,10 +113,19 @@ struct Signature {
   std::vector<Variable> variables;
   std::vector<TypeVariable> type_variables;
   std::vector<Constraint> constraints;
+  std::vector<std::string_view> autocast;  // names of type variables
+  std::vector<Shard> shards;
   // An order of the inputs in which the length of every group can be told.
   std::vector<int> match_order;
 
-  bool variadic() const { return !inputs.empty() && inputs.back().has(DLOP_PARAM_VARIADIC); }
+  bool variadic() const {
+    return std::ranges::any_of(inputs, [](auto& input) { return input.has(DLOP_PARAM_VARIADIC); });
+  }
+  // Whether `dim` is this name alone.
+  bool is_named(const DimSpec& dim, std::string_view name) const {
+    return dim.expr >= 0 && dim.kind != DimSpec::Kind::DataDependent &&
+           exprs[dim.expr].kind == Expr::Kind::Name && exprs[dim.expr].reference.name == name;
+  }
   bool needs_callback() const {
     return std::ranges::any_of(
         outputs, [](auto& output) { return output.dtype_by_callback || output.shape_by_callback; });
@@ -125,7 +141,7 @@ int index_of(const Items& items, std::string_view name) {
 
 // The param of a call's tensor number `position`, where variadic tensors are spread out.
 inline const TensorSpec& spec_at(const std::vector<TensorSpec>& specs, int position) {
-  return specs[std::min<size_t>(position, specs.size() - 1)];
+  return specs[rules::param_index(specs.size(), position)];
 }
 // Its name in messages: "x", or "xs[2]".
 std::string name_at(const std::vector<TensorSpec>& specs, int position);
@@ -138,6 +154,9 @@ std::unique_ptr<const Signature> parse_signature(const char* text);
 
 // The second half of parsing: ties names to what they stand for, and checks the rules between parts.
 void resolve_signature(Signature& signature);
+
+// A part of that, for the `autocast` and `shard` clauses, once all else is resolved.
+void resolve_claims(Signature& signature);
 
 // Refuses the signature because of `where`, which is a part of its text.
 [[noreturn]] void reject_signature(const Signature& signature, std::string_view where, std::string_view why);

@@ -210,6 +210,11 @@ class SignatureParser {
 
   void clause() {
     if (lexer_.at_name() && lexer_.peek_second() == ":") return choices();
+    // A dimension may have either name, but is never followed by another name.
+    if (is_identifier(lexer_.peek_second())) {
+      if (lexer_.accept("shard")) return shard();
+      if (lexer_.accept("autocast")) return signature_.autocast.push_back(lexer_.take());
+    }
     const std::string_view first = lexer_.peek();
     const size_t before = signature_.constraints.size();
     int left = parse_expression(lexer_, signature_);
@@ -229,6 +234,11 @@ class SignatureParser {
     if (signature_.constraints.size() == before) lexer_.expected("a comparison");
     for (Constraint& link : std::span(signature_.constraints).subspan(before))
       link.text = lexer_.since(first);
+  }
+
+  void shard() {
+    Shard& shard = signature_.shards.emplace_back(Shard{{lexer_.take()}});
+    while (lexer_.accept("once")) shard.once.push_back(lexer_.name("the name of a tensor"));
   }
 
   void choices() {

@@ -307,6 +307,9 @@ class Resolver {
 
 }  // namespace
 
-void resolve_signature(Signature& signature) { Resolver(signature).resolve(); }
+void resolve_signature(Signature& signature) {
+  Resolver(signature).resolve();
+  resolve_claims(signature);
+}
 
 }  // namespace dlop::impl

@@ -15,7 +15,15 @@ BASE = ["lib_api.h", "base/"]
 PLUGIN = ["lib_api.h", "dlop/plugin", "dlop/elementwise.hpp"]
 CODEGEN = ["dlop/plugin/elementwise.h", "codegen/"]
 EMBEDDER = ["lib_api.h", "dlop/host."]
-CHECK = [*BASE, "dlop/host.", "dlop/plugin/check.h", "dlop/plugin/half.hpp", "registry/", "check/base/"]
+CHECK = [
+    *BASE,
+    "dlop/host.",
+    "dlop/plugin/check.h",
+    "dlop/plugin/half.hpp",
+    "registry/",
+    "rules/",
+    "check/base/",
+]
 # What the files under each path may include of the project's. The longest path that matches decides.
 # The registry and the host fill in host.h's structs, so they see that header.
 MAY_INCLUDE = {
@@ -26,7 +34,9 @@ MAY_INCLUDE = {
     "src/base/": BASE,
     "src/codegen/": [*BASE, *CODEGEN],
     "src/backend/": [*BASE, *CODEGEN, "backend/", "dlop/plugin/half.hpp"],
-    "src/registry/": [*BASE, *CODEGEN, "dlop/host.h", "dlop/plugin/fusion.h", "registry/"],
+    "src/registry/": [*BASE, *CODEGEN, "dlop/host.h", "dlop/plugin/fusion.h", "registry/", "rules/places.h"],
+    "src/rules/": [*BASE, "dlop/host.h", "dlop/plugin/only_for.h", "registry/", "rules/"],
+    "src/rules/places.h": ["dlop/host.h"],
     "src/host/": [
         *BASE,
         *CODEGEN,
@@ -34,11 +44,12 @@ MAY_INCLUDE = {
         "dlop/plugin/fused_gemm.h",
         "dlop/plugin/scaled_gemm.h",
         "registry/",
+        "rules/",
         "backend/backend.h",
         "backend/elementwise.h",
         "host/",
     ],
-    "src/fuser/": [*BASE, *CODEGEN, "dlop/host.h", "dlop/plugin/only_for.h", "registry/", "host/", "fuser/"],
+    "src/fuser/": [*BASE, *CODEGEN, "dlop/host.h", "registry/", "rules/", "host/", "fuser/"],
     "src/capi/": [*BASE, "dlop/host.h", "registry/", "host/", "fuser/", "capi/"],
     "src/check/base/": CHECK,
     "src/check/calls/": [*CHECK, "check/calls/"],
@@ -46,8 +57,8 @@ MAY_INCLUDE = {
     "src/check/judging/": [*CHECK, "check/calls/", "check/running/", "check/judging/"],
     "src/check/reporting/": [*CHECK, "check/reporting/"],
     "src/check/": [*CHECK, "check/"],
-    "python/": EMBEDDER,
-    "bridges/": EMBEDDER,
+    "python/": [*EMBEDDER, "base/error.h", "registry/signature.h", "rules/"],
+    "bridges/": [*EMBEDDER, "rules/places.h"],
     "ops/": PLUGIN,
     "examples/": PLUGIN,
     "examples/embed/": EMBEDDER,
