@@ -15,11 +15,11 @@ constexpr auto kAddScaled = [](Value x, Value other, dlop::Attribute scale) { re
 
 template <class Kind>
 struct Functions {
-  static constexpr auto kForward = [](Value x) { return Kind::of(x); };
+  static constexpr auto kForward = [](Value x) { return Kind::value(x); };
   static constexpr auto kBackward = [](Value x, Value grad) { return Kind::gradient(x, grad); };
-  static constexpr auto kGated = [](Value gate, Value x) { return Kind::of(gate) * x; };
+  static constexpr auto kGated = [](Value gate, Value x) { return Kind::value(gate) * x; };
   static constexpr auto kGatedBackward = [](Value gate, Value x, Value grad) {
-    return dlop::Values{Kind::gradient(gate, grad * x), grad * Kind::of(gate)};
+    return dlop::Values{Kind::gradient(gate, grad * x), grad * Kind::value(gate)};
   };
 };
 

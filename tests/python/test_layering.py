@@ -33,7 +33,7 @@ MAY_INCLUDE = {
     "include/dlop/host": EMBEDDER,
     "src/base/": BASE,
     "src/codegen/": [*BASE, *CODEGEN],
-    "src/backend/": [*BASE, *CODEGEN, "backend/", "dlop/plugin/half.hpp"],
+    "src/backend/": [*BASE, *CODEGEN, "backend/", "dlop/plugin/activations.hpp", "dlop/plugin/half.hpp"],
     "src/registry/": [*BASE, *CODEGEN, "dlop/host.h", "dlop/plugin/fusion.h", "registry/", "rules/places.h"],
     "src/rules/": [*BASE, "dlop/host.h", "dlop/plugin/only_for.h", "registry/", "rules/"],
     "src/rules/places.h": ["dlop/host.h"],

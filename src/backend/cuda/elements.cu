@@ -1,45 +1,32 @@
 // Activations and epilogues, with PyTorch's results for NaN.
+#include <dlop/plugin/activations.hpp>
+
 #include "backend/cuda/operations.h"
 #include "backend/cuda/scalars.h"
 
 namespace dlop::impl::cuda {
 namespace {
 
-template <typename T>
-struct Formulas {
-  static constexpr T kHalf = 0.5;
-  static constexpr T kRootHalf = 0.70710678118654752;
-  static constexpr T kRootTwoOverPi = 0.79788456080286536;
-  static constexpr T kCubic = 0.044715;
+using detail::activation::Formula;
 
-  static DLOP_DEVICE T sigmoid(T x) { return 1 / (1 + std::exp(-x)); }
-  static DLOP_DEVICE T normal_cdf(T x) { return kHalf * (1 + std::erf(x * kRootHalf)); }
-  static DLOP_DEVICE T gelu_tanh_of(T x) { return std::tanh(kRootTwoOverPi * (x + kCubic * x * x * x)); }
-
-  static DLOP_DEVICE T value(DlopActivation which, T x) {
-    if (which == DLOP_ACTIVATION_NONE) return x;
-    if (which == DLOP_ACTIVATION_RELU) return x < 0 ? 0 : x;
-    if (which == DLOP_ACTIVATION_GELU) return x * normal_cdf(x);
-    if (which == DLOP_ACTIVATION_GELU_TANH) return kHalf * x * (1 + gelu_tanh_of(x));
-    if (which == DLOP_ACTIVATION_TANH) return std::tanh(x);
-    return (which == DLOP_ACTIVATION_SILU ? x : 1) * sigmoid(x);
+// These choose the formula as the kernel runs, so that one kernel serves all activations.
+template <typename T, DlopActivation kWhich = DLOP_ACTIVATION_RELU>
+DLOP_DEVICE T value_of(DlopActivation which, T x) {
+  if constexpr (kWhich > DLOP_ACTIVATION_TANH) {
+    return x;
+  } else {
+    return which == kWhich ? Formula<kWhich>::value(x) : value_of<T, kWhich + 1>(which, x);
   }
+}
 
-  static DLOP_DEVICE T gradient(DlopActivation which, T x, T grad) {
-    if (which == DLOP_ACTIVATION_NONE) return grad;
-    if (which == DLOP_ACTIVATION_RELU) return x <= 0 ? 0 : grad;
-    if (which == DLOP_ACTIVATION_GELU) {
-      return grad * (normal_cdf(x) + x * kHalf * kRootTwoOverPi * std::exp(-kHalf * x * x));
-    }
-    if (which == DLOP_ACTIVATION_GELU_TANH) {
-      const T t = gelu_tanh_of(x);
-      return grad * kHalf * (1 + t + x * (1 - t * t) * kRootTwoOverPi * (1 + 3 * kCubic * x * x));
-    }
-    const T s = which == DLOP_ACTIVATION_TANH ? std::tanh(x) : sigmoid(x);
-    if (which == DLOP_ACTIVATION_SILU) return grad * s * (1 + x * (1 - s));
-    return grad * (which == DLOP_ACTIVATION_SIGMOID ? s * (1 - s) : 1 - s * s);
+template <typename T, DlopActivation kWhich = DLOP_ACTIVATION_RELU>
+DLOP_DEVICE T gradient_of(DlopActivation which, T x, T grad) {
+  if constexpr (kWhich > DLOP_ACTIVATION_TANH) {
+    return grad;
+  } else {
+    return which == kWhich ? Formula<kWhich>::gradient(x, grad) : gradient_of<T, kWhich + 1>(which, x, grad);
   }
-};
+}
 
 // A thread takes 16 bytes of each tensor, in one access if it can.
 template <typename T>
@@ -63,12 +50,12 @@ struct ActivatePack {
     Pack pack = read(x, first);
     if (grad == nullptr) {
       DLOP_UNROLL
-      for (int j = 0; j < kSize; ++j) pack.values[j] = T(Formulas<Wide<T>>::value(which, pack.values[j]));
+      for (int j = 0; j < kSize; ++j) pack.values[j] = T(value_of<Wide<T>>(which, pack.values[j]));
     } else {
       const Pack grads = read(grad, first);
       DLOP_UNROLL
       for (int j = 0; j < kSize; ++j) {
-        pack.values[j] = T(Formulas<Wide<T>>::gradient(which, pack.values[j], grads.values[j]));
+        pack.values[j] = T(gradient_of<Wide<T>>(which, pack.values[j], grads.values[j]));
       }
     }
     if (first < packed) {
@@ -127,7 +114,7 @@ struct TransformElement {
     if (a_scale != nullptr) value *= *a_scale * *b_scale;
     if (beta != 0) value += beta * load<T>(to.dtype, to.data, at);
     if (bias != nullptr) value += load<T>(to.dtype, bias, bias_dimension == 1 ? row : column);
-    store(to.dtype, to.data, at, Formulas<T>::value(activation, value));
+    store(to.dtype, to.data, at, value_of<T>(activation, value));
   }
 
   Strided from;

@@ -118,6 +118,14 @@ def test_activate_extremes_in_place(helpers, dtype, activation):
     assert x.tobytes() == y.tobytes()
 
 
+@pytest.mark.parametrize("activation", ["relu", "gelu", "gelu_tanh", "silu"])
+def test_the_slope_far_from_zero_is_zero_or_one(helpers, activation):
+    x = np.float32([1e14, 1e19, -1e14, -1e19])
+    slope = np.empty_like(x)
+    helpers.activate(activation, x, slope, np.ones_like(x))
+    np.testing.assert_array_equal(slope, x > 0)
+
+
 def test_activate_shifted_onto_itself(helpers):
     x = np.arange(-1000, 2000, dtype=np.float32)
     expected = np.maximum(x[:-1], 0)

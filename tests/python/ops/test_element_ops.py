@@ -19,6 +19,12 @@ def test_activation(ops, dtype, name):
     assert_near([op.vjp(x, grad)], exact_gradients(function, [x], grad), dtype)
 
 
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_the_slope_far_from_zero_is_zero_or_one(ops, name):
+    x = torch.tensor([1e14, 1e19, -1e14, -1e19])
+    assert torch.equal(getattr(ops, name).vjp(x, torch.ones_like(x)), (x > 0).float())
+
+
 @pytest.mark.slow_to_simulate
 @pytest.mark.parametrize(
     ("name", "activation"), [("geglu", "gelu"), ("geglu_tanh", "gelu_tanh"), ("swiglu", "silu")]

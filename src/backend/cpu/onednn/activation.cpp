@@ -1,5 +1,5 @@
 // Activations and their slopes, with PyTorch's results for NaN, which oneDNN's do not all give.
-#include <numbers>
+#include <dlop/plugin/activations.hpp>
 
 #include "backend/cpu/onednn/elements.h"
 #include "backend/cpu/onednn/plans.h"
@@ -18,42 +18,14 @@ DLOP_VECTOR_FUNCTION(tanh);
 namespace dlop::impl::cpu {
 namespace {
 
-template <typename T>
-struct Formulas {
-  static constexpr T kHalf = 0.5;
-  static constexpr T kRootHalf = std::numbers::sqrt2_v<T> / 2;
-  static constexpr T kRootTwoOverPi = std::numbers::sqrt2_v<T> * std::numbers::inv_sqrtpi_v<T>;
-  static constexpr T kCubic = 0.044715;
-
-  static T sigmoid(T x) { return 1 / (1 + vector_math::exp(-x)); }
-  static T normal_cdf(T x) { return kHalf * (1 + vector_math::erf(x * kRootHalf)); }
-  static T cubic(T x) { return kRootTwoOverPi * (x + kCubic * x * x * x); }
-
-  template <DlopActivation kWhich>
-  static T value(T x) {
-    if (kWhich == DLOP_ACTIVATION_RELU) return x < 0 ? 0 : x;
-    if (kWhich == DLOP_ACTIVATION_GELU) return x * normal_cdf(x);
-    // (1 + tanh(u)) / 2 is sigmoid(2 u), which is cheaper.
-    if (kWhich == DLOP_ACTIVATION_GELU_TANH) return x / (1 + vector_math::exp(-2 * cubic(x)));
-    if (kWhich == DLOP_ACTIVATION_SILU) return x / (1 + vector_math::exp(-x));
-    return kWhich == DLOP_ACTIVATION_SIGMOID ? sigmoid(x) : vector_math::tanh(x);
-  }
-
-  template <DlopActivation kWhich>
-  static T gradient(T x, T grad) {
-    if (kWhich == DLOP_ACTIVATION_RELU) return x <= 0 ? 0 : grad;
-    if (kWhich == DLOP_ACTIVATION_GELU) {
-      return grad * (normal_cdf(x) + x * kHalf * kRootTwoOverPi * vector_math::exp(-kHalf * x * x));
-    }
-    if (kWhich == DLOP_ACTIVATION_GELU_TANH) {
-      const T t = vector_math::tanh(cubic(x));
-      return grad * kHalf * (1 + t + x * (1 - t * t) * kRootTwoOverPi * (1 + 3 * kCubic * x * x));
-    }
-    const T s = kWhich == DLOP_ACTIVATION_TANH ? vector_math::tanh(x) : sigmoid(x);
-    if (kWhich == DLOP_ACTIVATION_SILU) return grad * s * (1 + x * (1 - s));
-    return grad * (kWhich == DLOP_ACTIVATION_SIGMOID ? s * (1 - s) : 1 - s * s);
-  }
+struct VectorMath {
+  static auto exp(auto x) { return vector_math::exp(x); }
+  static auto erf(auto x) { return vector_math::erf(x); }
+  static auto tanh(auto x) { return vector_math::tanh(x); }
 };
+
+template <DlopActivation kWhich>
+using Formula = detail::activation::Formula<kWhich, VectorMath>;
 
 // Calls `code(which, i)` for each element of a tile, in vector code, with the activation as a constant.
 template <DlopActivation kWhich = DLOP_ACTIVATION_RELU, typename Code>
@@ -80,7 +52,7 @@ void gradient_tiles(const DlopActivate& request, int64_t begin, int64_t end) {
     load_tile(dtype, request.x->data, first, count, x);
     load_tile(dtype, request.grad->data, first, count, grad);
     for_each_lane(request.activation, count, [xs = x.data(), grads = grad.data()](auto which, int64_t i) {
-      grads[i] = Formulas<T>::template gradient<which()>(xs[i], grads[i]);
+      grads[i] = Formula<which()>::gradient(xs[i], grads[i]);
     });
     store_tile(grad, dtype, request.y->data, first, count);
   }
@@ -93,8 +65,7 @@ void relu_gradient_f32(const DlopActivate& request, int64_t begin, int64_t end) 
   auto* y = static_cast<float*>(request.y->data);
   with_isa(allowed_isa(), [=](auto /*bytes*/) {
 #pragma omp simd
-    for (int64_t i = begin; i < end; ++i)
-      y[i] = Formulas<float>::gradient<DLOP_ACTIVATION_RELU>(x[i], grad[i]);
+    for (int64_t i = begin; i < end; ++i) y[i] = Formula<DLOP_ACTIVATION_RELU>::gradient(x[i], grad[i]);
   });
 }
 
@@ -118,8 +89,7 @@ class ActivatePlan final : public Plan<DlopActivate> {
 
 template <typename T>
 void activate_run(DlopActivation activation, const T* from, T* to, int64_t count) {
-  for_each_lane(activation, count,
-                [=](auto which, int64_t i) { to[i] = Formulas<T>::template value<which()>(from[i]); });
+  for_each_lane(activation, count, [=](auto which, int64_t i) { to[i] = Formula<which()>::value(from[i]); });
 }
 
 template void activate_run(DlopActivation, const float*, float*, int64_t);

@@ -1,11 +1,14 @@
 #include "backend/cpu/onednn/gemm/tile.h"
 
 #include <concepts>
+#include <dlop/plugin/activations.hpp>
 
 #include "backend/cpu/onednn/lanes.h"
 
 namespace dlop::impl::cpu {
 namespace {
+
+using Relu = detail::activation::Formula<DLOP_ACTIVATION_RELU>;
 
 template <typename Lanes, std::floating_point Word>
 void multiply_add(const Lanes& b, Word a, Lanes& sum) {
@@ -44,6 +47,7 @@ void store_whole(Lanes (&sums)[kRows][kVectors], const TileJob& job) {
   if (job.addend != nullptr) each(static_cast<const Word*>(job.addend), job.c_stride, add);
   if (job.bias != nullptr) each(static_cast<const Word*>(job.bias), 0, add);
   if constexpr (std::floating_point<Word>) {
+    // Relu::value, in place: a function for any instruction set may not take a wide vector by value.
     if (job.relu) each(c, 0, [](Lanes& sum, Word*) { sum = sum < 0 ? Lanes{} : sum; });
   }
   each(c, job.c_stride, [](const Lanes& sum, Word* to) { store_lanes(sum, to); });
@@ -62,7 +66,7 @@ template <typename Word, Isa kIsa>
       };
       add(job.addend, i * job.c_stride);
       add(job.bias, 0);
-      for (int64_t j = 0; j < job.columns; ++j) row[j] = job.relu ? std::max(sums[j], Word{0}) : sums[j];
+      for (int64_t j = 0; j < job.columns; ++j) row[j] = job.relu ? Relu::value(sums[j]) : sums[j];
     }
   });
 }
