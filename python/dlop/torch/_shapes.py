@@ -11,7 +11,7 @@ import torch
 
 from dlop import _native
 from dlop._core import dtypes, errors
-from dlop._core.infer import _FIRST_SYMBOL
+from dlop._core.shapes import _FIRST_SYMBOL
 from dlop._variadic import spread
 from dlop.library import Library
 from dlop.torch import _onnx

@@ -1,0 +1,122 @@
+"""Every private name of PyTorch that dlop's Python uses. python/native/torch_private.h has those of C++.
+
+Each is looked up at import, and has a public path behind it, which is slower or serves less. With
+DLOP_TORCH_PRIVATE=0 in the environment, only the public paths run.
+"""
+
+import contextlib
+import os
+import pkgutil
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ALLOWED = os.environ.get("DLOP_TORCH_PRIVATE") != "0"
+
+
+def _find(*names: str) -> list[Any] | None:
+    """The objects with these dotted names, or None unless PyTorch has them all."""
+    try:
+        return [pkgutil.resolve_name(name) for name in names] if ALLOWED else None
+    except (AttributeError, ImportError):
+        return None
+
+
+# A loaded file through which dlsym finds PyTorch's C interface.
+(LIBRARY,) = _find("torch._C:__file__") or ["libtorch_python.so"]
+
+# An autograd node that works within one level of torch.func, as a built-in's node does, and the context that
+# it needs there. The public one cannot be made inside a kernel, so torch.func.grad refuses it.
+Node: Any = torch.autograd.Function
+in_one_level: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+if _found := _find(
+    "torch.autograd.function:_SingleLevelFunction",
+    "torch.autograd.function:Function._compiled_autograd_key",
+    "torch._functorch.utils:enable_single_level_autograd_function",
+):
+    Node = type("Node", (_found[0],), {"_compiled_autograd_key": staticmethod(_found[1])})
+    in_one_level = _found[2]
+
+
+def run_while_tracing(function: Function) -> Function:
+    """torch.compiler.assume_constant_result, which takes seconds to import.
+
+    Nothing shows whether a later release still reads the mark, so it serves only where that was tested.
+    """
+    if ALLOWED and torch.__version__ < (2, 17):
+        function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+        return function
+    marked: Function = torch.compiler.assume_constant_result(function)  # type: ignore[no-untyped-call]
+    return marked
+
+
+def key_set(*names: str) -> Any:
+    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, names[0]))
+    for name in names[1:]:
+        keys = keys.add(getattr(torch.DispatchKey, name))
+    return keys
+
+
+_probing = _find(
+    "torch._C:_dispatch_keys",
+    "torch._C:_DisableTorchDispatch",
+    "torch._C:_DisableFuncTorch",
+    "torch._C:TensorBase._cdata",
+)
+
+
+def native_probe() -> tuple[Any, ...] | None:
+    """What torch_private.h needs to find its way about a tensor, or None if it must not be used."""
+    if _probing is None:
+        return None
+    keys_of, without_modes, without_transforms, _ = _probing
+    # The first use may be inside any mode or transform.
+    with torch.inference_mode(False), without_modes(), torch.DisableTorchFunction(), without_transforms():
+        sample = torch.empty(0, device="cpu")
+        address = sample._cdata
+    cpu, cuda = (
+        key_set(device, "ADInplaceOrView", f"Autograd{device}", f"Autocast{device}").raw_repr()
+        for device in ("CPU", "CUDA")
+    )
+    as_expected = keys_of(sample).raw_repr() == cpu
+    return (os.fsencode(LIBRARY), sample, address, cpu, cuda) if as_expected else None
+
+
+_watching = _find(
+    "torch._C:_dispatch_tls_is_dispatch_key_included",
+    "torch._C:_dispatch_keys",
+    "torch._C:_is_any_autocast_enabled",
+    "torch._C:_is_tracing",
+)
+
+
+def may_be_watched(tensor: torch.Tensor) -> bool:
+    """Whether autocast, a mode, a transform, a tracer or the tensor's class may want to see an operator.
+
+    No public function can rule that out.
+    """
+    if _watching is None:
+        return True
+    is_included, keys_of, is_autocasting, is_tracing = _watching
+    keys = torch.DispatchKey
+    modes = keys.Python, keys.PreDispatch, keys.Functionalize, keys.FuncTorchDynamicLayerFrontMode
+    return bool(
+        any(map(is_included, modes)) or is_autocasting() or is_tracing() or keys_of(tensor).has(keys.Python)
+    )
+
+
+_has_base = _find("torch:Tensor._base")
+
+
+def is_leaf_or_its_view(tensor: torch.Tensor) -> bool:
+    """Of a leaf that requires grad. Publicly a view is not seen, and PyTorch refuses it after the write."""
+    base = tensor._base if _has_base and tensor._base is not None else tensor
+    return base.requires_grad and base.is_leaf
+
+
+def example_of(size: Any) -> int | None:
+    """A symbolic size's value in the call that is being traced, if that can be had. It improves messages."""
+    return getattr(getattr(size, "node", None), "hint", None) if ALLOWED else None
