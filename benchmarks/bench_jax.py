@@ -14,15 +14,18 @@ BUILD = ROOT / "build/dev"
 SHORT, LONG = 100, 1100
 
 
-def chain(square: Callable[[jax.Array], jax.Array], calls: int) -> Callable[[], object]:
+def chain(axpy: Callable[..., jax.Array], calls: int) -> Callable[[], object]:
+    """Each call has an attribute of its own, so no two are the same."""
+
     @jax.jit
     def repeated(x: jax.Array) -> jax.Array:
-        for _ in range(calls):
-            x = square(x)
-        return x
+        y = x
+        for alpha in range(calls):
+            y = axpy(x, y, alpha=np.float32(alpha))
+        return y
 
-    x = jax.device_put(np.array([-1], np.float32), jax.devices("cpu")[0])
-    assert repeated(x).tolist() == [1]
+    x = jax.device_put(np.ones(1, np.float32), jax.devices("cpu")[0])
+    assert repeated(x).tolist() == [1 + sum(range(calls))]
     return lambda: repeated(x).block_until_ready()
 
 
@@ -48,21 +51,21 @@ def alternate(size: int) -> None:
 
 def main() -> None:
     subprocess.run(
-        ["cmake", "--build", BUILD, "--target", "xla_square", "basics", "gemm_relu"],
+        ["cmake", "--build", BUILD, "--target", "xla_axpy", "axpy", "gemm_relu"],
         check=True,
         capture_output=True,
     )
-    ours = dlop.jax.register(dlop.library.load(BUILD / "examples/basics.so")).square
-    native = ctypes.CDLL(str(BUILD / "benchmarks/xla_square.so"))
-    jax.ffi.register_ffi_target("direct_square", jax.ffi.pycapsule(native.direct_square))
+    ours = dlop.jax.register(dlop.library.load(BUILD / "examples/axpy.so")).axpy
+    native = ctypes.CDLL(str(BUILD / "benchmarks/xla_axpy.so"))
+    jax.ffi.register_ffi_target("direct_axpy", jax.ffi.pycapsule(native.direct_axpy))
     direct = jax.ffi.ffi_call(
-        "direct_square", jax.ShapeDtypeStruct((1,), np.float32), input_output_aliases={0: 0}
+        "direct_axpy", jax.ShapeDtypeStruct((1,), np.float32), input_output_aliases={1: 0}
     )
 
     # The difference between two lengths leaves out what it costs to start a compiled function.
     times = best_times(*(chain(f, calls) for f in (ours, direct) for calls in (SHORT, LONG)), rounds=60)
     each, peer = ((long - short) / (LONG - SHORT) for short, long in (times[:2], times[2:]))
-    report("square on 1 element, per call in jax.jit", each, "XLA FFI handler", peer, 1.2)
+    report("axpy on 1 element, per call in jax.jit", each, "XLA FFI handler", peer, 1.2)
     for size in 128, 384:
         alternate(size)
 

@@ -31,6 +31,11 @@ inline constexpr DtypeMap<ONNXTensorElementDataType> kDtypes{
     {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2, kDLFloat8_e5m2, 8},
 };
 
+inline const char* name_of(DLDataType dtype) {
+  const char* name = dlop_dtype_name(dtype);
+  return name != nullptr ? name : "another type";
+}
+
 template <typename Object>
 using Owned = std::unique_ptr<Object, void (*)(Object*)>;
 

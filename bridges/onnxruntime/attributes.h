@@ -11,8 +11,8 @@ namespace dlop::bridge::ort {
 AttributeList read_attributes(const OrtApi& api, const OrtKernelInfo& node, const DlopOp& op);
 AttributeList read_attributes(const OrtApi& api, const OrtShapeInferContext& node, const DlopOp& op);
 
-// Text that two nodes of the op share only if their attributes are equal.
-std::string spell_attributes(const OrtApi& api, const OrtKernelInfo& node, const DlopOp& op);
+// The attribute `dlop.absent`: the outputs that are named only because PyTorch's exporter names them all.
+std::vector<int64_t> read_absent(const OrtApi& api, const OrtKernelInfo& node);
 
 // A random op's attribute `key`: a seed, or a seed and an offset.
 std::optional<DlopRandomKey> read_key(const OrtApi& api, const OrtKernelInfo& node, const DlopOp& op);

@@ -3,7 +3,7 @@
 #include <ranges>
 #include <span>
 
-#include "onnxruntime/node_sharing.h"
+#include "onnxruntime/node.h"
 #include "onnxruntime/shapes.h"
 
 namespace dlop::bridge::ort {
@@ -134,10 +134,10 @@ CustomOp::CustomOp(const OrtApi& api, const DlopOp& op, DLDeviceType platform, b
   };
   CreateKernelV2 = [](Op op, const OrtApi*, const OrtKernelInfo* info, void** node) {
     const CustomOp& custom = self(op);
-    return guarded(custom.api, [&] { *node = acquire_node(custom.api, *info, custom.op, custom.platform); });
+    return guarded(custom.api, [&] { *node = new Node(custom.api, *info, custom.op, custom.platform); });
   };
   KernelComputeV2 = [](void* node, OrtKernelContext* run) { return static_cast<Node*>(node)->compute(*run); };
-  KernelDestroy = [](void* node) { release_node(static_cast<Node*>(node)); };
+  KernelDestroy = [](void* node) { delete static_cast<Node*>(node); };
 }
 
 }  // namespace dlop::bridge::ort

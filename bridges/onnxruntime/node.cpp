@@ -68,22 +68,16 @@ Node::Node(const OrtApi& api, const OrtKernelInfo& info, const DlopOp& op, DLDev
     }
   }
   check(api, api.KernelInfo_GetOutputCount(&info, &count));
-  for (size_t i = 0; i < count; ++i) outputs_.push_back(declared(api, info, i));
+  const std::vector<int64_t> absent = read_absent(api, info);
+  for (size_t i = 0; i < count; ++i) {
+    outputs_.push_back(std::ranges::count(absent, static_cast<int64_t>(i)) > 0 ? Declared::kUnnamed
+                                                                               : declared(api, info, i));
+  }
   if (op.draws > 0) key_ = read_key(api, info, op).value_or(DlopRandomKey{random_word()});
   first_ = std::make_unique<Runner>(*this);
 }
 
 Node::~Node() = default;
-
-// The allocator is this node's own wrapper, but its description lies in the session's.
-std::string Node::spell_session() const {
-  return fmt::format("{} {}", fmt::ptr(allocator_->Info(allocator_.get())), threads_);
-}
-
-bool Node::is_unique() const {
-  const auto constant = [](const DlopTensor& input) { return (input.flags & DLOP_TENSOR_VOUCHED) != 0; };
-  return op_.draws > 0 || std::ranges::any_of(inputs_, constant);
-}
 
 Node::Declared Node::declared(const OrtApi& api, const OrtKernelInfo& info, size_t output) {
   size_t size = 0;

@@ -19,11 +19,6 @@ class Node {
   // Any number of threads may call this at once.
   OrtStatus* compute(OrtKernelContext& run) noexcept;
 
-  // What sets it apart from another session's nodes.
-  std::string spell_session() const;
-  // Whether it has a generator or constant inputs, and so cannot stand for another node.
-  bool is_unique() const;
-
  private:
   friend class Runner;
 

@@ -19,15 +19,15 @@ struct Domain {
 };
 
 // Sessions keep pointers to a domain and its ops, so these last as long as the process, as libraries do.
-OrtCustomOpDomain* domain_of(const OrtApi& api, int release, const DlopLibrary& library) {
+OrtCustomOpDomain* domain_of(const OrtApi& api, int release, const DlopLibrary& library, const char* name) {
   static std::mutex mutex;
-  static auto& domains = *new std::map<std::pair<const OrtApi*, const DlopLibrary*>, Domain>;
+  static auto& domains = *new std::map<std::tuple<const OrtApi*, const DlopLibrary*, std::string>, Domain>;
   const std::scoped_lock lock(mutex);
-  Domain& domain = domains[{&api, &library}];
+  Domain& domain = domains[{&api, &library, name}];
   if (domain.handle != nullptr) return domain.handle;
 
   OrtCustomOpDomain* handle = nullptr;
-  check(api, api.CreateCustomOpDomain(library.name, &handle));
+  check(api, api.CreateCustomOpDomain(name, &handle));
   Owned<OrtCustomOpDomain> owned(handle, api.ReleaseCustomOpDomain);
   const bool checks_output_index = release >= 28;
   for (const DlopOp* op : std::span(library.ops, library.num_ops)) {
@@ -52,21 +52,48 @@ std::optional<std::string> entry(const OrtApi& api, const OrtSessionOptions& opt
   return value;
 }
 
+// A second domain for the library, or null. A saved elementwise function gives the name that it has in
+// Python, which ends in a hash of its source, since exported models use that.
+const char* alias_of(const DlopLibrary& library) {
+  for (const DlopOp* op : std::span(library.ops, library.num_ops)) {
+    for (const DlopExtension& each : std::span(op->extensions, op->num_extensions)) {
+      if (each.name == std::string_view("dlop.onnx_domain") && each.version == 1) {
+        return static_cast<const char*>(each.data);
+      }
+    }
+  }
+  return nullptr;
+}
+
+void add_library(const OrtApi& api, int release, OrtSessionOptions& options, const DlopLibrary& library) {
+  const auto record = [&](const char* what, const char* name, const char* value) {
+    check(api, api.AddSessionConfigEntry(&options, fmt::format("dlop.{}.{}", what, name).c_str(), value));
+  };
+  const auto serve = [&](const char* name) {
+    if (entry(api, options, fmt::format("dlop.served.{}", name))) return;  // by the same source
+    check(api, api.AddCustomOpDomain(&options, domain_of(api, release, library, name)));
+    record("served", name, "1");
+  };
+  if (const auto holder = entry(api, options, fmt::format("dlop.domain.{}", library.name))) {
+    if (*holder == library.path) return;
+    throw std::invalid_argument(
+        fmt::format("dlop: these options already have the domain '{}', from '{}'", library.name, *holder));
+  }
+  serve(library.name);
+  record("domain", library.name, library.path);
+  if (const char* alias = alias_of(library)) {
+    serve(alias);
+    record("alias", library.name, alias);
+  }
+}
+
 // The options record what they hold, so that a later call adds only the plugins named since.
 void add_plugins(const OrtApi& api, int release, OrtSessionOptions& options) {
   int count = 0;
   for (; const auto path = entry(api, options, fmt::format("dlop.plugin.{}", count)); ++count) {
     const std::string done = fmt::format("dlop.plugin.{}.added", count);
     if (entry(api, options, done) == path) continue;
-    const DlopLibrary& library = host::load(*path);
-    const std::string owner = fmt::format("dlop.domain.{}", library.name);
-    if (const auto holder = entry(api, options, owner); !holder) {
-      check(api, api.AddCustomOpDomain(&options, domain_of(api, release, library)));
-      check(api, api.AddSessionConfigEntry(&options, owner.c_str(), library.path));
-    } else if (*holder != library.path) {
-      throw std::invalid_argument(
-          fmt::format("dlop: these options already have the domain '{}', from '{}'", library.name, *holder));
-    }
+    add_library(api, release, options, host::load(*path));
     check(api, api.AddSessionConfigEntry(&options, done.c_str(), path->c_str()));
   }
   if (count == 0) {

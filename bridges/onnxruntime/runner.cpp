@@ -17,11 +17,6 @@ host::Context make_context(Services& services, int64_t threads, const DlopRandom
   return context;
 }
 
-const char* name_of(DLDataType dtype) {
-  const char* name = dlop_dtype_name(dtype);
-  return name != nullptr ? name : "another type";
-}
-
 }  // namespace
 
 Runner::Runner(Node& node)

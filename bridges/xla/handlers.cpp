@@ -1,8 +1,5 @@
-// What the bridge exports: XLA FFI handlers. For each platform one serves every op, and others serve one op
-// each.
+// What the bridge exports: one XLA FFI handler for each platform, which serves every op.
 #include <algorithm>
-#include <array>
-#include <atomic>
 
 #include "xla/site.h"
 #include "xla/site_cache.h"
@@ -36,15 +33,14 @@ void describe(const XLA_FFI_CallFrame& frame, XLA_FFI_Metadata& metadata) {
   metadata.traits = 0;
 }
 
-[[gnu::noinline]] XLA_FFI_Error* handle(const XLA_FFI_CallFrame& frame, DLDeviceType platform,
-                                        const DlopOp* op) noexcept {
+XLA_FFI_Error* handle(const XLA_FFI_CallFrame& frame, DLDeviceType platform) noexcept {
   for (auto* extension = frame.extension_start; extension; extension = extension->next) {
     if (extension->type != XLA_FFI_Extension_Metadata) continue;
     describe(frame, *reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata);
     return nullptr;
   }
   try {
-    run_cached(frame, platform, op);
+    run_cached(frame, platform);
     return nullptr;
   } catch (const host::Error& error) {
     return make_error(frame, code_of(error.status()), error.what());
@@ -53,35 +49,12 @@ void describe(const XLA_FFI_CallFrame& frame, XLA_FFI_Metadata& metadata) {
   }
 }
 
-// A handler gets no pointer of its own, so only its address can say which op it serves.
-constexpr size_t kMostOwners = 512;
-constinit const DlopOp* owners[kMostOwners];
-constinit std::atomic<size_t> num_owners = 0;
-
-template <size_t I>
-XLA_FFI_Error* own_handler(XLA_FFI_CallFrame* frame) {
-  return handle(*frame, I % 2 == 0 ? kDLCPU : kDLCUDA, owners[I / 2]);
-}
-
-constexpr auto kOwnHandlers = []<size_t... I>(std::index_sequence<I...>) {
-  return std::array<XLA_FFI_Handler*, sizeof...(I)>{own_handler<I>...};
-}(std::make_index_sequence<2 * kMostOwners>());
-
 }  // namespace
 
 extern "C" {
 
-DLOP_API XLA_FFI_Error* dlop_xla_cpu(XLA_FFI_CallFrame* frame) { return handle(*frame, kDLCPU, nullptr); }
-DLOP_API XLA_FFI_Error* dlop_xla_cuda(XLA_FFI_CallFrame* frame) { return handle(*frame, kDLCUDA, nullptr); }
-
-// The handlers, for the CPU and then for CUDA, of the op's calls that have no attributes. Null if none are
-// left.
-DLOP_API XLA_FFI_Handler* const* dlop_xla_own_handlers(const DlopOp* op) {
-  const size_t owner = num_owners++;
-  if (owner >= kMostOwners) return nullptr;
-  owners[owner] = op;
-  return &kOwnHandlers[2 * owner];
-}
+DLOP_API XLA_FFI_Error* dlop_xla_cpu(XLA_FFI_CallFrame* frame) { return handle(*frame, kDLCPU); }
+DLOP_API XLA_FFI_Error* dlop_xla_cuda(XLA_FFI_CallFrame* frame) { return handle(*frame, kDLCUDA); }
 
 // False if there is no memory for it.
 DLOP_API bool dlop_xla_add_op(const char* name, const DlopOp* op) {

@@ -86,19 +86,19 @@ void add_op(std::string name, const DlopOp& op) {
   known_ops().by_name[std::move(name)] = &op;
 }
 
-Site::Site(const XLA_FFI_CallFrame& frame, DLDeviceType platform, const DlopOp* op)
-    : op_(op ? *op : op_of(frame)),
+Site::Site(const XLA_FFI_CallFrame& frame, DLDeviceType platform)
+    : op_(op_of(frame)),
       platform_(platform),
       call_(bind(frame, op_, services_.table(platform))),
-      inputs_(spread(op ? std::string(op->num_inputs, '1') : text_of(frame, "inputs"), operands_)),
-      outputs_(spread(op ? std::string(op->num_outputs, '1') : text_of(frame, "outputs"), results_)),
-      key_{.first = op ? 0 : std::stoull(std::string(text_of(frame, "first")))},
+      inputs_(spread(text_of(frame, "inputs"), operands_)),
+      outputs_(spread(text_of(frame, "outputs"), results_)),
+      key_{.first = std::stoull(std::string(text_of(frame, "first")))},
       arguments_{.struct_size = sizeof arguments_,
                  .inputs = inputs_.data(),
                  .outputs = outputs_.data(),
                  .num_inputs = static_cast<int32_t>(inputs_.size()),
                  .num_outputs = static_cast<int32_t>(outputs_.size()),
-                 .unwanted = op ? 0 : std::stoull(std::string(text_of(frame, "unwanted"))),
+                 .unwanted = std::stoull(std::string(text_of(frame, "unwanted"))),
                  .random = op_.draws > 0 ? &key_ : nullptr} {}
 
 void Site::run(const XLA_FFI_CallFrame& frame) {

@@ -21,12 +21,9 @@ void add_op(std::string name, const DlopOp& op);
 //   inputs, outputs     for each tensor of the op, 1 if it is present and 0 if not
 //   unwanted, first     as in DlopArguments and DlopRandomKey
 //   attr_NAME           as AttributeList::add_text reads it
-//
-// Reading attributes costs as much as the rest of a call. So one that has each tensor of its op once, and
-// nothing else to say, may have none and go to the op's own handler, which gives `op`.
 class Site {
  public:
-  Site(const XLA_FFI_CallFrame& frame, DLDeviceType platform, const DlopOp* op);
+  Site(const XLA_FFI_CallFrame& frame, DLDeviceType platform);
   Site(const Site&) = delete;
   Site& operator=(const Site&) = delete;
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
-#include <span>
 #include <utility>
 
 #include "xla/site.h"
@@ -47,21 +45,9 @@ uint64_t given_hash(const XLA_FFI_CallFrame& frame) {
   return *static_cast<const uint64_t*>(hash->value);
 }
 
-// Each run checks its shapes. They are in the hash so that a Site keeps its plans for one set of them.
-uint64_t hash_of(const XLA_FFI_CallFrame& frame, const DlopOp& op) {
-  constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
-  uint64_t hash = reinterpret_cast<uintptr_t>(&op) * kOdd;
-  for (const void* operand : std::span(frame.args.args, frame.args.size)) {
-    const auto& buffer = *static_cast<const XLA_FFI_Buffer*>(operand);
-    hash = (std::rotl(hash, 29) ^ buffer.dtype) * kOdd;
-    for (const int64_t size : std::span(buffer.dims, buffer.rank)) hash = (std::rotl(hash, 29) ^ size) * kOdd;
-  }
-  return std::rotl(hash, 29);
-}
-
-[[gnu::noinline]] void run_new(const XLA_FFI_CallFrame& frame, DLDeviceType platform, const DlopOp* op,
-                               uint64_t id, Slot* window) {
-  auto site = std::make_unique<Site>(frame, platform, op);
+[[gnu::noinline]] void run_new(const XLA_FFI_CallFrame& frame, DLDeviceType platform, uint64_t id,
+                               Slot* window) {
+  auto site = std::make_unique<Site>(frame, platform);
   Slot* slot = std::find_if(window, window + kWindow, [](const Slot& each) { return each.id == 0; });
   if (slot == window + kWindow) slot = window + evictions++ % kWindow;
   const Claim claim(*slot);
@@ -73,18 +59,17 @@ uint64_t hash_of(const XLA_FFI_CallFrame& frame, const DlopOp& op) {
 
 }  // namespace
 
-void run_cached(const XLA_FFI_CallFrame& frame, DLDeviceType platform, const DlopOp* op) {
+void run_cached(const XLA_FFI_CallFrame& frame, DLDeviceType platform) {
   // A Site that moved between devices would drop its state and plans each time.
   const uint64_t device = platform == kDLCPU ? 0 : 1 + device_ordinal(frame);
-  const uint64_t id = ((op != nullptr ? hash_of(frame, *op) : given_hash(frame)) + device) | uint64_t{1}
-                                                                                                 << 63;
+  const uint64_t id = (given_hash(frame) + device) | uint64_t{1} << 63;
   Slot* const window = slots + id % kSlots;
   for (Slot* slot = window; slot != window + kWindow; ++slot) {
     if (slot->id.load(std::memory_order_relaxed) != id) continue;
     const Claim claim(*slot);
     if (claim && slot->id.load(std::memory_order_relaxed) == id) return slot->site->run(frame);
   }
-  run_new(frame, platform, op, id, window);
+  run_new(frame, platform, id, window);
 }
 
 }  // namespace dlop::bridge::xla

@@ -8,8 +8,7 @@ namespace dlop::bridge::xla {
 // Runs a custom call on a Site that is kept for it, in a cache of bounded size that takes no lock.
 //
 // XLA could keep the Site itself, but the layout of that part of its API changes between releases. Instead,
-// the call's first attribute is a hash of the others and of its shapes. `op` is null unless the call has no
-// attributes.
-void run_cached(const XLA_FFI_CallFrame& frame, DLDeviceType platform, const DlopOp* op);
+// the call's first attribute is a hash of the others and of its shapes.
+void run_cached(const XLA_FFI_CallFrame& frame, DLDeviceType platform);
 
 }  // namespace dlop::bridge::xla

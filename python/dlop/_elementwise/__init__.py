@@ -43,11 +43,15 @@ class Elementwise(Inlinable):
         """The plugin's C++."""
         return self._plugin.text(self._plugin.name)
 
+    @property
+    def _unique_name(self) -> str:
+        """ONNX files hold this as their nodes' domain, so it must be the same in every release."""
+        return f"{self._plugin.name}_{hashlib.sha256(self.source.encode()).hexdigest()[:8]}"
+
     @functools.cached_property
     def library(self) -> Library:
         """The loaded plugin, whose op has the function's name. Its own name ends in a hash of the source."""
-        name = f"{self._plugin.name}_{hashlib.sha256(self.source.encode()).hexdigest()[:8]}"
-        plugin = cache.cached_plugin_from_text(self._plugin.name, self._plugin.text(name))
+        plugin = cache.cached_plugin_from_text(self._plugin.name, self._plugin.text(self._unique_name))
         return load_file(plugin, replace=True)
 
     @functools.cached_property
@@ -76,7 +80,8 @@ class Elementwise(Inlinable):
         """Write a plugin that needs no Python. Its library and its op both have the function's name."""
         target = Path(checked_path(path, "save"))
         with files.scratch_beside(target) as scratch:
-            plugin = cache.cached_plugin_from_text(self._plugin.name, self.source)
+            text = self._plugin.text(self._plugin.name, onnx_domain=self._unique_name)
+            plugin = cache.cached_plugin_from_text(self._plugin.name, text)
             try:
                 files.move_into_place(Path(shutil.copy(plugin, scratch)), target)
             except OSError as error:

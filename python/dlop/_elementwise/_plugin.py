@@ -130,8 +130,10 @@ class PluginSource:
         if doc := definition.function.__doc__:
             self._statement += f"\n      .doc({_cpp.string_literal(inspect.cleandoc(doc))})"
 
-    def text(self, library: str) -> str:
+    def text(self, library: str, onnx_domain: str | None = None) -> str:
+        """With `onnx_domain`, ONNX Runtime's bridge serves the op under that domain too."""
+        alias = f'\n      .extension("dlop.onnx_domain", 1, "{onnx_domain}")' if onnx_domain else ""
         return (
             f"#include <dlop/elementwise.hpp>\n\n{self._lambdas}\n"
-            f"DLOP_LIBRARY({library}, lib) {{\n  {self._statement};\n}}\n"
+            f"DLOP_LIBRARY({library}, lib) {{\n  {self._statement}{alias};\n}}\n"
         )

@@ -17,23 +17,16 @@ _TARGET = "dlop"
 
 _bridge = ctypes.CDLL(_bridges.native_path("xla", "jaxlib's headers"))
 _bridge.dlop_xla_add_op.restype = ctypes.c_bool
-_bridge.dlop_xla_own_handlers.restype = ctypes.POINTER(ctypes.CFUNCTYPE(None))
 _address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 _names: dict[Op, str] = {}
-_own_targets: dict[Op, str] = {}
 _taken: set[str] = set()
 _naming = threading.Lock()
 
-
-def _add_target(target: str, handlers: Any) -> None:
-    for platform, handler in zip(("cpu", "CUDA"), handlers, strict=True):
-        jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(handler), platform=platform)
-
-
-_add_target(_TARGET, (_bridge.dlop_xla_cpu, _bridge.dlop_xla_cuda))
+for _platform, _handler in ("cpu", _bridge.dlop_xla_cpu), ("CUDA", _bridge.dlop_xla_cuda):
+    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform=_platform)
 
 
 def add_op(op: Op) -> None:
@@ -47,9 +40,6 @@ def add_op(op: Op) -> None:
             raise MemoryError
         _taken.add(name)
         _names[op] = name
-        if not op._forms[0]["attributes"] and (handlers := _bridge.dlop_xla_own_handlers(address)):
-            _own_targets[op] = f"{_TARGET}.{name}"
-            _add_target(_own_targets[op], handlers[:2])
 
 
 def _aliases(call: Call, inputs: Tensors, results: Tensors) -> dict[int, int]:
@@ -91,13 +81,9 @@ def custom_call(
         "first": str(first),
         **{f"attr_{name}": _bridges.as_text(value) for name, value in call.attributes.items()},
     }
-    whole = all(attributes[role] == "1" * len(call.op._forms[0][role]) for role in ("inputs", "outputs"))
-    if call.op in _own_targets and whole and not (first or call.exported):
-        target, attributes = _own_targets[call.op], {}
-    else:
-        spelling = repr((attributes, [(x.dtype.name, x.shape) for x in operands]))
-        digest = int.from_bytes(hashlib.blake2b(spelling.encode(), digest_size=8).digest(), signed=True)
-        target, attributes["_hash"] = _TARGET, np.int64(digest)  # XLA sorts attributes by name
+    spelling = repr((attributes, [(x.dtype.name, x.shape) for x in operands]))
+    digest = int.from_bytes(hashlib.blake2b(spelling.encode(), digest_size=8).digest(), signed=True)
+    attributes["_hash"] = np.int64(digest)  # XLA sorts attributes by name
 
     aliases = _aliases(call, inputs, types)
     types += (jax.ShapeDtypeStruct((), np.uint8),) * receipt
@@ -106,7 +92,7 @@ def custom_call(
         unsplit = jax.sharding.NamedSharding(jax.sharding.get_abstract_mesh(), jax.P())
         kind = {"sharding": unsplit, "manual_axis_type": jax.sharding.ManualAxisType(varying=varying)}
     present = [jax.ShapeDtypeStruct(t.shape, t.dtype, **kind) for t in types if t is not None]
-    run = jax.ffi.ffi_call(target, present, has_side_effect=not present, input_output_aliases=aliases)
+    run = jax.ffi.ffi_call(_TARGET, present, has_side_effect=not present, input_output_aliases=aliases)
     results = iter(run(*operands, **attributes))
     return tuple(None if t is None else next(results) for t in types)
 

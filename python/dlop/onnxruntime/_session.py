@@ -7,6 +7,9 @@ from typing import Any
 from dlop import _bridges
 from dlop._core.errors import ArgumentError, Error
 from dlop.library import Library
+from dlop.onnxruntime import _model
+
+_by_path: dict[bytes, Library] = {}
 
 
 def bridge_path() -> str:
@@ -21,6 +24,23 @@ def _entry(options: Any, key: str) -> bytes | None:
         return error.object
     except RuntimeError:
         return None
+
+
+def _plugins(options: Any) -> list[bytes]:
+    paths = (_entry(options, f"dlop.plugin.{number}") for number in itertools.count())
+    return list(iter(paths.__next__, None))
+
+
+def _ops_of(options: Any) -> _model.Ops:
+    paths = _plugins(options) if hasattr(options, "get_session_config_entry") else []
+    libraries = [_by_path[path] for path in paths if path in _by_path]
+    aliases = [(_entry(options, f"dlop.alias.{lib.__name__}") or b"").decode() for lib in libraries]
+    return {
+        (domain, op.__name__): op
+        for lib, alias in zip(libraries, aliases, strict=True)
+        for domain in (lib.__name__, alias or lib.__name__)
+        for op in lib
+    }
 
 
 def register(lib: Library, session_options: Any) -> None:
@@ -42,11 +62,10 @@ def register(lib: Library, session_options: Any) -> None:
         )
     if session_options.intra_op_num_threads > 0 and _entry(session_options, "dlop.threads") is None:
         session_options.add_session_config_entry("dlop.threads", str(session_options.intra_op_num_threads))
-    keys = (f"dlop.plugin.{number}" for number in itertools.count())
-    session_options.add_session_config_entry(
-        next(k for k in keys if _entry(session_options, k) is None), path
-    )
+    session_options.add_session_config_entry(f"dlop.plugin.{len(_plugins(session_options))}", path)
     try:
         session_options.register_custom_ops_library(bridge)
     except Exception as error:
         raise Error(f"register: {error}") from error
+    _by_path[path] = lib
+    _model.check_sessions(_ops_of)

@@ -34,13 +34,25 @@ def test_jax():
     assert jax.grad(lambda w: op(X, w).sum())(W).tolist() == [16, 4, 45]
 
 
-def test_onnxruntime():
-    domain = gated.library.__name__
+def run_in_onnxruntime(domain, *libraries):
     x, w, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "xwy")
     graph = helper.make_graph([helper.make_node("gated", ["x", "w"], ["y"], domain=domain)], "g", [x, w], [y])
     opsets = [helper.make_opsetid("", 20), helper.make_opsetid(domain, 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     options = onnxruntime.SessionOptions()
-    dlop.onnxruntime.register(gated.library, options)
+    for library in libraries:
+        dlop.onnxruntime.register(library, options)
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    assert session.run(None, {"x": X, "w": W})[0].tolist() == Y
+    return session.run(None, {"x": X, "w": W})[0].tolist()
+
+
+def test_onnxruntime_runs_an_export_with_the_function_or_its_saved_plugin(tmp_path):
+    """Stored files hold the domain, so it may never change."""
+    module = type("Model", (torch.nn.Module,), {"forward": lambda self, x, w: gated(x, w)})().eval()
+    (node,) = torch.onnx.export(module, (torch.tensor(X), torch.tensor(W)), verbose=False).model.graph
+    assert node.domain == "gated_6d2ae45b"
+    gated.save(tmp_path / "gated.so")
+    saved = dlop.library.load(tmp_path / "gated.so")
+    for libraries in [gated.library], [saved], [saved, gated.library], [gated.library, saved]:
+        assert run_in_onnxruntime(node.domain, *libraries) == Y
+    assert run_in_onnxruntime("gated", saved) == Y

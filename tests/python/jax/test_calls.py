@@ -114,16 +114,6 @@ def test_state_lasts_between_calls(ops):
     assert second == first + 1
 
 
-def test_an_ops_own_target_serves_only_calls_that_it_describes(ops):
-    def targets(function, *arrays):
-        return re.findall(r'custom_call @"?([\w.]+)', jax.jit(function).lower(*arrays).as_text())
-
-    affine = ops("authoring").affine
-    assert targets(affine, X[0], X[1]) == ["dlop.authoring.affine"]
-    assert targets(affine, X[0]) == ["dlop"]
-    assert targets(ops("graphs").runs_so_far, X) == ["dlop"]
-
-
 def test_parallel_for_runs_on_xlas_threads(ops):
     ids = set(ops("graphs").thread_ids(np.zeros(8, np.float32)).tolist())
     names = [Path(f"/proc/self/task/{id}/comm").read_text() for id in ids]

@@ -37,7 +37,7 @@ def session(plugin):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
-        for domain in {node.domain for node in model.graph.node} - {""}:
+        for domain in {each.domain for each in model.opset_import} - {"", "local"}:
             dlop.onnxruntime.register(plugin(domain), options)
         return onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
 

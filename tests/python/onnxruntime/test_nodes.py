@@ -127,24 +127,10 @@ def test_constant_weights_are_vouched_for(model, session):
     assert vouched(inputs={"w": (F32, [3])}) == 0
 
 
-def test_only_equal_nodes_of_one_session_share_a_bound_call(model, session):
-    inputs = {
-        "a": (F32, ["n"]),
-        "b": (F32, ["n"]),
-        "longer": (F32, ["m"]),
-        "wider": (np.float64, ["n"]),
-        "tagged": (F32, ["n"]),
-        "open": (F32, [None]),
-        "open too": (F32, [None]),
-    }
-    nodes = [node("graphs.runs_so_far", [x], [f"{x} runs"], tag=int(x == "tagged")) for x in inputs]
-    graph = model(nodes, inputs, [f"{x} runs" for x in inputs])
-    feed = {x: np.zeros(2, dtype) for x, (dtype, _) in inputs.items()}
-    first, second = session(graph), session(graph)
-    a, b, *others = first.run(None, feed)
-    assert (sorted([a, b]), others) == ([1, 2], [1] * 5)
-    del first
-    assert sorted(second.run(None, feed)) == [1] * 6 + [2]
+def test_each_node_has_its_own_state(model, session):
+    nodes = [node("graphs.runs_so_far", [x], [f"{x} runs"]) for x in "ab"]
+    made = session(model(nodes, dict.fromkeys("ab", (F32, [3])), ["a runs", "b runs"]))
+    assert [made.run(None, {"a": X[0], "b": X[1]}) for _ in range(2)] == [[1, 1], [2, 2]]
 
 
 def test_concurrent_runs_never_repeat_random_numbers(model, session):

@@ -1,6 +1,8 @@
 // Stands in for XLA's GPU runtime, so that the JAX bridge's own code runs a call on the simulated device.
 #include <map>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "machine.h"
 #include "xla/site.h"
@@ -60,6 +62,8 @@ Api make_api() {
   return api;
 }
 
+XLA_FFI_ByteSpan span_of(std::string_view text) { return {text.data(), text.size()}; }
+
 }  // namespace
 
 // Runs an op from f32[count] to f32[count], with no block of memory larger than `budget`. Returns the error's
@@ -78,9 +82,23 @@ extern "C" DLOP_API const char* simulated_xla_call(const char* plugin, const cha
   frame.args.size = frame.rets.size = 1;
   frame.args.args = &buffers[0];
   frame.rets.rets = &buffers[1];
+  XLA_FFI_ByteSpan texts[][2] = {{span_of("op"), span_of(name)},
+                                 {span_of("inputs"), span_of("1")},
+                                 {span_of("outputs"), span_of("1")},
+                                 {span_of("unwanted"), span_of("0")},
+                                 {span_of("first"), span_of("0")}};
+  std::vector<XLA_FFI_AttrType> types(std::size(texts), XLA_FFI_AttrType_STRING);
+  std::vector<XLA_FFI_ByteSpan*> names;
+  std::vector<void*> values;
+  for (auto& [key, value] : texts) {
+    names.push_back(&key);
+    values.push_back(&value);
+  }
+  frame.attrs = {
+      .size = std::ssize(texts), .types = types.data(), .names = names.data(), .attrs = values.data()};
   try {
-    dlop::bridge::xla::Site(frame, kDLExtDev, &dlop::host::find_op(dlop::host::load(plugin), name))
-        .run(frame);
+    dlop::bridge::xla::add_op(name, dlop::host::find_op(dlop::host::load(plugin), name));
+    dlop::bridge::xla::Site(frame, kDLExtDev).run(frame);
     message.clear();
   } catch (const std::exception& error) {
     message = error.what();
