@@ -14,7 +14,9 @@ nanobind_add_module(dlop_torch NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
   pipeline.cpp
   services.cpp
   shim.cpp
-  step.cpp)
+  step.cpp
+  ${PROJECT_SOURCE_DIR}/python/native/torch_private.cpp)
+target_include_directories(dlop_torch PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/python)
 target_link_libraries(dlop_torch PRIVATE dlop::dlop ${CMAKE_DL_LIBS})
 target_compile_options(dlop_torch PRIVATE -fno-plt)
 set_target_properties(dlop_torch PROPERTIES

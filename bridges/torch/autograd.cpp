@@ -2,40 +2,10 @@
 
 #include <algorithm>
 
+#include "native/attribute_object.h"
+
 namespace dlop::torch {
 namespace {
-
-using torch::to_python;
-
-template <typename Items, typename Convert>
-nb::list list_of(const Items& items, Convert convert) {
-  nb::list list;
-  for (const auto& item : items) list.append(convert(item));
-  return list;
-}
-
-nb::object to_python(const DlopAttr& attr) {
-  switch (attr.type) {
-    case DLOP_ATTR_INT:
-      return nb::int_(attr.as.i);
-    case DLOP_ATTR_FLOAT:
-      return nb::float_(attr.as.f);
-    case DLOP_ATTR_BOOL:
-      return nb::bool_(attr.as.i != 0);
-    case DLOP_ATTR_STRING:
-      return nb::str(attr.as.string);
-    case DLOP_ATTR_DTYPE:
-      return to_python(attr.as.dtype);
-    case DLOP_ATTR_INTS:
-      return list_of(std::span(attr.as.ints, attr.count), std::identity());
-    case DLOP_ATTR_FLOATS:
-      return list_of(std::span(attr.as.floats, attr.count), std::identity());
-    case DLOP_ATTR_BOOLS:
-      return list_of(std::span(attr.as.ints, attr.count), [](int64_t item) { return item != 0; });
-    default:
-      return list_of(std::span(attr.as.strings, attr.count), std::identity());
-  }
-}
 
 // Owned arguments for a vectorcall.
 class Arguments {
@@ -44,16 +14,20 @@ class Arguments {
 
   void add(nb::object object) { objects_.push_back(std::move(object)); }
 
-  // With `spread`, a variadic input's tensors are arguments of their own.
+  // With `spread`, a list's tensors are arguments of their own.
   void add(const Call& call, bool spread) {
     const DlopOp& op = call.op();
-    const auto convert = [](const Operand& input) { return to_python(input.handle()); };
-    const int last = op.num_inputs - 1;
-    const bool gather = !spread && last >= 0 && has(op.inputs[last], DLOP_PARAM_VARIADIC);
-    const std::span inputs(call.inputs());
-    for (const Operand& input : gather ? inputs.first(last) : inputs) add(convert(input));
-    if (gather) add(list_of(inputs.subspan(last), convert));
-    for (const DlopAttr& attr : call.attributes()) add(to_python(attr));
+    const rules::Params params = rules::inputs_of(op);
+    for (int i = 0; i < op.num_inputs; ++i) {
+      const bool gather = !spread && rules::has(*op.inputs[i], DLOP_PARAM_VARIADIC);
+      if (gather) add(nb::list());
+      for (const int at : rules::positions(params, i, call.inputs().size())) {
+        nb::object tensor = to_python(call.inputs()[at].handle());
+        gather ? nb::borrow<nb::list>(objects_.back()).append(tensor) : add(std::move(tensor));
+      }
+    }
+    for (const DlopAttr& attr : call.attributes())
+      add(attr.type == DLOP_ATTR_DTYPE ? to_python(attr.as.dtype) : python::to_object(attr));
     if (op.draws > 0) {
       add(to_python(call.key()));
       add(nb::int_(static_cast<int64_t>(call.first())));

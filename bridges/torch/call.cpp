@@ -4,18 +4,17 @@
 
 namespace dlop::torch {
 
-Call::Call(const DlopOp& op) : op_(op) {
-  for (int i = 0; i < op.num_outputs; ++i) takes_unwanted_ |= has(op.outputs[i], DLOP_PARAM_OPTIONAL);
-}
+Call::Call(const DlopOp& op)
+    : op_(op), takes_unwanted_(rules::any_has(rules::outputs_of(op), DLOP_PARAM_OPTIONAL)) {}
 
 void Call::read(const Boxed* stack) {
   for (const DlopParam* param : std::span(op_.inputs, op_.num_inputs)) {
     const Boxed value = *stack++;
-    if (has(param, DLOP_PARAM_VARIADIC)) {
+    if (rules::has(*param, DLOP_PARAM_VARIADIC)) {
       unbox_list(value, [&](Boxed item) { inputs_.emplace_back(unbox_tensor(item)); });
     } else {
-      inputs_.emplace_back(has(param, DLOP_PARAM_OPTIONAL) ? unbox_optional_tensor(value)
-                                                           : unbox_tensor(value));
+      inputs_.emplace_back(rules::has(*param, DLOP_PARAM_OPTIONAL) ? unbox_optional_tensor(value)
+                                                                   : unbox_tensor(value));
     }
   }
   attributes_.read(op_, stack);
@@ -58,8 +57,9 @@ DlopStatus Call::allocate_output(void* self, int32_t output, DlopPart part, DLTe
 void Call::run() {
   DLDevice device{kDLCPU, 0};
   for (Operand& input : inputs_) {
-    const DlopParam* param = op_.inputs[std::min<size_t>(views_.size(), op_.num_inputs - 1)];
-    const DlopTensor* tensor = views_.emplace_back(view(input, param->name, has(param, DLOP_PARAM_MUT)));
+    const DlopParam* param = &rules::param_at(rules::inputs_of(op_), views_.size());
+    const DlopTensor* tensor =
+        views_.emplace_back(view(input, param->name, rules::has(*param, DLOP_PARAM_MUT)));
     if (tensor != nullptr && device.device_type == kDLCPU) device = tensor->dl.device;
   }
   if (!bound_) {
@@ -69,7 +69,7 @@ void Call::run() {
   }
 
   const DlopRandomKey key = op_.draws > 0 ? random_key(device) : DlopRandomKey{};
-  parts_.resize(std::max<size_t>(parts_.size(), op_.num_outputs + inputs_.size()));
+  parts_.resize(std::max<size_t>(parts_.size(), rules::output_count(op_, inputs_.size())));
   services_.begin_call();
   bound_->run({.struct_size = sizeof(DlopArguments),
                .inputs = views_.data(),
@@ -87,12 +87,13 @@ void Call::run() {
 
 void Call::write(Boxed* stack) {
   for (int i = 0; i < op_.num_outputs; ++i) {
-    if (has(op_.outputs[i], DLOP_PARAM_VARIADIC)) {
+    const rules::Positions own = rules::positions(rules::outputs_of(op_), i, outputs_.size());
+    if (rules::has(*op_.outputs[i], DLOP_PARAM_VARIADIC)) {
       std::vector<Boxed> items;
-      for (Tensor& output : std::span(outputs_).subspan(i)) items.push_back(box(std::move(output)));
+      for (const int at : own) items.push_back(box(std::move(outputs_[at])));
       stack[i] = box_list(items);
     } else {
-      stack[i] = box(std::move(outputs_[i]));
+      stack[i] = box(std::move(outputs_[own.front()]));
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include "attributes.h"
 #include "operand.h"
+#include "rules/places.h"
 #include "services.h"
 
 namespace dlop::torch {
@@ -49,7 +50,5 @@ class Call {
   std::vector<OutputParts> parts_;
   std::vector<Tensor> outputs_;
 };
-
-inline bool has(const DlopParam* param, uint32_t flag) { return (param->flags & flag) != 0; }
 
 }  // namespace dlop::torch

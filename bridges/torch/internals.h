@@ -1,11 +1,8 @@
-// What the stable interface cannot tell: whether a tensor requires grad, whether a mode or a transform is
-// active, and which Python object a tensor is. It serves only if PyTorch exports the few functions that can;
-// a mangled name is not found once its arguments change. Otherwise every call takes the way through Python.
+// What the bridge makes of PyTorch's private names, which python/native/torch_private.h holds. Without them,
+// every call takes the way through Python.
 #pragma once
 
 #include <nanobind/nanobind.h>
-
-#include <array>
 
 #include "shim.h"
 
@@ -13,9 +10,9 @@ namespace dlop::torch {
 
 namespace nb = nanobind;
 
-// `sample` is a CPU tensor. `plain_keys` has the dispatch keys of it, and of such a tensor on CUDA.
-// `dtype` gives a torch.dtype by dlop's name for it. The rest may be used only if this returns true.
-bool open_autograd(nb::handle sample, std::array<uint64_t, 2> plain_keys, nb::handle dtype);
+// `probe` is for torch_private::open, and `dtype` gives a torch.dtype by dlop's name for it. The rest may be
+// used only if this returns true.
+bool open_autograd(nb::handle probe, nb::handle dtype);
 
 // Whether a mode, a transform or a tracer is active on this thread.
 bool is_watched();

@@ -17,21 +17,13 @@ class __attribute__((visibility("default"))) builtin_exception : public std::run
 };
 }  // namespace pybind11
 
-// A boxed kernel gets no pointer to data, so each needs its own address. Thunk i, 16 bytes long, passes i to
-// dlop_torch_enter as a fourth argument.
-#define DLOP_NUM_THUNKS 32768
-#define DLOP_TEXT(macro) NB_TOSTRING(macro)
-asm(".pushsection .text\n .balign 16\n .globl dlop_torch_thunks\n .hidden dlop_torch_thunks\n"
-    "dlop_torch_thunks:\n .set .Lthunk, 0\n .rept " DLOP_TEXT(DLOP_NUM_THUNKS) "\n"
-    "endbr64\n movl $.Lthunk, %ecx\n jmp dlop_torch_enter\n .balign 16\n"
-    ".set .Lthunk, .Lthunk + 1\n .endr\n .popsection");
-extern "C" __attribute__((visibility("hidden"))) char dlop_torch_thunks[];
-
 namespace dlop::torch {
 namespace {
 
-constexpr size_t kThunkBytes = 16;
-constexpr size_t kMaxOps = DLOP_NUM_THUNKS / 2;
+constexpr size_t kMaxOps = 16384;
+// A boxed kernel gets no pointer to data, so an operator needs an entry point of its own to find its op. Past
+// this many ops, Python passes the kernel's number as an argument, which is slower.
+constexpr size_t kNumEntries = 1024;
 
 // An op's idle calls, so that each thread works on its own. Kernels last as long as the process.
 struct Kernel {
@@ -113,49 +105,54 @@ void open(const nb::bytes& path, const nb::dict& dtypes, nb::handle exceptions, 
   });
 }
 
-void register_thunk(const char* space, const char* name, const char* key, size_t thunk) {
-  void* library = nullptr;  // never deleted, since that would take the kernel away
-  check(shim.new_library(space, key, "dlop", 0, &library));
-  const auto kernel = reinterpret_cast<BoxedKernel>(dlop_torch_thunks + thunk * kThunkBytes);
-  check(shim.library_impl(library, name, kernel, kShimVersion));
-}
-
-// With no `differentiate`, it registers no autograd kernel.
-void implement(const char* space, const char* name, const nb::capsule& handle, nb::object differentiate,
-               nb::object record) {
+size_t add_kernel(const nb::capsule& handle, nb::object differentiate, nb::object record) {
   const auto& op = *static_cast<const DlopOp*>(handle.data("DlopOp"));
   if (num_kernels == kMaxOps) {
     fail(DLOP_UNSUPPORTED, std::string(op.name) + ": a process can register at most " +
                                std::to_string(kMaxOps) + " ops with PyTorch");
   }
-  const bool with_autograd = !differentiate.is_none();
   kernels[num_kernels] = new Kernel{op, {std::move(differentiate), std::move(record)}};
-  const size_t thunk = 2 * num_kernels++;
-  register_thunk(space, name, "CompositeExplicitAutograd", thunk);
-  if (!with_autograd) return;
-  for (const char* key : {"AutogradCPU", "AutogradCUDA"}) register_thunk(space, name, key, thunk + 1);
+  return num_kernels++;
 }
 
-}  // namespace
-
-extern "C" [[gnu::used]] void dlop_torch_enter(Boxed* stack, uint64_t /*arguments*/, uint64_t /*results*/,
-                                               uint32_t thunk) try {
-  Kernel& kernel = *kernels[thunk / 2];
+[[gnu::noinline]] void enter(const Boxed* arguments, Boxed* results, size_t number, bool with_autograd) try {
+  Kernel& kernel = *kernels[number];
   const Lease lease(kernel);
   Call& call = lease.call();
-  call.read(stack);
-  if (thunk % 2 == 0) {
-    call.run();
-  } else {
-    run_with_autograd(call, kernel.hooks);
-  }
-  call.write(stack);
+  call.read(arguments);
+  with_autograd ? run_with_autograd(call, kernel.hooks) : call.run();
+  call.write(results);
 } catch (const host::Error& error) {
   throw HostFailure(error);
 } catch (nb::python_error& error) {
   throw PythonFailure(std::move(error));
 }
 
+template <size_t... Entry>
+constexpr std::array<BoxedKernel, sizeof...(Entry)> make_entries(std::index_sequence<Entry...> /*all*/) {
+  return {[](Boxed* stack, uint64_t, uint64_t) { enter(stack, stack, Entry / 2, Entry % 2 != 0); }...};
+}
+
+void register_kernel(const char* space, const char* name, const char* key, BoxedKernel kernel) {
+  void* library = nullptr;  // never deleted, since that would take the kernel away
+  check(shim.new_library(space, key, "dlop", 0, &library));
+  check(shim.library_impl(library, name, kernel, kShimVersion));
+}
+
+void implement(const char* space, const char* name, size_t number, bool with_autograd) {
+  static constexpr auto kEntries = make_entries(std::make_index_sequence<2 * kNumEntries>());
+  register_kernel(space, name, "CompositeExplicitAutograd", kEntries.at(2 * number));
+  if (with_autograd) register_kernel(space, name, "Autograd", kEntries.at(2 * number + 1));
+}
+
+void implement_by_number(const char* space, const char* name) {
+  register_kernel(space, name, "CompositeExplicitAutograd", [](Boxed* stack, uint64_t, uint64_t) {
+    if (stack[0] >= num_kernels) throw std::out_of_range("dlop has no such kernel");
+    enter(stack + 1, stack, stack[0], false);
+  });
+}
+
+}  // namespace
 }  // namespace dlop::torch
 
 NB_MODULE(_torch_bridge, module) {
@@ -168,7 +165,10 @@ NB_MODULE(_torch_bridge, module) {
     }
   });
   module.def("open", dlop::torch::open);
-  module.def("open_autograd", open_autograd);
+  module.def("open_autograd", open_autograd, nb::arg().none(), nb::arg());
   define_pipeline(module);
-  module.def("implement", implement, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.attr("NUM_ENTRIES") = kNumEntries;
+  module.def("add_kernel", add_kernel);
+  module.def("implement", implement);
+  module.def("implement_by_number", implement_by_number);
 }

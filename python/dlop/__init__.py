@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from dlop import _frameworks as _frameworks
 from dlop import _native, cuda, library, random
 from dlop._core.constant import Constant
 from dlop._core.errors import ArgumentError, Error, OutOfMemoryError

@@ -8,15 +8,16 @@ def open(
     helper_settings: Callable[[bool], tuple[bool, bool]],
     /,
 ) -> None: ...
-def open_autograd(sample: object, plain_keys: tuple[int, int], dtype: Callable[[str], object], /) -> bool: ...
-def implement(
-    namespace: str,
-    name: str,
-    handle: object,
-    differentiate: Callable[..., Any] | None,
-    record: Callable[..., Any],
-    /,
-) -> None: ...
+def open_autograd(probe: tuple[Any, ...] | None, dtype: Callable[[str], object], /) -> bool: ...
+
+# The kernels with lower numbers have entry points of their own, and so can serve an operator directly.
+NUM_ENTRIES: int
+
+def add_kernel(handle: object, differentiate: Callable[..., Any], record: Callable[..., Any], /) -> int: ...
+def implement(namespace: str, name: str, number: int, with_autograd: bool, /) -> None: ...
+
+# For an operator whose first argument is a kernel's number.
+def implement_by_number(namespace: str, name: str, /) -> None: ...
 
 class Tape:
     """Each input's dtype, shape and whether its gradient is wanted; the CUDA device; and the random key."""

@@ -19,6 +19,7 @@ nanobind_add_module(dlop_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlo
   outputs.cpp
   rules.cpp
   torch_kind.cpp
+  torch_private.cpp
   torch_routing.cpp
   torch_runtime.cpp)
 target_link_libraries(dlop_python PRIVATE dlop::dlop dlop_rules Python::NumPy ${CMAKE_DL_LIBS})

@@ -53,6 +53,7 @@ ArrayKind& numpy_kind();
 bool is_plain_numpy_array(nb::handle object);
 bool is_numpy_array_or_scalar(nb::handle object);
 
+ArrayKind& torch_kind();
 // Null unless `object` is a PyTorch tensor. It never imports PyTorch.
 ArrayKind* torch_kind_of(nb::handle object);
 

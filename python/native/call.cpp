@@ -144,7 +144,7 @@ void Call::read_arguments(PyObject* const* values) {
     add_all(memory_->inputs, *param, *values++, param->name,
             has(*param, DLOP_PARAM_MUT) ? Access::kWrite : Access::kRead);
   }
-  if (op_.num_attrs > 0 && tracked_ == nullptr) memory_->attributes.read(op_, values);
+  if (op_.num_attrs > 0) memory_->attributes.read(op_, values);
 }
 
 void Call::read_out(nb::handle out) {
@@ -171,6 +171,19 @@ void Call::read_key(nb::handle key) {
   } catch (const nb::python_error& error) {
     blame(error, op_.name, "key");
   }
+}
+
+bool Call::has_required_inputs() const {
+  const std::vector<Operand*>& inputs = memory_->inputs.operands;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] == nullptr && !has(param_at(inputs_of(op_), i), DLOP_PARAM_OPTIONAL)) return false;
+  }
+  return true;
+}
+
+bool Call::has_kind(const ArrayKind& kind) const {
+  return std::ranges::any_of(memory_->operands,
+                             [&](const Operand* operand) { return operand->kind == &kind; });
 }
 
 void Call::bind() {

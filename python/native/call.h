@@ -45,6 +45,9 @@ class Call {
   // The name of an argument through which a framework is recording derivatives, or null. Such a call
   // must not be run.
   const char* tracked() const { return tracked_; }
+  bool has_required_inputs() const;
+  bool has_kind(const ArrayKind& kind) const;
+  bool is_on_device() const { return on_device_ != nullptr; }
 
   nb::object forward();
   nb::object backward();

@@ -2,7 +2,6 @@
 #include "op.h"
 #include "operand.h"
 #include "rules.h"
-#include "torch_runtime.h"
 
 namespace dlop::python {
 namespace {
@@ -38,7 +37,6 @@ void define(nb::module_& module) {
     const DlopRandomKey key = dlop_context_next_key(context(), draws);
     return nb::make_tuple(key.seed, key.offset);
   });
-  module.def("use_torch_shortcuts", use_torch_shortcuts);
 }
 
 }  // namespace

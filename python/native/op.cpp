@@ -6,6 +6,7 @@
 
 #include "call.h"
 #include "torch_routing.h"
+#include "torch_runtime.h"
 
 namespace dlop::python {
 namespace {
@@ -68,6 +69,7 @@ struct OpState {
   const DlopOp& op;
   Keywords keywords;
   BoundCallPool pool;
+  TorchRoute route;
 };
 
 struct OpObject {
@@ -92,26 +94,28 @@ PyObject* guarded(Body body) {
   return nullptr;
 }
 
-// Hands a call to the op's PyTorch operator, with its arguments as they came.
-nb::object call_through_torch(PyObject* self, PyObject* const* args, size_t count, PyObject* names) {
-  const nb::object target = imported("dlop._autograd", "through_torch")(nb::handle(self));
-  return checked(PyObject_Vectorcall(target.ptr(), args, count, names));
-}
-
 PyObject* call_op(PyObject* self, PyObject* const* args, size_t flagged_count, PyObject* names) {
   return guarded([&] {
     OpState& state = state_of(self);
     const size_t count = PyVectorcall_NARGS(flagged_count);
     Values values;
     state.keywords.sort(args, count, args + count, names, values);
+    if (torch_must_see(state.op, values.data())) return TorchRoute::call(self, args, count, names);
     PyObject* key = values[state.keywords.key()];
-    if (torch_must_see(state.op, values.data(), state.op.draws > 0 && (key == nullptr || key == Py_None))) {
-      return call_through_torch(self, args, count, names);
-    }
+    PyObject* out = values[state.keywords.out()];
     Call call(state.op, state.pool);
     call.read_arguments(values.data());
-    call.read_out(values[state.keywords.out()]);
-    if (call.tracked() != nullptr) return call_through_torch(self, args, count, names);
+    call.read_out(out);
+    if (call.tracked() != nullptr) {
+      if (key != nullptr || out != nullptr || !call.has_required_inputs())
+        return TorchRoute::call(self, args, count, names);
+      return state.route.call_unwatched(self, args, count, names);
+    }
+    if (state.op.draws > 0 && (key == nullptr || key == Py_None) && call.has_kind(torch_kind())) {
+      // On a device the operator draws the key, which then stays there.
+      if (call.is_on_device()) return TorchRoute::call(self, args, count, names);
+      call.read_key(TorchRuntime::get().python("next_key")());
+    }
     call.read_key(key);
     return call.forward();
   });

@@ -13,13 +13,9 @@ class TorchKind final : public ArrayKind {
     return PyObject_TypeCheck(object.ptr(), tensor_type_) != 0;
   }
 
-  void use_shortcuts(bool shortcuts) {
-    runtime_ = new TorchRuntime(nb::module_::import_("torch"), shortcuts);
-  }
-
   // The borrowed view accepts many tensors whose memory does not hold their values, so check each kind.
   void view(Operand& operand, Access access) override {
-    if (runtime_ == nullptr) use_shortcuts(true);
+    if (runtime_ == nullptr) runtime_ = &TorchRuntime::get();
     const nb::handle tensor = operand.array;
     operand.tracked = runtime_->is_tracked(tensor);
     if (operand.tracked) return;
@@ -47,8 +43,7 @@ class TorchKind final : public ArrayKind {
   }
 
   nb::object alias(const Operand& base, const DLTensor& tensor) override {
-    return imported("dlop._core.arrays", "torch_alias")(base.array, shape_tuple(tensor),
-                                                        dlop_dtype_name(tensor.dtype));
+    return runtime_->python("alias")(base.array, shape_tuple(tensor), dlop_dtype_name(tensor.dtype));
   }
 
   Queue queue(DLDevice device, nb::handle /*array*/) override {
@@ -78,7 +73,7 @@ class TorchKind final : public ArrayKind {
     return dl;
   }
 
-  // Neither is ever freed: the interpreter is gone by the time that static objects are destroyed.
+  // It is never freed: the interpreter is gone by the time that static objects are destroyed.
   PyTypeObject* tensor_type_ = nullptr;
   TorchRuntime* runtime_ = nullptr;
 };
@@ -89,6 +84,6 @@ TorchKind kind;
 
 ArrayKind* torch_kind_of(nb::handle object) { return kind.owns(object) ? &kind : nullptr; }
 
-void use_torch_shortcuts(bool shortcuts) { kind.use_shortcuts(shortcuts); }
+ArrayKind& torch_kind() { return kind; }
 
 }  // namespace dlop::python

@@ -1,26 +1,13 @@
 #include "torch_routing.h"
 
-#include <dlfcn.h>
-
-#include <array>
 #include <optional>
 
 #include "array_kind.h"
+#include "rules/places.h"
+#include "torch_runtime.h"
 
 namespace dlop::python {
 namespace {
-
-// The dispatch keys that a thread includes and excludes. Autocast, modes and transforms all change them.
-using ThreadKeys = std::array<uint64_t, 2>;
-
-// Null in a version of PyTorch that keeps them elsewhere.
-const ThreadKeys* thread_keys() {
-  thread_local const void* keys = [] {
-    void* c10 = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
-    return c10 != nullptr ? dlsym(c10, "_ZN3c104impl26raw_local_dispatch_key_setE") : nullptr;
-  }();
-  return static_cast<const ThreadKeys*>(keys);
-}
 
 bool is_ordinary(nb::handle tensor) {
   static const nb::handle tensor_type = imported("torch", "Tensor").release();
@@ -28,30 +15,47 @@ bool is_ordinary(nb::handle tensor) {
   return tensor.type().is(tensor_type) || tensor.type().is(parameter_type);
 }
 
-bool must_see(nb::handle value, bool draws) {
+bool must_see(nb::handle value) {
   if (!value.is_valid() || is_plain_numpy_array(value) || torch_kind_of(value) == nullptr) return false;
-  static std::optional<ThreadKeys> harmless;  // the last that Python let pass
-  const ThreadKeys* keys = thread_keys();
-  if (!draws && keys != nullptr && *keys == harmless && is_ordinary(value)) return false;
-  if (nb::cast<bool>(imported("dlop._autograd", "torch_must_see")(value, draws))) return true;
-  if (keys != nullptr) harmless = *keys;
+  const TorchRuntime& runtime = TorchRuntime::get();
+  if (!runtime.has_private_names()) return true;
+  // Python's answer of False holds for all ordinary tensors, until this thread's dispatch keys change.
+  static std::optional<torch_private::ThreadKeys> harmless;
+  if (torch_private::thread_keys() == harmless && is_ordinary(value)) return false;
+  if (nb::cast<bool>(runtime.python("may_be_watched")(value))) return true;
+  harmless = torch_private::thread_keys();
   return false;
 }
 
 }  // namespace
 
-bool torch_must_see(const DlopOp& op, PyObject* const* inputs, bool draws) {
+bool torch_must_see(const DlopOp& op, PyObject* const* inputs) {
   for (int i = 0; i < op.num_inputs; ++i) {
     const nb::handle input = inputs[i];
-    if ((op.inputs[i]->flags & DLOP_PARAM_VARIADIC) == 0) {
-      if (must_see(input, draws)) return true;
+    if (!rules::has(*op.inputs[i], DLOP_PARAM_VARIADIC)) {
+      if (must_see(input)) return true;
     } else if (input.is_valid() && (PyList_Check(input.ptr()) || PyTuple_Check(input.ptr()))) {
       for (const nb::handle item : input) {
-        if (must_see(item, draws)) return true;
+        if (must_see(item)) return true;
       }
     }
   }
   return false;
+}
+
+nb::object TorchRoute::call(nb::handle op, PyObject* const* args, size_t count, PyObject* names) {
+  const nb::object target = TorchRuntime::get().python("route")(op);
+  return checked(PyObject_Vectorcall(target.ptr(), args, count, names));
+}
+
+nb::object TorchRoute::call_unwatched(nb::handle op, PyObject* const* args, size_t count, PyObject* names) {
+  if (!operator_.is_valid()) operator_ = TorchRuntime::get().python("plain_operator")(op);
+  const std::span values(args, count + (names != nullptr ? PyTuple_GET_SIZE(names) : 0));
+  const bool plain = std::ranges::all_of(values, [](PyObject* value) {
+    return is_ordinary(value) || PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value);
+  });
+  if (!plain || operator_.is_none()) return call(op, args, count, names);
+  return checked(PyObject_Vectorcall(operator_.ptr(), args, count, names));
 }
 
 }  // namespace dlop::python

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "errors.h"
+#include "torch_private.h"
 
 namespace dlop::python {
 
@@ -13,9 +14,12 @@ namespace dlop::python {
 // that lacks that function.
 class TorchRuntime {
  public:
-  // Without `shortcuts` it uses only what every supported version has.
-  TorchRuntime(nb::handle torch, bool shortcuts);
+  // It lasts as long as the process.
+  static TorchRuntime& get();
 
+  // A function of python/dlop/torch/_hooks.py.
+  nb::object python(const char* name) const { return hooks_.attr(name); }
+  bool has_private_names() const { return has_private_names_; }
   const DLPackExchangeAPI& exchange() const { return *exchange_; }
 
   // Whether autograd, in either mode, would follow an operation on `tensor`.
@@ -29,7 +33,7 @@ class TorchRuntime {
   nb::object empty(const DLTensor& like);
 
  private:
-  using Handle = void*;  // the address of an at::Tensor
+  using Handle = torch_private::Handle;
   template <typename Answer>
   using Question = int32_t (*)(Handle, Answer*);
 
@@ -38,15 +42,12 @@ class TorchRuntime {
     int32_t code;
   };
 
-  Handle handle_of(nb::handle tensor) const { return reinterpret_cast<char*>(tensor.ptr()) + handle_offset_; }
-  void find_handle_offset();
+  TorchRuntime();
   int32_t code_of(DLDataType dtype);
 
-  nb::object torch_;
-  nb::object forward_ad_names_;  // the globals of torch.autograd.forward_ad
-  nb::object level_name_;
+  nb::object hooks_;
+  bool has_private_names_;  // without them, no tensor has a Handle
   const DLPackExchangeAPI* exchange_ = nullptr;
-  size_t handle_offset_ = 0;
   int32_t strided_ = 0;
   int32_t cpu_ = 0;
   int32_t cuda_ = 0;
@@ -60,16 +61,11 @@ class TorchRuntime {
                             Handle*) = nullptr;
   int32_t (*delete_)(Handle) = nullptr;
 
-  // Shortcuts, each of which may be null.
-  bool (*requires_grad_)(const void* impl) = nullptr;
-  void (*bump_version_)(Handle) = nullptr;
+  // Older versions lack these.
   Question<bool> is_neg_ = nullptr;
   Question<bool> is_conj_ = nullptr;
   int32_t (*to_python_)(Handle, void* type, void** object) = nullptr;
   int32_t (*dtype_code_)(void* dtype, int32_t* code) = nullptr;
 };
-
-// Lets tests take the paths that older versions of PyTorch need.
-void use_torch_shortcuts(bool shortcuts);
 
 }  // namespace dlop::python

@@ -62,6 +62,8 @@ void threads(OpResource& res, Input /*x*/, int64_t workspace, Output y) {
   });
 }
 
+void keep(OpResource& res, Input a, Input /*b*/, Output y) { res.copy(a, y); }
+
 void fails(Input /*x*/, Output /*y*/) { dlop::fail(DLOP_FAILED, "out of luck"); }
 
 DLOP_LIBRARY(training, lib) {
@@ -87,6 +89,10 @@ DLOP_LIBRARY(training, lib) {
   lib.def("total(x: f32[..., N]) -> (y: summed f32[N])").compute<total>();
   lib.def("shift(x: f32[N], bias: f32[N]?, by: float) -> (y: f32[N])").compute<shift>();
   lib.def("cast(x: f32[...], to: dtype) -> (y: to[...]) where to: f32 | f64").compute<cast>();
+  lib.def("first(a: T[N, 4], b: T[M, 4]) -> (y: T[N, 4]) where T: f32 | bf16 | f16").compute<keep>();
+  lib.def("narrow(a: T[N, 4], b: T[M, 4]) -> (y: T[N, 4]) where T: bf16").compute<keep>();
+  lib.def("rounded(a: T[N, 4], b: U[M, 4]) -> (y: T[N, 4]) where T: f32 | bf16, U: f32, autocast T")
+      .compute<keep>();
   lib.def("threads(x: f32[N], workspace: int = 0) -> (y: i64[N])").compute<threads>();
   lib.def("fails(x: f32[]) -> (y: f32[])").compute<fails>();
 }

@@ -1,8 +1,14 @@
 """What each of two spawned processes does for torch/test_distributed.py."""
 
+import copy
+from functools import partial
+from pathlib import Path
+
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 
@@ -28,6 +34,45 @@ def train(model, x):
         model(x).backward()
         optimiser.step()
     return [parameter.detach() for parameter in model.parameters()]
+
+
+def declared(mesh):
+    """Standard ops beside PyTorch's: for each, the placements, the collectives, and the whole values."""
+    ops = dlop.library.load(Path(dlop.__file__).with_name("lib") / "dlop/ops.so")
+    torch.manual_seed(0)
+    x, up, down = (
+        torch.randn(3, 6, 8),
+        (torch.randn(5, 8), torch.randn(5)),
+        (torch.randn(8, 5), torch.randn(8)),
+    )
+
+    def parallel(linear, x, w1, b1, w2, b2):
+        return linear(linear(x, w1, b1).tanh(), w2, b2).redistribute(placements=[Replicate()])
+
+    def run(function, tensors, placements):
+        inputs = [
+            distribute_tensor(each, mesh, [place]).requires_grad_()
+            for each, place in zip(tensors, placements, strict=True)
+        ]
+        with CommDebugMode() as mode:
+            y = function(*inputs)
+            results = y, *torch.autograd.grad((y * y).sum(), inputs)
+        counts = {str(name): count for name, count in mode.get_comm_counts().items()}
+        return (
+            [repr(each.placements) for each in results],
+            counts,
+            [each.full_tensor().detach() for each in results],
+        )
+
+    split = (x, *up, *down), (Replicate(), Shard(0), Shard(0), Shard(1), Replicate())
+    results = {"linear": [run(partial(parallel, each), *split) for each in (ops.linear, F.linear)]}
+    norms = (
+        (lambda x, w: ops.rms_norm(x, w, [8], 1e-3)),
+        (lambda x, w: x * (x * x).mean(-1, True).add(1e-3).rsqrt() * w),
+    )
+    for dim in 0, 1:
+        results[f"norm{dim}"] = [run(each, (x, down[1]), (Shard(dim), Replicate())) for each in norms]
+    return results
 
 
 def shard(mesh, model, x, dropout, training):
@@ -61,6 +106,8 @@ def shard(mesh, model, x, dropout, training):
     totals = place(torch.zeros(3, 5, 4), Shard(0))
     results["written"] = counted(lambda: training.accumulate(totals, a) or totals)
 
+    results["declared"] = declared(mesh)
+
     torch.manual_seed(0)
     for dim in 0, 1:
         ones = place(torch.ones(64, 64, requires_grad=True), Shard(dim))
@@ -75,8 +122,11 @@ def shard(mesh, model, x, dropout, training):
 def work(rank, folder, model, x, dropout, training):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=(folder / "store").as_uri(), rank=rank, world_size=2)
-    results = shard(init_device_mesh("cpu", (2,)), model, x, dropout, training)
+    mesh = init_device_mesh("cpu", (2,))
+    results = shard(mesh, model, x, dropout, training)
     model.w.data, model.bias.data = model.w.data.clone(), model.bias.data.clone()  # out of shared memory
+    sharded = fully_shard(copy.deepcopy(model), mesh=mesh)
+    results["fsdp"] = [each.full_tensor() for each in train(sharded, x.chunk(2)[rank])]
     results["trained"] = train(torch.nn.parallel.DistributedDataParallel(model), x.chunk(2)[rank])
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()

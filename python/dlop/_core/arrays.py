@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dlop._core import dtypes
 from dlop._core.devices import current_stream, is_on_device, namespace_of, package_of
 from dlop._core.errors import ArgumentError
 
-_DLPACK_CPU = 1
 # Their DLPack capsules carry no read-only flag.
 _IMMUTABLE_PACKAGES = ("jax", "jaxlib", "tensorflow")
 
@@ -76,22 +74,3 @@ def import_like(exporter: Any, like: object) -> Any:
         return exporter
     from_dlpack = getattr(namespace_of(like), "from_dlpack", np.from_dlpack)
     return from_dlpack(exporter)
-
-
-def torch_sample() -> Any:
-    return sys.modules["torch"].empty(0, device="cpu")
-
-
-def torch_empty(shape: tuple[int, ...], dtype: str, device_type: int, device_id: int) -> Any:
-    torch = sys.modules["torch"]
-    device = "cpu" if device_type == _DLPACK_CPU else torch.device(device_id)
-    try:
-        return torch.empty(shape, dtype=dtypes.to_torch(dtype), device=device)
-    except RuntimeError as error:
-        raise MemoryError(str(error)) from error
-
-
-def torch_alias(base: Any, shape: tuple[int, ...], dtype: str) -> Any:
-    """A view that shares its base's version counter, so that autograd sees a write to either."""
-    wanted = dtypes.to_torch(dtype)
-    return (base if base.dtype == wanted else base.view(-1).view(wanted)).view(shape)

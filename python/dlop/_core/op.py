@@ -5,12 +5,11 @@ import inspect
 import operator
 from typing import TYPE_CHECKING, Any, Self
 
-from dlop import _autograd, _native
-from dlop._core import infer
+from dlop import _native
+from dlop._core import frameworks, infer
 from dlop._core.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from dlop._library import Library
     from dlop._native import Form
 
 
@@ -23,7 +22,7 @@ class Op(_native.Op):
 
     __module__ = "dlop.library"
 
-    def __init__(self, handle: object, library: "Library") -> None:
+    def __init__(self, handle: object, library: Any) -> None:
         self._handle = handle
         self._library = library
         self._address = str(library.__address__)  # torch.compile would make an int dynamic
@@ -33,8 +32,9 @@ class Op(_native.Op):
         self.__doc__ = "\n\n".join(map(_documentation, self._forms))
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        if _autograd.is_being_compiled():
-            return _autograd.through_torch(self)(*arguments, **named)
+        for framework in frameworks.by_name.values():
+            if framework.is_tracing():
+                return framework.load().route(self)(*arguments, **named)
         return super().__call__(*arguments, **named)
 
     __call__.only_for_tracers = True  # type: ignore[attr-defined]  # Python itself calls the extension

@@ -1,5 +1,6 @@
 """The state of the generator, and the keys that it gives."""
 
+import hashlib
 import operator
 import os
 from typing import NamedTuple, SupportsIndex
@@ -9,6 +10,7 @@ from dlop._core.errors import ArgumentError
 
 _MAX_DRAWS = 65536  # for one element of any op
 _seeded = False
+_forks = 0  # since the state was last set
 
 
 class Key(NamedTuple):
@@ -50,10 +52,10 @@ def get_state() -> Key:
 
 def set_state(state: Key) -> None:
     """Return to a state that `get_state` gave."""
-    global _seeded
+    global _seeded, _forks
     words = checked_key(state, "set_state: 'state' ")
     _native.set_random_state(words.seed, words.offset)
-    _seeded = True
+    _seeded, _forks = True, 0
 
 
 def next_key() -> Key:
@@ -61,10 +63,19 @@ def next_key() -> Key:
     return Key(*_native.next_key(_MAX_DRAWS))
 
 
-def _seed_from_entropy() -> None:
-    if not _seeded:
-        _native.set_random_state(int.from_bytes(os.urandom(8)), 0)
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
 
 
-_seed_from_entropy()
-os.register_at_fork(after_in_child=_seed_from_entropy)
+def _start() -> None:
+    """A seeded parent gives each child a seed of its own, which is the same in every run."""
+    global _forks
+    lineage = repr((*get_state(), _forks)).encode()
+    word = hashlib.blake2b(lineage, digest_size=8).digest() if _seeded else os.urandom(8)
+    _native.set_random_state(int.from_bytes(word), 0)
+    _forks = 0
+
+
+_start()
+os.register_at_fork(before=_count_fork, after_in_child=_start)

@@ -12,7 +12,7 @@ Type = tuple[str, Sequence[Size]] | None  # a dtype's name and a shape; None for
 _FIRST_SYMBOL = -(2**63)
 # By DlopDimOp, from 1.
 _OPERATIONS = ("+", "-", "*", "//", "%", "min", "max", "==", "!=", "<", "<=")
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Any] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod},
     **{"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, "min": min, "max": max},
 }

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dlop._core import frameworks
 from dlop._core.arrays import is_torch, private_copy
 from dlop._core.devices import is_on_device
 from dlop._core.errors import ArgumentError
@@ -57,13 +58,7 @@ class RowSparse:
 
     def to_torch(self) -> Any:
         """A COO tensor that shares the values, and can be a parameter's `grad`."""
-        import torch
-
-        indices, values = torch.as_tensor(self.indices), torch.as_tensor(self.values)
-        try:
-            return torch.sparse_coo_tensor(indices[None], values, self.shape, check_invariants=True)
-        except RuntimeError as error:
-            raise ArgumentError(f"RowSparse.to_torch: {error}") from error
+        return frameworks.module_of("torch").coo_tensor(self.indices, self.values, self.shape)
 
 
 def _is_scipy(tensor: object) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from dlop.torch._backward import Node
+from dlop.torch._private import Node
 from dlop.torch._runtime import Error
 
 

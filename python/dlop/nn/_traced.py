@@ -15,8 +15,8 @@ from dlop import _torch_bridge
 from dlop._core.dtypes import name_of, to_torch
 from dlop.nn._stage import STANDARD_ADDRESS, Stage, make_pipeline
 from dlop.torch import _registry, _shapes
-from dlop.torch._direct import _constant as _run_while_tracing
 from dlop.torch._primitive import Primitive
+from dlop.torch._private import run_while_tracing as _run_while_tracing
 from dlop.torch._runtime import HAS_NATIVE_AUTOGRAD, Error
 
 Tensors = list[torch.Tensor]

@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd.function import _SingleLevelFunction
 
-from dlop._variadic import positions, spread
+from dlop._core import rules
+from dlop.torch import _private
 from dlop.torch._primitive import LAYOUTS, MaybeTensor, Primitive
-from dlop.torch._public import bit_mask
-from dlop.torch._runtime import Error
+from dlop.torch._public import signed
+from dlop.torch._runtime import Error, without_autocast
 
 
 def _refuse(grad: torch.Tensor, message: str) -> torch.Tensor:
@@ -37,12 +37,6 @@ def refused(grads: Sequence[MaybeTensor], shape: Sequence[int], message: str) ->
     return None if grad is None else torch.ops.dlop._refuse_gradient(grad.detach(), message).expand(shape)
 
 
-class Node(_SingleLevelFunction):
-    """Unlike an autograd.Function, it works within one level of torch.func, as a built-in's node does."""
-
-    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
-
-
 def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
     """An itemgetter that gives a tuple even for one place, or none."""
     if len(places) > 1:
@@ -50,84 +44,94 @@ def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...
     return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
-class Wiring:
-    """How the backward of one form gets its inputs, for a call with so many inputs and outputs."""
+class _Plan:
+    """One form's wiring, for a call with so many inputs, in autograd's terms."""
 
-    def __init__(self, primitive: Primitive, form_index: int, num_inputs: int, num_outputs: int) -> None:
-        self.name = primitive.name
-        self.form = form = primitive.forms[form_index]
-        self.backward = None if form["backward"] is None else primitive.siblings[form["backward"]]
-        self.num_inputs = num_inputs
-        self.sources = [
-            (role, position)
-            for role, index in form["backward_inputs"]
-            for position in (
-                positions(form["inputs"], index, num_inputs)
-                if role == "input"
-                else positions(form["outputs"], index, num_outputs)
-            )
-        ]
-        self.targets = [positions(form["inputs"], index, num_inputs) for index in form["backward_outputs"]]
-        names = [attribute["name"] for attribute in form["attributes"]]
-        taken = self.backward.forms[0]["attributes"] if self.backward else []
-        self.attributes = [names.index(attribute["name"]) for attribute in taken]
+    def __init__(self, primitive: Primitive, form: int, num_inputs: int) -> None:
+        self.name, self.num_inputs = primitive.name, num_inputs
+        self.wiring = wiring = rules.Wiring(primitive.handle, form, num_inputs)
+        self.sources, self.targets, self.attributes = wiring.sources, wiring.targets, wiring.attributes
+        backward = primitive.forms[form]["backward"]
+        self.backward = None if backward is None else primitive.siblings[backward]
+        self.key = primitive.num_attributes
+        inputs, outputs = rules.places(primitive.handle, form, num_inputs)
+        self.refusals = {
+            at: f"{self.name}: cannot differentiate with respect to '{param['name']}', since {why}"
+            for at, param in enumerate(inputs.params)
+            if (why := wiring.obstacle(at))
+        }
+        fates = [wiring.fate(at) for at in range(len(outputs.params))]
+        self.constant = [at for at, fate in enumerate(fates) if fate == "dropped"]
+        self.hidden = [at for at, fate in enumerate(fates) if fate == "refused"]
+        self.needs_types = len(fates) > 1 or bool(self.refusals or self.constant or self.hidden)
+
         # Positions among the outputs, inputs and extras, laid end to end.
-        saved = [at + num_outputs * (role == "input") for role, at in self.sources if role != "grad"]
-        if primitive.is_random:
-            saved.append(num_outputs + num_inputs + primitive.num_attributes)
-        self.pick_saved = _picker(saved)
+        saved = [at + len(fates) * (role == "input") for role, at, _ in self.sources if role != "grad"]
+        self.pick_saved = _picker(saved + [len(fates) + num_inputs + self.key] * primitive.is_random)
+        self.unwanted = functools.lru_cache(16)(wiring.unwanted)
+        self.may_skip = bool(self.skipped((False,) * num_inputs))
 
-        self.unserved = sorted(set(range(num_inputs)).difference(*self.targets))
-        outputs = spread(form["outputs"], num_outputs)
-        unread = [at for at in range(num_outputs) if self.backward and ("grad", at) not in self.sources]
-        self.constant = [at for at in unread if not outputs[at]["saved"]]
-        self.hidden = [at for at in unread if outputs[at]["saved"]]
-        self.needs_types = num_outputs > 1 or bool(self.unserved or unread)
+    def skipped(self, needed: tuple[bool, ...]) -> list[int]:
+        """Which of the saved tensors the backward will not read."""
+        pairs = zip(self.sources, self.wiring.reads(self.unwanted(needed)), strict=True)
+        return [
+            at
+            for at, is_read in enumerate(read for source, read in pairs if source[0] != "grad")
+            if not is_read
+        ]
+
+    def without_skipped(self, ctx: Any, saved: Sequence[MaybeTensor]) -> list[MaybeTensor]:
+        kept = list(saved)
+        ctx.blanks = {}
+        for at in self.skipped(ctx.needs_input_grad[1:]):
+            if (tensor := kept[at]) is not None and tensor.layout == torch.strided:
+                ctx.blanks[at], kept[at] = _type_of(tensor), None
+        return kept
 
     def save_types(self, ctx: Any, outputs: Sequence[MaybeTensor], arguments: Sequence[Any]) -> None:
         """What it takes to make a gradient of zeros, or one that is refused."""
         ctx.mark_non_differentiable(*(outputs[at] for at in self.constant if outputs[at] is not None))
-        ctx.types = [None if each is None else (each.shape, each.dtype, each.device) for each in outputs]
-        inputs = arguments[: self.num_inputs]
-        ctx.shapes = [None if tensor is None else tensor.shape for tensor in inputs]
+        ctx.types = [None if each is None else _type_of(each) for each in outputs]
+        ctx.shapes = [None if tensor is None else tensor.shape for tensor in arguments[: self.num_inputs]]
 
     def gradients(self, ctx: Any, grads: Sequence[MaybeTensor]) -> list[MaybeTensor]:
         needed = ctx.needs_input_grad[1:]
         results: list[MaybeTensor] = [None] * len(needed)
         if all(grad is None for grad in grads):
             return results
-        for at in self.unserved:
+        for at, message in self.refusals.items():
             if needed[at]:
-                name = spread(self.form["inputs"], self.num_inputs)[at]["name"]
-                why = "its backward gives it no gradient" if self.backward else "the op has no backward"
-                message = f"{self.name}: cannot differentiate with respect to '{name}', since {why}"
                 results[at] = refused(grads, ctx.shapes[at], message)
-        wanted = [any(needed[at] for at in target) for target in self.targets]
-        if self.backward is None or not any(wanted):
+        if self.backward is None or not any(needed[at] for at in self.targets):
             return results
 
-        served = [at for target in self.targets for at in target]
-        # Only a second derivative reaches a saved output, through the backward that reads it.
         if hidden := [grads[at] for at in self.hidden if grads[at] is not None]:
             message = (
                 f"{self.name}: has no second derivative, since its backward takes no saved output's gradient"
             )
-            computed = [refused(hidden, ctx.shapes[at], message) if needed[at] else None for at in served]
+            computed = [
+                refused(hidden, ctx.shapes[at], message) if needed[at] else None for at in self.targets
+            ]
         else:
-            computed = self._run(self.backward, ctx, grads, wanted)
-        for at, grad in zip(served, computed, strict=True):
+            computed = self._run(self.backward, ctx, grads, needed)
+        for at, grad in zip(self.targets, computed, strict=True):
             results[at] = grad if needed[at] else None
         return results
 
     def _run(
-        self, backward: Primitive, ctx: Any, grads: Sequence[MaybeTensor], wanted: Sequence[bool]
+        self, backward: Primitive, ctx: Any, grads: Sequence[MaybeTensor], needed: tuple[bool, ...]
     ) -> list[MaybeTensor]:
-        form = backward.forms[0]
-        saved = iter(ctx.saved_tensors)
+        kept = list(ctx.saved_tensors)
+        for at, (shape, dtype, device) in ctx.blanks.items() if self.may_skip else ():
+            # The backward's own backward may read it, and multiply it by zero.
+            make = torch.zeros if torch.is_grad_enabled() else torch.empty
+            kept[at] = make(shape, dtype=dtype, device=device)
+        saved = iter(kept)
+        params = rules.places(backward.handle, 0, len(self.sources))[0].params
         inputs = []
-        for (role, at), param in zip(self.sources, spread(form["inputs"], len(self.sources)), strict=True):
+        for (role, at, optional), param in zip(self.sources, params, strict=True):
             tensor = grads[at] if role == "grad" else next(saved)
-            if role == "grad" and tensor is None and not param["optional"] and ctx.types[at] is not None:
+            if role == "grad" and tensor is None and not optional and ctx.types[at] is not None:
                 shape, dtype, device = ctx.types[at]
                 tensor = torch.zeros((), dtype=dtype, device=device).expand(shape)
             if role == "grad" and tensor is not None and len(backward.forms) == 1:
@@ -136,12 +140,15 @@ class Wiring:
 
         extras = [ctx.extras[at] for at in self.attributes]
         if backward.is_random:
-            extras += [next(saved), ctx.extras[len(self.form["attributes"]) + 1]]
+            extras += [next(saved), ctx.extras[self.key + 1]]
         if backward.takes_unwanted:
-            pairs = zip(form["outputs"], wanted, strict=True)
-            extras.append(bit_mask([param["optional"] and not is_wanted for param, is_wanted in pairs]))
-        with torch._C._DisableAutocast():
+            extras.append(signed(self.unwanted(needed)))
+        with without_autocast():
             return backward.call(inputs, extras)
+
+
+def _type_of(tensor: torch.Tensor) -> tuple[torch.Size, torch.dtype, torch.device]:
+    return tensor.shape, tensor.dtype, tensor.device
 
 
 def _in_format(grad: torch.Tensor, format: str) -> torch.Tensor:
@@ -157,32 +164,33 @@ def make_recorder(primitive: Primitive) -> Any:
 
     It takes `(outputs, *inputs, *extras)`, all spread out, and returns the outputs as a tuple.
     """
-    wiring_for = functools.lru_cache(64)(functools.partial(Wiring, primitive))
+    plan_for = functools.lru_cache(64)(functools.partial(_Plan, primitive))
     num_extras = primitive.num_extras
     varies = primitive.is_variadic or len(primitive.forms) > 1
     # Made at first use, since the backward may be registered after its forward.
-    fixed: Wiring | None = None
+    fixed: _Plan | None = None
 
     def forward(ctx: Any, outputs: tuple[MaybeTensor, ...], *arguments: Any) -> tuple[MaybeTensor, ...]:
         nonlocal fixed
-        if (wiring := fixed) is None:
+        if (plan := fixed) is None:
             count = len(arguments) - num_extras
-            wiring = wiring_for(primitive.form_index(arguments[:count]), count, len(outputs))
+            plan = plan_for(primitive.form_index(arguments[:count]), count)
             if varies:
-                ctx.wiring = wiring
+                ctx.plan = plan
             else:
-                fixed = wiring
-        ctx.materialize_grads = False
-        ctx.to_save = wiring.pick_saved(outputs + arguments)
+                fixed = plan
+        ctx.set_materialize_grads(False)
+        saved = plan.pick_saved(outputs + arguments)
+        ctx.save_for_backward(*(plan.without_skipped(ctx, saved) if plan.may_skip else saved))
         if num_extras:
             ctx.extras = arguments[-num_extras:]
-        if wiring.needs_types:
-            wiring.save_types(ctx, outputs, arguments)
+        if plan.needs_types:
+            plan.save_types(ctx, outputs, arguments)
         return outputs
 
     def backward(ctx: Any, *grads: MaybeTensor) -> tuple[MaybeTensor, ...]:
-        return None, *(fixed or ctx.wiring).gradients(ctx, grads)
+        return None, *(fixed or ctx.plan).gradients(ctx, grads)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    node: Any = type(primitive.name, (Node,), methods)
+    node: Any = type(primitive.name, (_private.Node,), methods)
     return node.apply

@@ -8,17 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
-from dlop._autograd import is_dual
-from dlop._variadic import spread
-from dlop.torch._backward import Node, refused
+from dlop._core import rules
+from dlop.torch import _private
+from dlop.torch._backward import refused
 from dlop.torch._primitive import MaybeTensor, Primitive
-from dlop.torch._runtime import ArgumentError, Error
+from dlop.torch._runtime import ArgumentError, Error, below_autograd, below_version_counters
 
 
-class Overwritten(Node):
+class Overwritten(_private.Node):  # type: ignore[misc]
     """No backward takes the gradient of what an op wrote to a `mut` input."""
 
     @staticmethod
@@ -33,8 +32,12 @@ class Overwritten(Node):
         return None, *(refused(grads, shape, ctx.message) if needed else None for shape, needed in pairs)
 
 
+def is_dual(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+
+
 def _written(primitive: Primitive, inputs: Sequence[MaybeTensor]) -> dict[int, tuple[torch.Tensor, str]]:
-    pairs = enumerate(zip(inputs, spread(primitive.forms[0]["inputs"], len(inputs)), strict=True))
+    pairs = enumerate(zip(inputs, primitive.places(inputs)[0].params, strict=True))
     return {
         at: (tensor, param["name"]) for at, (tensor, param) in pairs if param["mut"] and tensor is not None
     }
@@ -49,7 +52,7 @@ def differentiate(primitive: Primitive, record: Callable[..., Any], *arguments: 
         from dlop.torch._sharding import call_sharded
 
         return call_sharded(primitive, *arguments)
-    if forward_ad._current_level >= 0 and any(map(is_dual, present)):
+    if any(map(is_dual, present)):
         raise Error(
             f"{primitive.name}: has no forward-mode derivative, since a plugin defines only a backward"
         )
@@ -59,37 +62,37 @@ def differentiate(primitive: Primitive, record: Callable[..., Any], *arguments: 
     form = primitive.form(inputs)
     before = list(inputs)
     for at, (tensor, name) in written.items():
-        base = tensor if tensor._base is None else tensor._base
-        if base.requires_grad and base.is_leaf:
+        if _private.is_leaf_or_its_view(tensor):
             raise ArgumentError(
                 f"{primitive.name}: '{name}' is written, so it cannot be a leaf that requires grad; "
                 "use torch.no_grad(), as an optimiser does"
             )
-        if ("input", min(at, len(form["inputs"]) - 1)) in form["backward_inputs"]:
+        sources = rules.Wiring(primitive.handle, primitive.form_index(inputs), len(inputs)).sources
+        if any((role, position) == ("input", at) for role, position, _ in sources):
             before[at] = tensor.clone()
 
-    with torch._C._AutoDispatchBelowAutograd(), torch._C.DisableTorchFunction():
+    with below_autograd(), torch.DisableTorchFunction():
         outputs = primitive.call(inputs, extras)
     if not tracked:
-        return primitive.result(outputs)
-    with enable_single_level_autograd_function():
+        return primitive.result(inputs, outputs)
+    with _private.in_one_level():
         outputs = record(tuple(outputs), *before, *extras) if outputs else outputs
         for tensor, name in written.values():
             # With a backward, what is written and needs no gradient is state, as running statistics are.
             if tensor.requires_grad or (form["backward"] is None and tensor.is_floating_point()):
                 message = f"{primitive.name}: cannot differentiate through what it wrote to '{name}'"
-                Overwritten.apply(message, tensor, *(other for other in tracked if other is not tensor))  # type: ignore[attr-defined]
-    return primitive.result(outputs)
+                Overwritten.apply(message, tensor, *(other for other in tracked if other is not tensor))
+    return primitive.result(inputs, outputs)
 
 
 def bump_versions(primitive: Primitive, *arguments: Any) -> Any:
     inputs, extras = primitive.split(primitive.completed(arguments))
+    written = [tensor for tensor, _ in _written(primitive, inputs).values()]
     try:
-        with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C.DisableTorchFunction():
-            outputs = primitive.call(inputs, extras)
+        with below_version_counters(), torch.DisableTorchFunction():
+            return primitive.call_gathered(inputs, extras)
     except ArgumentError:
-        inputs = []  # a refused call writes nothing, but one that fails later may have
+        written = []  # a refused call writes nothing, but one that fails later may have
         raise
     finally:
-        torch.autograd.graph.increment_version(tensor for tensor, _ in _written(primitive, inputs).values())
-    return primitive.result(outputs)
+        torch.autograd.graph.increment_version(written)

@@ -1,8 +1,8 @@
 """`lib.op(...)` by way of its PyTorch operator. torch.compile traces `call`, so that is plain Python."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,19 +11,14 @@ from torch.utils import dlpack
 from dlop import _library
 from dlop._core import dtypes, errors, random, sparse
 from dlop._core.constant import Constant
+from dlop.torch._private import run_while_tracing
+from dlop.torch._public import signed
 from dlop.torch._registry import Registration, registration_of
 from dlop.torch._runtime import ArgumentError
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 # An operator's namespace and name, and the name and type of each parameter.
 _Route = tuple[str, str, tuple[str, ...], tuple[str, ...]]
 _NEED_NO_CONVERSION = (torch.Tensor, int, float)
-
-
-def _constant(function: Function) -> Function:
-    """What torch.compiler.assume_constant_result does, without the seconds that it takes to import."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
 
 
 @functools.cache
@@ -34,19 +29,19 @@ def _describe(registration: Registration, name: str) -> _Route:
     return registration.namespace, registration.names[name], tuple(types), tuple(types.values())
 
 
-@_constant
+@run_while_tracing
 def _find(address: str, name: str) -> _Route:
     return _describe(registration_of(_library.by_address[int(address)]), name)
 
 
-@_constant
+@run_while_tracing
 def _dtype_name(dtype: object) -> str:
     return dtypes.LONG_NAMES[dtypes.name_of(dtype)]
 
 
 def _signed_key(key: Sequence[int]) -> list[int]:
     words = key if torch.compiler.is_dynamo_compiling() else random.checked_key(key)
-    return [word - 2**64 if word >= 2**63 else word for word in words]
+    return [signed(word) for word in words]
 
 
 def _tensor(value: Any) -> torch.Tensor:

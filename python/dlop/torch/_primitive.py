@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from dlop._core import dtypes, rules
 from dlop._core.op import Op
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 MaybeTensor = torch.Tensor | None
 LAYOUTS = {"dense": torch.strided, "csr": torch.sparse_csr, "row_sparse": torch.sparse_coo}
+_FORMATS = {layout: name for name, layout in LAYOUTS.items()}
 
 
 @dataclass(eq=False)
@@ -31,6 +33,10 @@ class Primitive:
     @cached_property
     def forms(self) -> list["Form"]:
         return self.source._forms
+
+    @cached_property
+    def handle(self) -> object:
+        return self.source._handle
 
     @cached_property
     def name(self) -> str:
@@ -60,47 +66,51 @@ class Primitive:
     def num_extras(self) -> int:
         return self.num_attributes + 2 * self.is_random + self.takes_unwanted
 
+    def places(self, inputs: Sequence[MaybeTensor]) -> tuple[rules.Places, rules.Places]:
+        """Of a call's inputs, and of its outputs."""
+        return rules.places(self.handle, self.form_index(inputs), len(inputs))
+
     def split(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The inputs, with a variadic one spread out, and the extras."""
-        count = len(self.forms[0]["inputs"])
-        inputs, extras = list(arguments[:count]), list(arguments[count:])
-        if self.is_variadic:
-            inputs += inputs.pop()
-        return inputs, extras
+        """The inputs, with lists spread out, and the extras."""
+        params = self.forms[0]["inputs"]
+        return rules.spread(params, arguments), list(arguments[len(params) :])
 
     def completed(self, arguments: Sequence[Any]) -> list[Any]:
         """With the trailing defaults, which PyTorch leaves out when it calls Python."""
-        return [*arguments, *self._defaults[len(arguments) :]]
+        return [*arguments, *self.defaults[len(arguments) :]]
 
     @cached_property
-    def _defaults(self) -> list[Any]:
-        return [argument.default_value for argument in self.operator._schema.arguments]
+    def defaults(self) -> list[Any]:
+        """For each input and attribute. None if it has no default."""
+        form = self.forms[0]
+        return [None] * len(form["inputs"]) + [
+            dtypes.to_torch(str(each["default"]))
+            if each["type"] == "dtype" and each["default"]
+            else each["default"]
+            for each in form["attributes"]
+        ]
+
+    def call_gathered(self, inputs: Sequence[MaybeTensor], extras: Sequence[Any]) -> Any:
+        """Runs the operator on spread inputs, and returns what it does."""
+        return self.operator(
+            *(self.places(inputs)[0].gather(inputs) if self.is_variadic else inputs), *extras
+        )
 
     def call(self, inputs: Sequence[MaybeTensor], extras: Sequence[Any]) -> list[MaybeTensor]:
-        """Runs the operator. Variadic inputs and outputs are spread out."""
-        last = len(self.forms[0]["inputs"]) - 1
-        gathered = [*inputs[:last], list(inputs[last:])] if self.is_variadic else inputs
-        result = self.operator(*gathered, *extras)
-        params = self.forms[0]["outputs"]
-        outputs = list(result) if len(params) > 1 else [result] * len(params)
-        if params and params[-1]["variadic"]:
-            outputs += outputs.pop()
-        return outputs
+        """Runs the operator. Both the inputs and the outputs are spread out."""
+        result, params = self.call_gathered(inputs, extras), self.forms[0]["outputs"]
+        return rules.spread(params, result if len(params) > 1 else (result,))
 
-    def result(self, outputs: Sequence[Any]) -> Any:
+    def result(self, inputs: Sequence[MaybeTensor], outputs: Sequence[Any]) -> Any:
         """Spread outputs, as the operator returns them."""
-        params = self.forms[0]["outputs"]
-        last = len(params) - 1
-        gathered = [*outputs[:last], list(outputs[last:])] if params and params[-1]["variadic"] else outputs
-        return tuple(gathered) if len(gathered) > 1 else gathered[0] if gathered else None
+        return rules.returned(self.places(inputs)[1].gather(outputs))
 
     def form_index(self, inputs: Sequence[MaybeTensor]) -> int:
         """The form that takes the inputs' layouts. If there is none, the kernel will say so."""
-        for index, form in enumerate(self.forms):
-            pairs = zip(inputs, form["inputs"], strict=False)
-            if all(tensor is None or tensor.layout == LAYOUTS[param["format"]] for tensor, param in pairs):
-                return index
-        return 0
+        if len(self.forms) == 1:
+            return 0
+        formats = [None if tensor is None else _FORMATS.get(tensor.layout, "") for tensor in inputs]
+        return rules.form_index(self.handle, formats) or 0
 
     def form(self, inputs: Sequence[MaybeTensor]) -> "Form":
         return self.forms[self.form_index(inputs)]

@@ -46,7 +46,7 @@ def run_while_tracing(function: Function) -> Function:
 
     Nothing shows whether a later release still reads the mark, so it serves only where that was tested.
     """
-    if ALLOWED and torch.__version__ < (2, 17):
+    if ALLOWED and torch.__version__ < "2.17":
         function._dynamo_marked_constant = True  # type: ignore[attr-defined]
         return function
     marked: Function = torch.compiler.assume_constant_result(function)  # type: ignore[no-untyped-call]

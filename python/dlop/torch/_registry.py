@@ -18,7 +18,19 @@ from dlop import _torch_bridge
 from dlop._bridges import checked_library
 from dlop._core.op import Op
 from dlop.library import Library
-from dlop.torch import _autocast, _backward, _differentiate, _onnx, _public, _runtime, _schema, _shapes, _vmap
+from dlop.torch import (
+    _autocast,
+    _backward,
+    _differentiate,
+    _numbers,
+    _onnx,
+    _private,
+    _public,
+    _runtime,
+    _schema,
+    _shapes,
+    _vmap,
+)
 from dlop.torch._primitive import Primitive
 
 
@@ -42,9 +54,9 @@ def _is_free(namespace: str, lib: Library) -> bool:
     operators = getattr(torch.ops, namespace, None)
     return (
         namespace not in _by_namespace
-        and isinstance(operators, torch._ops._OpNamespace)
+        and isinstance(operators, type(torch.ops.aten))
         and operators.name == namespace
-        and not any(torch._C._jit_get_schemas_for_operator(f"{namespace}::{op.__name__}") for op in lib)
+        and not any(isinstance(getattr(operators, op.__name__, None), type(torch.ops.aten.add)) for op in lib)
     )
 
 
@@ -57,19 +69,39 @@ def _define(registration: Registration, wanted: str, schema: str, tags: list[tor
     return name, getattr(registration.operators, name).default
 
 
+def _implement_by_number(registration: Registration, name: str, primitive: Primitive, number: int) -> None:
+    """For an op with no entry point of its own, a second operator takes the kernel's number too."""
+    schema = _schema.primitive(primitive.forms[0], numbered=True)
+    inner_name, inner = _define(registration, f"_{name}_kernel", schema, [])
+    _torch_bridge.implement_by_number(registration.namespace, inner_name)
+
+    def kernel(*arguments: Any) -> Any:
+        with torch.DisableTorchFunction():
+            return inner(number, *primitive.completed(arguments))
+
+    registration.owner.impl(name, kernel, "CompositeExplicitAutograd")
+
+
 def _implement_primitive(registration: Registration, name: str, primitive: Primitive) -> None:
     owner, operator = registration.owner, primitive.operator
     record = _backward.make_recorder(primitive)
     differentiate = partial(_differentiate.differentiate, primitive, record)
-    shortcut = differentiate if _runtime.HAS_NATIVE_AUTOGRAD and not primitive.mutates else None
-    _torch_bridge.implement(registration.namespace, name, primitive.source._handle, shortcut, record)
-    owner.impl(name, differentiate, "Autograd")
+    number = _torch_bridge.add_kernel(primitive.handle, differentiate, record)
+    has_entry = _private.ALLOWED and number < _torch_bridge.NUM_ENTRIES
+    has_autograd = has_entry and _runtime.HAS_NATIVE_AUTOGRAD and not primitive.mutates
+    if has_entry:
+        _torch_bridge.implement(registration.namespace, name, number, has_autograd)
+    else:
+        _implement_by_number(registration, name, primitive, number)
+    if not has_autograd:
+        owner.impl(name, differentiate, "Autograd")
     if primitive.mutates:
         owner.impl(name, partial(_differentiate.bump_versions, primitive), "ADInplaceOrView")
     for device_type in "cpu", "cuda":
-        owner.impl(
-            name, partial(_autocast.autocast, primitive, device_type), f"Autocast{device_type.upper()}"
-        )
+        key, kernel = f"Autocast{device_type.upper()}", partial(_autocast.autocast, primitive, device_type)
+        owner.impl(name, kernel, key)
+        # torch.library.register_autocast expects to replace one of these too.
+        operator.py_impl(getattr(torch.DispatchKey, key))(kernel)
     torch.library.register_fake(operator, partial(_shapes.fake, primitive), lib=owner)
     torch.library.register_vmap(operator, partial(_vmap.vmap, primitive), lib=owner)
     registration.dtensor_kernels[operator] = partial(_call_sharded, primitive)
@@ -88,11 +120,14 @@ def _add(registration: Registration, op: Op) -> None:
     if not is_primitive:
         call = partial(_public.call, primitive)
         # With the second key, it is taken apart before any transform of torch.func sees it.
-        for key in "CompositeImplicitAutograd", "FuncTorchDynamicLayerFrontMode":
+        keys = ["CompositeImplicitAutograd", "FuncTorchDynamicLayerFrontMode"]
+        # Only with these does a later torch.library.register_autograd outrank the first key.
+        for key in keys + ["CompositeExplicitAutograd", "Autograd"] * (not primitive.mutates):
             registration.owner.impl(name, call, key)
         registration.dtensor_kernels[public] = call
     if not form["outputs"] and not primitive.mutates:
         torch.fx.node.has_side_effect(inner)  # or the compiler would drop it
+    _numbers.guard(public, form)
     registration.names[op.__name__] = name
     registration.primitives[op.__name__] = primitive
     _pickle_as(public.overloadpacket, _public_operator, op)
@@ -104,6 +139,7 @@ def _pickle_as(subject: Any, function: Callable[..., Any], *arguments: Any) -> N
 
 
 def _public_operator(op: Op) -> Any:
+    """Pickles name this function."""
     registration = registration_of(op._library)
     return getattr(registration.operators, registration.names[op.__name__])
 

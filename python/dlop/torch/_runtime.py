@@ -1,11 +1,16 @@
 """Introduces the native bridge to the PyTorch that is loaded."""
 
+import functools
 import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
 
 from dlop import _torch_bridge
 from dlop._core import dtypes, errors
+from dlop.torch import _private
 
 _INVALID_ARGUMENT, _OUT_OF_MEMORY = 2, 4
 
@@ -29,33 +34,19 @@ def _make_exception(status: int, message: bytes) -> Exception:
 
 def _helper_settings(convolution: bool) -> tuple[bool, bool]:
     """Whether gemm or conv on a GPU may use TF32, and whether it must be deterministic."""
-    precision = torch._C._get_fp32_precision_getter("cuda", "conv" if convolution else "matmul")
-    deterministic = torch.are_deterministic_algorithms_enabled() or torch._C._get_cudnn_deterministic()
-    return precision in ("tf32", "bf16"), deterministic
+    backend: Any = torch.backends.cudnn.conv if convolution else torch.backends.cuda.matmul  # type: ignore[attr-defined]
+    deterministic = torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic
+    return backend.fp32_precision in ("tf32", "bf16"), deterministic
 
 
-def _plain_keys(device: str) -> int:
-    """The dispatch keys of an ordinary dense tensor."""
-    names = (device, "ADInplaceOrView", f"Autograd{device}", f"Autocast{device}")
-    first, *others = (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)) for name in names)
-    for keys in others:
-        first |= keys
-    return first.raw_repr()
+def _excluding(*names: str) -> Callable[[], AbstractContextManager[None]]:
+    return functools.partial(torch.ExcludeDispatchKeyGuard, _private.key_set(*names))  # type: ignore[attr-defined]
 
 
-def _open() -> bool:
-    _torch_bridge.open(os.fsencode(torch._C.__file__), dtypes.LONG_NAMES, _make_exception, _helper_settings)
-    # The first use may be inside any mode or transform.
-    with (
-        torch.inference_mode(False),
-        torch._C._DisableTorchDispatch(),
-        torch._C.DisableTorchFunction(),
-        torch._C._DisableFuncTorch(),
-    ):
-        sample = torch.empty(0, device="cpu")
-    keys = _plain_keys("CPU"), _plain_keys("CUDA")
-    as_expected = torch._C._dispatch_keys(sample).raw_repr() == keys[0]
-    return as_expected and _torch_bridge.open_autograd(sample, keys, dtypes.to_torch)
+_AUTOGRAD = "AutogradFunctionality", "AutogradOther", "AutogradNestedTensor"
+without_autocast = _excluding("AutocastCPU", "AutocastCUDA")
+below_autograd = _excluding(*_AUTOGRAD)
+below_version_counters = _excluding(*_AUTOGRAD, "ADInplaceOrView")
 
-
-HAS_NATIVE_AUTOGRAD = _open()
+_torch_bridge.open(os.fsencode(_private.LIBRARY), dtypes.LONG_NAMES, _make_exception, _helper_settings)
+HAS_NATIVE_AUTOGRAD = _torch_bridge.open_autograd(_private.native_probe(), dtypes.to_torch)

@@ -76,9 +76,10 @@ def _primitive_parameters(form: "Form") -> list[str]:
     return parameters
 
 
-def primitive(form: "Form") -> str:
+def primitive(form: "Form", numbered: bool = False) -> str:
+    parameters = ["int _dlop_kernel"] * numbered + _primitive_parameters(form)
     returns = ["Tensor[]" if param["variadic"] else "Tensor" for param in form["outputs"]]
-    return f"({', '.join(_primitive_parameters(form))}) -> {_returns(returns)}"
+    return f"({', '.join(parameters)}) -> {_returns(returns)}"
 
 
 def public(form: "Form") -> str:

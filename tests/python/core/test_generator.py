@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -48,3 +49,30 @@ def test_a_key_replays_and_leaves_the_generator_alone(ops):
 def test_bad_keys_and_settings(ops, call, message):
     with pytest.raises(dlop.ArgumentError, match=message):
         call(ops)
+
+
+def drawn_in_a_fork(ops, depth=1):
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.write(writing, ops.uniform(ONES).tobytes() if depth == 1 else drawn_in_a_fork(ops, depth - 1))
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        return pipe.read()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_each_fork_has_its_own_numbers_and_the_run_repeats(ops):
+    def run(seed):
+        dlop.seed(seed)
+        return [*(drawn_in_a_fork(ops, depth) for depth in (1, 1, 2, 1)), ops.uniform(ONES).tobytes()]
+
+    first = run(0)
+    assert {len(each) for each in first} == {ONES.nbytes}
+    assert len({*first, *run(1)}) == 10
+    assert run(0) == first
+    dlop.seed(0)
+    assert ops.uniform(ONES).tobytes() == first[-1]

@@ -51,9 +51,9 @@ def test_only_a_seeded_generator_is_inherited():
         print(dlop.random.get_state().seed, flush=True)
         show(); show(); dlop.seed(7); show()
     """
-    *unseeded, seeded = run(code)
-    assert len({*unseeded, "0"}) == 4
-    assert seeded == "7"
+    first, second = run(code), run(code)
+    assert len({*first, *second[:3], "0", "7"}) == 9
+    assert first[3] == second[3]
 
 
 @pytest.mark.parametrize(

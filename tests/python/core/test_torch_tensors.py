@@ -4,14 +4,6 @@ from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 
 import dlop
-from dlop import _native
-
-
-@pytest.fixture(autouse=True, params=["shortcuts", "as in older versions"])
-def paths(request):
-    _native.use_torch_shortcuts(request.param == "shortcuts")
-    yield
-    _native.use_torch_shortcuts(True)
 
 
 def test_every_dtype_passes_without_a_copy(bindings):

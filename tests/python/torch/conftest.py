@@ -1,4 +1,5 @@
 import functools
+from pathlib import Path
 
 import pytest
 import torch
@@ -23,3 +24,8 @@ def compiled():
     torch.compiler.reset()
     with torch._dynamo.config.patch(error_on_recompile=True):
         yield functools.partial(torch.compile, backend="aot_eager", fullgraph=True, dynamic=True)
+
+
+@pytest.fixture(scope="session")
+def standard():
+    return dlop.torch.register(dlop.library.load(Path(dlop.__file__).with_name("lib") / "dlop/ops.so"))

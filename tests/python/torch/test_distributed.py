@@ -25,11 +25,12 @@ def ranks(given, plugin, ops, tmp_path_factory):
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 
-def test_ddp_trains_to_the_single_process_result(given, ranks):
+@pytest.mark.parametrize("way", ["trained", "fsdp"])
+def test_ddp_and_fsdp_train_to_the_single_process_result(given, ranks, way):
     model, x = given
     alone = torch_workers.train(copy.deepcopy(model), x)
     assert not alone[0].allclose(model.w)
-    assert_close([rank["trained"] for rank in ranks], [alone, alone])
+    assert_close([rank[way] for rank in ranks], [alone, alone])
 
 
 def test_a_batch_sharded_call_gathers_nothing(given, ranks):
@@ -44,6 +45,14 @@ def test_a_batch_sharded_call_gathers_nothing(given, ranks):
         for result in (rank[name] for rank in ranks):
             assert (name, result["placement"], result["collectives"]) == (name, placement, 0)
             assert_close(result["value"], value)
+
+
+@pytest.mark.parametrize(("name", "count"), [("linear", 1), ("norm0", 0), ("norm1", 0)])
+def test_declared_dimensions_communicate_as_pytorchs_own_ops_do(ranks, name, count):
+    for ours, theirs in (rank["declared"][name] for rank in ranks):
+        assert ours[:2] == theirs[:2]
+        assert sum(ours[1].values()) == count
+        assert_close(ours[2], theirs[2], atol=1e-3, rtol=1e-4)
 
 
 def test_a_sharded_call_compiles(given, ranks):

@@ -53,7 +53,7 @@ def test_second_derivatives(ops):
     assert gradgradcheck(ops("training").cube, leaf(3))
     x = leaf()
     (slope,) = grad(ops("basics").square(x), x, create_graph=True)
-    with pytest.raises(dlop.Error, match=r"square_backward: cannot differentiate .* the op has no backward"):
+    with pytest.raises(dlop.Error, match=r"square_backward: cannot differentiate .* it has no backward"):
         slope.backward()
 
 
@@ -64,9 +64,7 @@ def test_no_backward_raises_only_when_differentiated(ops, compiled, compiling):
         torch.ones(2), torch.ones(2, requires_grad=True)
     )
     assert y.tolist() == [2, 2]
-    with pytest.raises(
-        dlop.Error, match="add: cannot differentiate with respect to 'b', since the op has no"
-    ):
+    with pytest.raises(dlop.Error, match="add: cannot differentiate with respect to 'b', since it has no"):
         y.sum().backward()
 
 
@@ -178,3 +176,48 @@ def test_autocast_follows_pytorchs_own_policy(ops):
     assert_close(ours, theirs)
     assert_close(total, ours.float())
     assert_close(grad(ours.sum(), w), grad(theirs.sum(), w), atol=0.05, rtol=0.02)
+
+
+def test_autocast_rounds_only_what_the_op_allows(ops):
+    training, boxes = ops("training"), torch.tensor([[1001.0, 1001, 1011, 1011]])
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(training.first(boxes, boxes.expand(2, 4)), boxes, atol=0, rtol=0)
+        assert_close(training.first(boxes.half(), boxes.bfloat16()), boxes, atol=0, rtol=0)
+        assert_close(training.first(boxes.half(), boxes.half()), boxes.half(), atol=0, rtol=0)
+        assert_close(training.rounded(boxes, boxes.half()), boxes.bfloat16(), atol=0, rtol=0)
+        with pytest.raises(dlop.ArgumentError, match="narrow: 'a' must be bf16; got f32"):
+            training.narrow(boxes, boxes)
+    with torch.autocast("cpu", torch.float16):
+        assert_close(training.rounded(boxes, boxes), boxes, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_input_is_kept_only_for_the_gradient_that_reads_it(standard, frozen):
+    x, weight, kept = torch.randn(5, 3, requires_grad=True), torch.randn(2, 3, requires_grad=not frozen), []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda each: kept.append(each.shape) or each, lambda each: each
+    ):
+        y = standard.linear(x, weight)
+    assert kept == [x.shape, weight.shape][frozen:]
+    wanted = [x] if frozen else [x, weight]
+    assert_close(grad(y.square().sum(), wanted), grad((x @ weight.T).square().sum(), wanted))
+
+
+def test_a_tensor_that_needs_a_gradient_is_no_attribute(plugin, ops):
+    by, direct, operator = (
+        torch.nn.Parameter(torch.tensor(2.0)),
+        plugin("training").shift,
+        ops("training").shift,
+    )
+    for x in torch.ones(2), torch.ones(2, requires_grad=True):
+        for shift in direct, operator, operator.default:
+            for arguments, named in ((x, None, by), {}), ((x,), {"by": by}):
+                with pytest.raises(
+                    dlop.ArgumentError, match=r"shift: 'by' must be a .*\.item\(\), or make it an input"
+                ):
+                    shift(*arguments, **named)
+    with torch.autocast("cpu"), pytest.raises(dlop.ArgumentError, match="shift: 'by' must be a number"):
+        direct(x, by=by)
+    with pytest.raises(Exception, match="shift: 'by' must be a number"):
+        torch.compile(lambda x: operator(x, by=by), backend="eager", fullgraph=True)(x)
+    assert operator(x, by=by.detach()).tolist() == [3, 3]

@@ -84,8 +84,9 @@ def test_a_malformed_key_is_refused(ops, key):
         ops("dropout").dropout(torch.ones(3), key=key)
 
 
-def test_random_ops_follow_manual_seed(ops):
-    uniform, like = ops("dropout").uniform, torch.empty(10_000)
+@pytest.mark.parametrize("direct", [False, True])
+def test_random_ops_follow_manual_seed(ops, plugin, direct):
+    uniform, like = (plugin if direct else ops)("dropout").uniform, torch.empty(10_000)
     torch.manual_seed(5)
     first, second = uniform(like), uniform(like)
     torch.manual_seed(5)
@@ -93,6 +94,28 @@ def test_random_ops_follow_manual_seed(ops):
     assert uniform(like).equal(first)
     assert (first == second).sum() < 3
     assert abs(first.mean() - 0.5) < 0.02
+
+
+def test_every_way_to_call_draws_the_same_numbers(ops, plugin):
+    direct, x = plugin("dropout").dropout, torch.ones(200)
+    results = []
+    for call in (
+        lambda: ops("dropout").dropout(x),
+        lambda: direct(x),
+        lambda: direct(x, key=None),
+        lambda: direct(dlop.Constant(x)),
+        lambda: direct(x, out=torch.empty(200)),
+        lambda: direct(x.clone().requires_grad_()),
+    ):
+        torch.manual_seed(5)
+        results.append((call().tolist(), torch.rand(()).item()))
+    assert results == results[:1] * 6
+
+
+def test_vmap_folds_beside_a_group(standard):
+    x, weight = torch.randn(3, 2, 4, 5), torch.randn(4, 5)
+    mapped = vmap(lambda x: standard.rms_norm(x, weight, [4, 5], 1e-3), 1)
+    assert_close(mapped(x), torch.nn.functional.rms_norm(x, [4, 5], weight, 1e-3).transpose(0, 1))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

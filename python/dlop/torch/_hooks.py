@@ -1,0 +1,76 @@
+"""What the core asks of PyTorch in a direct call. The extension calls these by name."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from dlop._core import dtypes
+from dlop._core.errors import ArgumentError
+from dlop._core.op import Op
+from dlop.torch import _direct
+from dlop.torch._differentiate import is_dual
+from dlop.torch._private import LIBRARY as LIBRARY
+from dlop.torch._private import may_be_watched as may_be_watched
+from dlop.torch._private import native_probe as native_probe
+from dlop.torch._public import draw_key
+from dlop.torch._registry import _public_operator
+
+_DLPACK_CPU = 1
+
+
+def route(op: Op) -> Callable[..., Any]:
+    """What to call in place of `op`, with the same arguments. torch.compile traces this."""
+    return partial(_direct.call, op._address, op.__name__)
+
+
+def plain_operator(op: Op) -> Any:
+    """The operator, if it returns just what a direct call does."""
+    has_rows = any(param["format"] == "row_sparse" for form in op._forms for param in form["outputs"])
+    return None if has_rows else _public_operator(op).default
+
+
+def next_key() -> tuple[int, int, int]:
+    """The key that the operator would draw for tensors on the CPU."""
+    seed, offset = draw_key("cpu").tolist()
+    return seed, offset // 4 * 4, 0
+
+
+def is_tracked(tensor: torch.Tensor) -> bool:
+    return (tensor.requires_grad and torch.is_grad_enabled()) or is_dual(tensor)
+
+
+def is_strided(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided
+
+
+def storage_of(tensor: torch.Tensor) -> tuple[Any, int]:
+    """The index of the first element, and the size in bytes."""
+    return tensor.storage_offset(), tensor.untyped_storage().nbytes()
+
+
+def bump_version(tensor: torch.Tensor) -> None:
+    torch.autograd.graph.increment_version(tensor)
+
+
+def empty(shape: tuple[int, ...], dtype: str, device_type: int, device_id: int) -> torch.Tensor:
+    device = torch.device("cpu") if device_type == _DLPACK_CPU else torch.device(device_id)
+    try:
+        return torch.empty(shape, dtype=dtypes.to_torch(dtype), device=device)
+    except RuntimeError as error:
+        raise MemoryError(str(error)) from error
+
+
+def alias(base: torch.Tensor, shape: tuple[int, ...], dtype: str) -> torch.Tensor:
+    """A view that shares its base's version counter, so that autograd sees a write to either."""
+    wanted = dtypes.to_torch(dtype)
+    return (base if base.dtype == wanted else base.view(-1).view(wanted)).view(shape)
+
+
+def coo_tensor(indices: Any, values: Any, shape: tuple[int, ...]) -> torch.Tensor:
+    indices, values = torch.as_tensor(indices), torch.as_tensor(values)
+    try:
+        return torch.sparse_coo_tensor(indices[None], values, shape, check_invariants=True)
+    except RuntimeError as error:
+        raise ArgumentError(f"RowSparse.to_torch: {error}") from error

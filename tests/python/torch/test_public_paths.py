@@ -1,0 +1,54 @@
+"""The bridge without any of PyTorch's private names, as in a release that lacks them."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from toolchain import ROOT
+
+from dlop.torch import _private, _runtime
+
+# What only a private name gives: torch.func.grad, and direct calls that stay off the operators.
+NEEDS_PRIVATE_NAMES = (
+    "not (never_lost or stay_off or without_memory or without_a_copy or autograd_sees or negated)"
+)
+
+
+def run_publicly(*arguments):
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-x",
+        "-p",
+        "no:cacheprovider",
+        "-m",
+        "not gpu",
+        *arguments,
+    ]
+    environment = {**os.environ, "DLOP_TORCH_PRIVATE": "0"}
+    done = subprocess.run(command, cwd=ROOT / "tests/python", env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-5000:]
+
+
+def test_the_switch_decides_whether_the_probes_find_their_names():
+    assert (_runtime.HAS_NATIVE_AUTOGRAD, _private.native_probe() is not None) == (_private.ALLOWED,) * 2
+
+
+def test_calls_and_gradients():
+    files = "direct_calls", "gradients", "operators", "overrides", "sparse"
+    switch = "torch/test_public_paths.py::test_the_switch_decides_whether_the_probes_find_their_names"
+    run_publicly(
+        switch,
+        "core/test_torch_tensors.py",
+        *(f"torch/test_{name}.py" for name in files),
+        "-k",
+        NEEDS_PRIVATE_NAMES,
+    )
+
+
+@pytest.mark.full
+def test_compiling_and_sharding():
+    run_publicly("torch/test_compile.py", "torch/test_distributed.py")
