@@ -10,6 +10,24 @@ bool same_type(const DLTensor& a, const DLTensor& b) {
   return a.dtype == b.dtype && std::ranges::equal(shape_of(a), shape_of(b));
 }
 
+// The real parts of a complex tensor for `part` 0, and the imaginary ones for 1.
+View complex_part(const DLTensor& tensor, int part) {
+  View parts(tensor);
+  parts.dtype = {kDLFloat, static_cast<uint8_t>(tensor.dtype.bits / 2), 1};
+  if (element_count(parts) == 0) return parts;
+  parts.data = first_element(parts) + part * element_bytes(parts.dtype);
+  for (int dim = 0; dim < parts.ndim; ++dim) parts.strides[dim] *= parts.shape[dim] > 1 ? 2 : 0;
+  return parts;
+}
+
+void sum_gradient(const HelperSite& site, const DLTensor& from, const DLTensor& to) {
+  if (from.dtype.code != kDLComplex) return sum_helper(site, &from, &to);
+  for (const int part : {0, 1}) {
+    const View source = complex_part(from, part), target = complex_part(to, part);
+    sum_helper(site, &source, &target);
+  }
+}
+
 }  // namespace
 
 void Backward::run(const Op& op, const DlopAttr* attrs, const DlopArguments& forward,
@@ -161,7 +179,7 @@ void Backward::deliver(const DlopArguments& forward, const Target& target, const
     allocate_part(*gradients_, target.input, DLOP_PART_DENSE, total, name);
     result = keep(total);
   }
-  sum_helper(resource_.site(), &gradient.dl, &result->dl);
+  sum_gradient(resource_.site(), gradient.dl, result->dl);
 }
 
 const DlopTensor* Backward::keep(const DLTensor& tensor) {
