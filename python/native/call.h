@@ -39,6 +39,7 @@ class Call {
   void read_arguments(PyObject* const* values);
   void read_out(nb::handle out);
   void read_key(nb::handle key);
+  void set_key(const DlopRandomKey& key) { key_ = key; }
   // One for each output that users see.
   void read_output_grads(PyObject* const* values);
 

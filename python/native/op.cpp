@@ -114,7 +114,8 @@ PyObject* call_op(PyObject* self, PyObject* const* args, size_t flagged_count, P
     if (state.op.draws > 0 && (key == nullptr || key == Py_None) && call.has_kind(torch_kind())) {
       // On a device the operator draws the key, which then stays there.
       if (call.is_on_device()) return TorchRoute::call(self, args, count, names);
-      call.read_key(TorchRuntime::get().python("next_key")());
+      const nb::object words = TorchRuntime::get().python("next_key")();
+      call.set_key({nb::cast<uint64_t>(words[0]), nb::cast<uint64_t>(words[1]) / 4 * 4});
     }
     call.read_key(key);
     return call.forward();

@@ -25,7 +25,7 @@ Key.__module__ = "dlop.random"
 
 
 def _word(value: SupportsIndex, subject: str) -> int:
-    if not isinstance(value, SupportsIndex) or not 0 <= operator.index(value) < 2**64:
+    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2**64:
         raise ArgumentError(f"{subject} must be an int from 0 to 2**64 - 1; got {value!r}")
     return operator.index(value)
 

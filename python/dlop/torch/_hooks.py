@@ -1,7 +1,8 @@
 """What the core asks of PyTorch in a direct call. The extension calls these by name."""
 
+import functools
+import threading
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from dlop.torch._differentiate import is_dual
 from dlop.torch._private import LIBRARY as LIBRARY
 from dlop.torch._private import may_be_watched as may_be_watched
 from dlop.torch._private import native_probe as native_probe
-from dlop.torch._public import draw_key
+from dlop.torch._public import KEY_BOUND
 from dlop.torch._registry import _public_operator
 
 _DLPACK_CPU = 1
@@ -22,7 +23,7 @@ _DLPACK_CPU = 1
 
 def route(op: Op) -> Callable[..., Any]:
     """What to call in place of `op`, with the same arguments. torch.compile traces this."""
-    return partial(_direct.call, op._address, op.__name__)
+    return functools.partial(_direct.call, op._address, op.__name__)
 
 
 def plain_operator(op: Op) -> Any:
@@ -31,10 +32,19 @@ def plain_operator(op: Op) -> Any:
     return None if has_rows else _public_operator(op).default
 
 
-def next_key() -> tuple[int, int, int]:
-    """The key that the operator would draw for tensors on the CPU."""
-    seed, offset = draw_key("cpu").tolist()
-    return seed, offset // 4 * 4, 0
+class _Scratch(threading.local):
+    @functools.cached_property
+    def key(self) -> torch.Tensor:
+        with torch.inference_mode(False):
+            return torch.empty(2, dtype=torch.int64, device="cpu")
+
+
+_scratch = _Scratch()
+
+
+def next_key() -> list[int]:
+    """The seed and offset that the operator would draw on the CPU, with no new tensor."""
+    return _scratch.key.random_(KEY_BOUND).tolist()
 
 
 def is_tracked(tensor: torch.Tensor) -> bool:

@@ -9,6 +9,8 @@ from dlop._core import rules
 from dlop.torch._primitive import Primitive
 from dlop.torch._runtime import ArgumentError
 
+KEY_BOUND = 2**62  # of a key's seed and offset
+
 
 def _with_defaults(primitive: Primitive, arguments: Sequence[Any]) -> list[Any]:
     form = primitive.forms[0]
@@ -19,10 +21,6 @@ def _with_defaults(primitive: Primitive, arguments: Sequence[Any]) -> list[Any]:
         if values[at] is None and required[at]:
             raise ArgumentError(f"{primitive.name}: '{param['name']}' is required")
     return values
-
-
-def draw_key(device: Any) -> torch.Tensor:
-    return torch.randint(2**62, (2,), device=device)
 
 
 def call(primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None) -> Any:
@@ -36,7 +34,7 @@ def call(primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None
     if primitive.is_random:
         device = next((tensor.device for tensor in inputs if tensor is not None), "cpu")
         if key is None:
-            extras += [draw_key(device), 0]
+            extras += [torch.randint(KEY_BOUND, (2,), device=device), 0]
         elif len(key) != 3 or key[1] % 4 != 0:
             raise ArgumentError(
                 f"{primitive.name}: 'key' must be a seed, an offset that is a multiple of 4, and the first "
