@@ -187,8 +187,8 @@ class JobRun {
   void finish() {
     std::vector<Probe> probes{probe_threads, probe_races};
     if (!job_.device.empty()) probes = {probe_against_cpu, probe_stream, probe_capture};
-    probes.insert(probes.end(),
-                  {probe_optional_outputs, probe_reuse, probe_strides, probe_batch, probe_state});
+    probes.insert(probes.end(), {probe_optional_outputs, probe_reuse, probe_strides, probe_batch,
+                                 probe_shards, probe_state});
     if (job_.device.empty()) probes.push_back(probe_leaks);
     for (int number = 1; number <= std::ssize(probes); ++number) {
       if (job_.shrinking && job_.shrinking->probe != number) continue;

@@ -187,6 +187,16 @@ void pairs(Input x, Output y) {
   }
 }
 
+// Its slices must be whole blocks of 4, and never empty.
+void affine(Input x, Input w, OptionalInput bias, Output y) {
+  const int64_t k = w.size(1);
+  for (int64_t i = 0; i < y.numel(); ++i) {
+    const bf16* row = x.data<bf16>() + i / w.size(0) * k;
+    const float start = bias ? float(bias->data<bf16>()[i % w.size(0)]) : 0;
+    y.data<bf16>()[i] = bf16(std::inner_product(row, row + k, w.data<bf16>() + i % w.size(0) * k, start));
+  }
+}
+
 DLOP_LIBRARY(checked, lib) {
   lib.def(
          "rms_norm(x: T[..., N], w: T[N], eps: float = 1e-5) -> (y: T[..., N] reuses x, scale: saved "
@@ -255,4 +265,8 @@ DLOP_LIBRARY(checked, lib) {
          " len(window) == 3, 1 <= window[2], 10 < p < 10.5, mode: \"a\" | \"b\"")
       .compute<blocks>();
   lib.def("pairs(x: f32[N]) -> (y: i64[N])").compute<pairs>();
+  lib.def(
+         "affine(x: bf16[*B, K], w: bf16[N, K], bias: bf16[N]?) -> (y: bf16[*B, N])"
+         " where K % 4 == 0, K >= 4, shard N, shard K once bias")
+      .compute<affine>();
 }

@@ -1,13 +1,8 @@
 #include "check/calls/case.h"
 
+#include "rules/wiring.h"
+
 namespace dlop::impl::check {
-namespace {
-
-const DlopParam& wired_param(const DlopOp& forward, DlopWire wire) {
-  return *(wire.role == DLOP_WIRE_INPUT ? forward.inputs : forward.outputs)[wire.index];
-}
-
-}  // namespace
 
 Case Case::with(Tensors others) const {
   Case made{{}, checked, {{}, call.attrs}, std::move(others), seed, key};
@@ -20,14 +15,13 @@ Case Case::with(Tensors others) const {
 }
 
 const Op* backward_form(const DlopOp& op) {
-  for (const DlopOp* form = op.backward; form != nullptr; form = form->next_form) {
-    bool fits = true;
-    for (int i = 0; i < form->num_inputs; ++i) {
-      fits &= form->inputs[i]->format == wired_param(op, op.backward_inputs[i]).format;
-    }
-    if (fits) return static_cast<const Op*>(form);
-  }
-  return nullptr;
+  if (op.backward == nullptr) return nullptr;
+  const rules::Wiring wiring(op, rules::count_with(rules::inputs_of(op), 1));
+  return static_cast<const Op*>(rules::form_for(*op.backward, wiring.sources().size(), [&](size_t at) {
+    const rules::Wiring::Source& source = wiring.sources()[at];
+    const auto params = source.role == DLOP_WIRE_INPUT ? rules::inputs_of(op) : rules::outputs_of(op);
+    return rules::param_at(params, source.position).format;
+  }));
 }
 
 std::vector<const Op*> forms_of(const DlopLibrary& library) {

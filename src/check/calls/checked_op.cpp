@@ -183,13 +183,10 @@ CallFacts CheckedOp::facts_of(const Call& call) const {
   InputMatcher matcher;
   bindings.reset(signature(), attrs.get().data(), 0);
   matcher.match(bindings, shapes);
-  facts.batch.assign(matcher.batch().begin(), matcher.batch().end());
   facts.ranges.resize(shapes.size());
   for (int i = 0; i < std::ssize(shapes); ++i) {
     if (!call.inputs[i]) continue;
     const TensorSpec& spec = spec_at(signature().inputs, i);
-    facts.broadcasts |= spec.has(DLOP_PARAM_BATCHED) &&
-                        !std::ranges::equal(std::span(shapes[i].dims, matcher.batch_rank(i)), facts.batch);
     for (const Bound& bound : bounds_) {
       if (&signature().inputs[bound.input] != &spec) continue;
       double limit = bound.attr >= 0 ? call.attrs[bound.attr].floats[0] : bound.number;

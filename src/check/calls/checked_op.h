@@ -25,8 +25,6 @@ struct Range {
 // What follows from a valid call.
 struct CallFacts {
   std::vector<std::optional<Shape>> outputs;  // a size that only the kernel knows is -1
-  Dims batch;                                 // what `...` stands for
-  bool broadcasts = false;                    // whether an input has less than that
   std::vector<Range> ranges;                  // for each input
 };
 

@@ -105,8 +105,8 @@ Assignment CallGenerator::choose(const CallStyle& style, int attempt, Random& ra
     made.present.push_back(partial_.inputs[i] || wanted || !signature_.inputs[i].has(DLOP_PARAM_OPTIONAL));
   }
   if (signature_.variadic()) {
-    const int64_t given = std::ssize(partial_.inputs) - std::ssize(signature_.inputs) + 1;
-    made.items = partial_.inputs.back() ? given : style.plain && attempt == 0 ? 2 : random.between(1, 4);
+    const int64_t given = rules::list_length(checked_.op, partial_.inputs.size());
+    made.items = is_list_given() ? given : style.plain && attempt == 0 ? 2 : random.between(1, 4);
   }
   made.broadcast = style.broadcast && !partial_.by_user ? random.bits() : 0;
 
@@ -238,6 +238,13 @@ void CallGenerator::align_axes(Assignment& assignment) const {
   }
 }
 
+bool CallGenerator::is_list_given() const {
+  for (int at = 0; at < std::ssize(partial_.inputs); ++at) {
+    if (partial_.inputs[at] && spec_at(signature_.inputs, at).has(DLOP_PARAM_VARIADIC)) return true;
+  }
+  return false;
+}
+
 std::optional<Shape> CallGenerator::given_input(const Assignment& assignment, size_t position) const {
   std::optional<Shape> shape = position < partial_.inputs.size() ? partial_.inputs[position] : std::nullopt;
   const TensorSpec& spec = spec_at(signature_.inputs, static_cast<int>(position));
@@ -256,12 +263,13 @@ Call CallGenerator::build(const Assignment& assignment) const {
   const Dims& batch = assignment.sizes[signature_.variables.size()];
   const Dims& unnamed = assignment.sizes.back();
   size_t next_unnamed = 0;
-  const int params = static_cast<int>(signature_.inputs.size());
-  for (int i = 0; i < params + assignment.items - 1; ++i) {
+  const size_t params = signature_.inputs.size();
+  const int count = rules::count_with(rules::inputs_of(checked_.op), static_cast<int>(assignment.items));
+  for (int i = 0; i < count; ++i) {
     auto& input = call.inputs.emplace_back(given_input(assignment, i));
-    if (input || !assignment.present[std::min(i, params - 1)]) continue;
+    if (input || !assignment.present[rules::param_index(params, i)]) continue;
     const TensorSpec& spec = spec_at(signature_.inputs, i);
-    const int item = std::max(0, i - params + 1);
+    const int item = rules::item_index(params, i);
     input = {spec.type_variable < 0 ? spec.dtype : assignment.types[spec.type_variable]};
     const auto append = [&](std::span<const int64_t> more) {
       input->dims.insert(input->dims.end(), more.begin(), more.end());

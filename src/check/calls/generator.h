@@ -62,6 +62,7 @@ class CallGenerator {
   void choose_sizes(Assignment& assignment, const CallStyle& style, int attempt, Random& random) const;
   void bind_given_inputs(Assignment& assignment) const;
   void align_axes(Assignment& assignment) const;
+  bool is_list_given() const;
   std::optional<Shape> given_input(const Assignment& assignment, size_t position) const;
   Call build(const Assignment& assignment) const;
 

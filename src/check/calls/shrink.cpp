@@ -27,7 +27,7 @@ std::vector<Assignment> CallGenerator::simpler(const Assignment& assignment) con
     const bool optional = signature_.inputs[i].has(DLOP_PARAM_OPTIONAL) && !partial_.inputs[i];
     if (optional && assignment.present[i]) all.emplace_back(assignment).present[i] = false;
   }
-  if (assignment.items > 1 && !partial_.inputs.back()) {
+  if (assignment.items > 1 && !is_list_given()) {
     Assignment& fewer = all.emplace_back(assignment);
     --fewer.items;
     for (size_t i = 0; i < batch; ++i) {

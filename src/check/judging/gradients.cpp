@@ -9,6 +9,7 @@
 #include "check/base/worker.h"
 #include "check/calls/values.h"
 #include "check/judging/probes.h"
+#include "rules/wiring.h"
 
 namespace dlop::impl::check {
 namespace {
@@ -77,15 +78,13 @@ class GradientCheck {
   };
 
   void choose_gradients() {
-    const Op& op = test_.checked->op;
+    const rules::Wiring wiring(test_.checked->op, static_cast<int>(test_.inputs.size()));
     const auto& specs = test_.signature().outputs;
     Random random(test_.seed, 3);
     gradients_.resize(test_.outputs.size());
     for (int i = 0; i < std::ssize(gradients_); ++i) {
       const TensorSpec& spec = spec_at(specs, i);
-      const bool taken = std::ranges::any_of(
-          std::span(op.backward_inputs, op.backward->num_inputs),
-          [&](DlopWire wire) { return wire.role == DLOP_WIRE_OUTPUT_GRAD && &specs[wire.index] == &spec; });
+      const bool taken = wiring.fate(i) == rules::Wiring::Fate::Taken;
       if (!taken || !results_[i] || !is_float(results_[i]->dtype) || spec.has(DLOP_PARAM_SAVED)) continue;
       if (!weights_.empty() && spec.format == DLOP_FORMAT_DENSE && random.one_in(4)) continue;
       Tensor& gradient = gradients_[i].emplace(*results_[i]);

@@ -24,6 +24,7 @@ void probe_reuse(const Baseline& test);
 void probe_strides(const Baseline& test);
 void probe_optional_outputs(const Baseline& test);
 void probe_batch(const Baseline& test);
+void probe_shards(const Baseline& test);
 void probe_state(const Baseline& test);
 void probe_leaks(const Baseline& test);
 

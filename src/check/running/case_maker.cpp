@@ -5,13 +5,14 @@
 #include "check/base/worker.h"
 #include "check/calls/generator.h"
 #include "check/running/runner.h"
+#include "rules/wiring.h"
 
 namespace dlop::impl::check {
 namespace {
 
 bool takes_dtypes(const Op& op, const Tensors& inputs) {
   for (int i = 0; i < std::ssize(inputs); ++i) {
-    const DlopParam& param = *op.inputs[std::min(i, op.num_inputs - 1)];
+    const DlopParam& param = rules::param_at(rules::inputs_of(op), i);
     const std::span allowed(param.dtypes, param.num_dtypes);
     if (inputs[i] && std::ranges::find(allowed, inputs[i]->dtype) == allowed.end()) return false;
   }
@@ -78,24 +79,18 @@ Case CaseMaker::backward_case(const Case& forward, const CheckedOp& backward) co
   Random random(forward.seed, 2);
   Tensors inputs;
   std::vector<size_t> gradients;
-  for (int i = 0; i < backward.op.num_inputs; ++i) {
-    const auto [role, first] = op.backward_inputs[i];
-    const Tensors& from = role == DLOP_WIRE_INPUT ? forward.inputs : results;
-    const size_t all = role == DLOP_WIRE_INPUT ? forward.inputs.size() : forward.outputs.size();
-    const uint32_t flags = backward.op.inputs[i]->flags;
-    for (size_t at = first; at < ((flags & DLOP_PARAM_VARIADIC) != 0 ? all : first + 1); ++at) {
-      const bool dropped =
-          role == DLOP_WIRE_OUTPUT_GRAD && (flags & DLOP_PARAM_OPTIONAL) != 0 && random.one_in(3);
-      auto& input = inputs.emplace_back(dropped ? std::nullopt : from[at]);
-      if (input) input->name = name_at(backward.signature().inputs, static_cast<int>(inputs.size()) - 1);
-      if (input && role == DLOP_WIRE_OUTPUT_GRAD) gradients.push_back(inputs.size() - 1);
-    }
+  const rules::Wiring wiring(op, static_cast<int>(forward.inputs.size()));
+  for (const rules::Wiring::Source& source : wiring.sources()) {
+    const bool is_gradient = source.role == DLOP_WIRE_OUTPUT_GRAD;
+    const bool dropped = is_gradient && source.optional && random.one_in(3);
+    const Tensors& from = source.role == DLOP_WIRE_INPUT ? forward.inputs : results;
+    auto& input = inputs.emplace_back(dropped ? std::nullopt : from[source.position]);
+    if (input) input->name = name_at(backward.signature().inputs, static_cast<int>(inputs.size()) - 1);
+    if (input && is_gradient) gradients.push_back(inputs.size() - 1);
   }
 
   Case made{{}, &backward, {}, {}, forward.seed, forward.key};
-  for (const AttrSpec& attr : backward.signature().attrs) {
-    made.call.attrs.push_back(forward.call.attrs[index_of(forward.signature().attrs, attr.name)]);
-  }
+  for (const int attr : wiring.attributes()) made.call.attrs.push_back(forward.call.attrs[attr]);
   const bool may_refuse = backward.has_domain() || !takes_dtypes(backward.op, inputs);
   try {
     made = made.with(std::move(inputs));

@@ -72,6 +72,20 @@ OP_FAULTS = {
         "mean": ("x: f32[2]", "a summed output is not the sum over the entries of '...'"),
         "uniform": ("like: f32[2]", "must number its elements from its key's `first`"),
     },
+    "false-shard": {
+        "biased": (
+            "x: f32[2], bias: f32[]",
+            "an output without 'K' is not the sum over slices of 'K': 'y' is",
+        ),
+        "squared": ("x: f32[2]", "is not the sum over slices of 'K'"),
+        "blocks": ("x: f32[16]", "is not the sum over slices of 'K'"),
+        "scaled": ("x: f32[2], scale: f32[]", "is not the sum over slices of 'K'"),
+        "total": ("x: f32[2]", "on the slice 0:1 of 'K', 'y' is"),
+        "scan": ("x: f32[1, 2]", "on the slice 1:2 of 'N', 'y'[0, 0] is"),
+        "spread": ("x: f32[2], grad_y: f32[]", "is not the sum over slices of 'K': 'grad_bias' is"),
+        "number": ("x: f32[2]", "on the slice 1:2 of 'N', 'x'[0] is 0, not 1"),
+        "never_empty": ("x: f32[2]", "is not the sum over slices of 'K'"),
+    },
     "false-optional": {"twice": ("x: f32[1]", "without the optional output 'again', 'y'[0] is")},
     "stale-state": {
         "by_address": ("w: f32[]", "after a call with other values at the same addresses"),
