@@ -98,7 +98,10 @@ def _deliver(name: str, result: Any, out: Any) -> Any:
                 f"{name}: 'out' cannot be used when an argument requires grad; leave it out, or detach"
             )
     for made, target in pairs:
-        target.copy_(made)
+        try:
+            target.copy_(made)
+        except RuntimeError as error:
+            raise ArgumentError(f"{name}: 'out' cannot be written: {error}") from None
     if isinstance(result, tuple):
         return tuple(made if target is None else target for made, target in zip(result, out, strict=True))
     return out[0] if isinstance(out, tuple) else out

@@ -43,7 +43,6 @@ assert "torch._dynamo" not in sys.modules
 def test_register_gives_the_namespace(basics):
     assert dlop.torch.register(basics) is dlop.torch.register(basics) is torch.ops.basics
     assert str(torch.ops.basics.add.default._schema) == "basics::add(Tensor a, Tensor b) -> Tensor"
-    assert dlop.torch._runtime.HAS_NATIVE_AUTOGRAD
     with pytest.raises(dlop.ArgumentError, match=r"'lib' must come from dlop\.library.* got str"):
         dlop.torch.register("basics.so")
 

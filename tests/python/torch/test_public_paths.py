@@ -9,9 +9,10 @@ from toolchain import ROOT
 
 from dlop.torch import _private, _runtime
 
-# What only a private name gives: torch.func.grad, and direct calls that stay off the operators.
+# What only private names give: torch.func.grad, seeing a view's base, and direct calls that skip the operator.
 NEEDS_PRIVATE_NAMES = (
-    "not (never_lost or stay_off or without_memory or without_a_copy or autograd_sees or negated)"
+    "a_gradient_is_never_lost or a_write_never_loses or stay_off or without_memory or autograd_sees or negated"
+    " or inference_tensors"
 )
 
 
@@ -21,7 +22,6 @@ def run_publicly(*arguments):
         "-m",
         "pytest",
         "-q",
-        "-x",
         "-p",
         "no:cacheprovider",
         "-m",
@@ -45,7 +45,7 @@ def test_calls_and_gradients():
         "core/test_torch_tensors.py",
         *(f"torch/test_{name}.py" for name in files),
         "-k",
-        NEEDS_PRIVATE_NAMES,
+        f"not ({NEEDS_PRIVATE_NAMES})",
     )
 
 
