@@ -1,33 +1,34 @@
-"""What is static in a call: the op, its attributes, and the types that follow from the inputs' types."""
+"""What is static in a call: the op, its attributes, and what follows from the inputs' types."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
 
-from dlop import _native
-from dlop._core import dtypes
+from dlop._core import dtypes, rules, shapes
 from dlop._core.errors import ArgumentError, blamed
-from dlop._variadic import spread
 from dlop.library import Library, Op
 
 if TYPE_CHECKING:
-    from dlop._native import Form, Param
+    from dlop._native import Form
 
-# In the signature's order with variadic ones spread out, and None for an absent one.
+# By position, as dlop._core.rules counts them.
 Tensors = tuple[Any, ...]
 
-_FIRST_SYMBOL = -(2**63)
-# By DlopDimOp, from 1, as far as the comparisons.
-_ARITHMETIC = (
-    lambda a, b: a + b,
-    lambda a, b: a - b,
-    lambda a, b: a * b,
-    lambda a, b: a // b,
-    lambda a, b: a % b,
-    jax.core.min_dim,
-    jax.core.max_dim,
-)
+
+@dataclasses.dataclass
+class _Dimensions(shapes.Algebra):
+    """Sizes are symbolic only in an export. Conditions on them are checked when the op runs."""
+
+    op: str
+
+    def combine(self, operation: str, a: shapes.Size, b: shapes.Size) -> shapes.Size:
+        if operation in ("==", "!=", "<", "<="):
+            raise ArgumentError(f"{self.op}: JAX cannot express a size that compares symbolic sizes")
+        if operation in ("min", "max"):
+            return getattr(jax.core, f"{operation}_dim")(a, b)
+        return super().combine(operation, a, b)
 
 
 def dense_form(op: Op) -> int:
@@ -56,7 +57,6 @@ class Call:
     op: Op
     attributes: dict[str, Any] = dataclasses.field(compare=False)
     unwanted: int = 0  # a bit for each output of the signature
-    exported: bool = False  # then it has the one target that the exporter is told to allow
     # Stands for the attributes in comparisons, where 0.0 must differ from -0.0, and NaN equal itself.
     _spelling: str = dataclasses.field(init=False)
 
@@ -70,66 +70,54 @@ class Call:
     def form(self) -> "Form":
         return self.op._forms[dense_form(self.op)]
 
-    def backward(self, unwanted: int) -> Self:
+    def places(self, inputs: Tensors) -> tuple[rules.Places, rules.Places]:
+        return rules.places(self.op._handle, dense_form(self.op), len(inputs))
+
+    def wiring(self, inputs: Tensors) -> rules.Wiring:
+        return rules.Wiring(self.op._handle, dense_form(self.op), len(inputs))
+
+    def backward(self, wiring: rules.Wiring, wanted: Sequence[bool]) -> Self:
+        attributes = list(self.attributes.items())
         op = self.library[self.form["backward"] or ""]
-        attributes = {a["name"]: self.attributes[a["name"]] for a in op._forms[0]["attributes"]}
-        return type(self)(self.library, op, attributes, unwanted)
+        return type(self)(
+            self.library, op, dict(attributes[at] for at in wiring.attributes), wiring.unwanted(wanted)
+        )
 
     def written(self, inputs: Tensors) -> list[int]:
-        params = spread(self.form["inputs"], len(inputs))
+        """The positions of the `mut` inputs."""
+        params = self.places(inputs)[0].params
         return [at for at, param in enumerate(params) if param["mut"] and inputs[at] is not None]
 
-    def result_params(self, inputs: Tensors, results: Tensors) -> list["Param"]:
-        written = self.written(inputs)
-        params = spread(self.form["inputs"], len(inputs))
-        return spread(self.form["outputs"], len(results) - len(written)) + [params[at] for at in written]
+    def _described(
+        self, inputs: Tensors
+    ) -> tuple[object, int, list[shapes.Type], dict[str, Any], shapes.Algebra]:
+        """The call as the core takes it."""
+        types: list[shapes.Type] = []
+        for param, x in zip(self.places(inputs)[0].params, inputs, strict=True):
+            try:
+                types.append(None if x is None else (dtypes.name_of(x.dtype), x.shape))
+            except ArgumentError as error:
+                raise blamed(error, self.op.__name__, param["name"]) from None
+        return self.op._handle, dense_form(self.op), types, self.attributes, _Dimensions(self.op.__name__)
+
+    def axes(self, inputs: Tensors, mapped: Sequence[bool] = ()) -> rules.Axes:
+        return rules.axes(*self._described(inputs), mapped)
 
     def result_types(self, inputs: Tensors) -> Tensors:
         """Checks the call against the signature."""
-        name, form = self.op.__name__, self.form
-        symbols: list[Any] = []
-
-        def encode(size: Any) -> int:
-            if isinstance(size, int):
-                return size
-            if size not in symbols:
-                symbols.append(size)
-            return _FIRST_SYMBOL + symbols.index(size)
-
-        shapes = []
-        for param, x in zip(spread(form["inputs"], len(inputs)), inputs, strict=True):
-            try:
-                shapes.append(None if x is None else (dtypes.name_of(x.dtype), [*map(encode, x.shape)]))
-            except ArgumentError as error:
-                raise blamed(error, name, param["name"]) from None
-        outputs, nodes, _ = _native.infer(
-            self.op._handle, dense_form(self.op), shapes, len(symbols), self.attributes
-        )
-
-        # Sizes are symbolic only in an export. Conditions on them are checked when the op runs.
-        def decode(dim: int) -> Any:
-            if dim >= -(2**62):
-                return dim
-            if dim - _FIRST_SYMBOL < len(symbols):
-                return symbols[dim - _FIRST_SYMBOL]
-            kind, a, b = nodes[dim - _FIRST_SYMBOL - len(symbols)]
-            if kind > len(_ARITHMETIC):
-                raise ArgumentError(f"{name}: JAX cannot express a size that compares symbolic sizes")
-            return _ARITHMETIC[kind - 1](decode(a), decode(b))
-
+        places = self.places(inputs)[1]
         types: list[Any] = []
-        for at, output in enumerate(outputs):
-            index = min(at, len(form["outputs"]) - 1)
+        for output, index in zip(shapes.infer(*self._described(inputs)), places.indices, strict=True):
             if output is None or self.unwanted >> index & 1:
                 types.append(None)
                 continue
             dtype = dtypes.to_numpy(output[0])
             if jax.dtypes.canonicalize_dtype(dtype) != dtype:
                 raise ArgumentError(
-                    f"{name}: '{form['outputs'][index]['name']}' is {output[0]}, which JAX has only with "
-                    "jax_enable_x64"
+                    f"{self.op.__name__}: '{places.declared[index]['name']}' is {output[0]}, which JAX has "
+                    "only with jax_enable_x64"
                 )
-            types.append(jax.ShapeDtypeStruct([*map(decode, output[1])], dtype))
+            types.append(jax.ShapeDtypeStruct(output[1], dtype))
         return (
             *types,
             *(jax.ShapeDtypeStruct(inputs[at].shape, inputs[at].dtype) for at in self.written(inputs)),

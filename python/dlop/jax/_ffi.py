@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from dlop import _bridges
-from dlop._variadic import spread
 from dlop.jax._call import Call, Tensors
 from dlop.library import Op
 
@@ -47,7 +46,7 @@ def _aliases(call: Call, inputs: Tensors, results: Tensors) -> dict[int, int]:
     written = call.written(inputs)
     count = len(results) - len(written)
     sources = {at: result for result, at in enumerate(written, count)}
-    for result, param in enumerate(spread(call.form["outputs"], count)):
+    for result, param in enumerate(call.places(inputs)[1].params):
         at = param["views"] if param["reuses"] is None else param["reuses"]
         if at is None or at >= len(inputs) or inputs[at] is None or results[result] is None:
             continue
@@ -60,13 +59,8 @@ def _aliases(call: Call, inputs: Tensors, results: Tensors) -> dict[int, int]:
     return {among_present(inputs, at): among_present(results, result) for at, result in sources.items()}
 
 
-def custom_call(
-    call: Call, inputs: Tensors, key: jax.Array | None, first: int = 0, receipt: bool = False
-) -> Tensors:
-    """`key` is a random op's seed and offset as four uint32s, and `first` the index of its first element.
-
-    With `receipt` there is one more result, whose value means nothing.
-    """
+def custom_call(call: Call, inputs: Tensors, key: jax.Array | None, first: int = 0) -> Tensors:
+    """`key` is a random op's seed and offset as four uint32s, and `first` the index of its first element."""
     types = call.result_types(inputs)
     operands = [x for x in (*inputs, key) if x is not None]
 
@@ -86,7 +80,6 @@ def custom_call(
     attributes["_hash"] = np.int64(digest)  # XLA sorts attributes by name
 
     aliases = _aliases(call, inputs, types)
-    types += (jax.ShapeDtypeStruct((), np.uint8),) * receipt
     kind: dict[str, Any] = {}
     if varying := frozenset().union(*map(varying_axes, operands)):
         unsplit = jax.sharding.NamedSharding(jax.sharding.get_abstract_mesh(), jax.P())

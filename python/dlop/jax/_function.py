@@ -10,13 +10,12 @@ import numpy as np
 from jax.interpreters import ad, batching
 
 from dlop import _bridges
-from dlop._core import sparse
+from dlop._core import rules, sparse
 from dlop._core.errors import ArgumentError, blamed
 from dlop._core.random import Key, checked_key
-from dlop._variadic import positions
 from dlop.jax import _ffi
 from dlop.jax._batching import batch_rule
-from dlop.jax._call import Call, Tensors
+from dlop.jax._call import Call, Tensors, dense_form
 from dlop.jax._gradients import jvp_rule
 from dlop.jax._primitive import bind, call_p
 from dlop.library import Library, Op
@@ -38,9 +37,9 @@ def _array(value: Any) -> jax.Array:
     return jnp.asarray(value)
 
 
-def _arrays(param: "Param", value: Any) -> list[jax.Array | None]:
+def _argument(param: "Param", value: Any) -> jax.Array | list[jax.Array] | None:
     if not param["variadic"]:
-        return [None if value is None else _array(value)]
+        return None if value is None else _array(value)
     if not isinstance(value, list | tuple | None):
         raise ArgumentError(f"must be a list of arrays; got {type(value).__name__}")
     return [_array(each) for each in value or ()]
@@ -73,14 +72,15 @@ class Function:
         _ffi.add_op(op)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        form = Call(self._library, self._op, {}).form
+        form = self._op._forms[dense_form(self._op)]
         try:
             bound = self.__signature__.bind(*positional, **named)
         except TypeError as error:
             raise ArgumentError(f"{self.__name__}: {error}") from None
         bound.apply_defaults()
         given = bound.arguments
-        inputs = tuple(x for p in form["inputs"] for x in self._read(p["name"], _arrays, p, given[p["name"]]))
+        values = (self._read(p["name"], _argument, p, given[p["name"]]) for p in form["inputs"])
+        inputs = tuple(rules.spread(form["inputs"], values))
         key = self._read("key", _key_words, given["key"]) if form["draws"] else None
 
         attributes = {attribute["name"]: given[attribute["name"]] for attribute in form["attributes"]}
@@ -90,9 +90,8 @@ class Function:
                     f"{self.__name__}: '{name}' is an attribute, which XLA fixes when it compiles, so it "
                     "must be a Python value and not a JAX array; under jit, list it in static_argnames"
                 )
-        Call(self._library, self._op, attributes).result_types(inputs)
-        plain = {a["name"]: _bridges.plain_value(a["type"], given[a["name"]]) for a in form["attributes"]}
-        call = Call(self._library, self._op, plain)
+        call = Call(self._library, self._op, rules.plain_attributes(self._op._handle, attributes))
+        call.result_types(inputs)  # so that a refusal does not come from deep inside JAX
         return _grouped(call, inputs, _run(call, inputs, key))
 
     def _read(self, name: str, read: Any, *values: Any) -> Any:
@@ -124,16 +123,7 @@ def _unpickled(library: Library, name: str) -> Any:
 
 def _grouped(call: Call, inputs: Tensors, results: Tensors) -> Any:
     """The outputs that users see, and then the new value of each `mut` input."""
-    written = call.written(inputs)
-    count = len(results) - len(written)
-    updated = dict(zip(written, results[count:], strict=True))
-    values = []
-    for params, tensors, shown in (
-        (call.form["outputs"], results[:count], lambda param: not param["saved"]),
-        (call.form["inputs"], [updated.get(at) for at in range(len(inputs))], lambda param: param["mut"]),
-    ):
-        for index, param in enumerate(params):
-            own = [tensors[at] for at in positions(params, index, len(tensors))]
-            if shown(param):
-                values.append(own if param["variadic"] else own[0])
-    return tuple(values) if len(values) > 1 else values[0] if values else None
+    ins, outs = call.places(inputs)
+    updated = dict(zip(call.written(inputs), results[len(outs.params) :], strict=True))
+    written = zip(ins.declared, ins.gather([updated.get(at) for at in range(len(inputs))]), strict=True)
+    return rules.returned(outs.shown(results) + [value for param, value in written if param["mut"]])

@@ -13,7 +13,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from dlop._core.errors import ArgumentError
-from dlop._variadic import positions, spread
+from dlop._core.rules import Wiring
 from dlop.jax._call import Call, Tensors
 from dlop.jax._primitive import bind, call_p
 
@@ -25,11 +25,12 @@ def jvp_rule(operands: Sequence[Any], tangents: Sequence[Any], **params: Any) ->
     call: Call = params["call"]
     leaves = call_p.bind(*operands, **params)
     inputs, key = params["in_tree"].unflatten(operands)
-    results = params["out_tree"].unflatten(leaves)
-    outputs = results[: len(results) - len(call.written(inputs))]
-    kept = {"input": _wired(call, "input", inputs), "output": _wired(call, "output", outputs), "key": key}
+    if not leaves:
+        return [], []
+    forward = {"input": inputs, "output": params["out_tree"].unflatten(leaves)}
+    kept = [None if role == "grad" else forward[role][at] for role, at, _ in call.wiring(inputs).sources]
     moving, _ = params["in_tree"].unflatten([None if isinstance(t, ad.Zero) else t for t in tangents])
-    linear, tree = jax.tree.flatten((kept, moving))
+    linear, tree = jax.tree.flatten((kept, key, moving))
     types = tuple(jax.typeof(leaf).to_tangent_aval() for leaf in leaves)
     found = _tangent_p.bind(*linear, call=call, in_tree=tree, out_tree=params["out_tree"], types=types)
     return leaves, [
@@ -37,62 +38,55 @@ def jvp_rule(operands: Sequence[Any], tangents: Sequence[Any], **params: Any) ->
     ]
 
 
-def _wired(call: Call, role: str, tensors: Tensors) -> dict[int, Tensors]:
-    """The inputs or outputs that the backward takes, by param."""
-    params = call.form["inputs"] if role == "input" else call.form["outputs"]
-    return {
-        index: tuple(tensors[at] for at in positions(params, index, len(tensors)))
-        for wired, index in call.form["backward_inputs"]
-        if wired == role
-    }
-
-
 def _transpose(
     cotangents: Sequence[Any], *operands: Any, call: Call, in_tree: Any, out_tree: Any, **_: Any
 ) -> list[Any]:
     if all(isinstance(each, ad.Zero) for each in cotangents):
         return [None] * len(operands)
-    kept, moving = in_tree.unflatten(operands)
-    wanted = [x.aval.to_ct_aval() if ad.is_undefined_primal(x) else None for x in moving]
-    grads = _backward(call, kept, wanted, out_tree.unflatten(cotangents))
+    kept, key, moving = in_tree.unflatten(operands)
+    wanted = tuple(x.aval.to_ct_aval() if ad.is_undefined_primal(x) else None for x in moving)
+    grads = _backward(call, kept, key, wanted, out_tree.unflatten(cotangents))
     linear = [_fitted(grads.get(at), wanted[at]) for at, x in enumerate(moving) if x is not None]
     return [None] * (len(operands) - len(linear)) + linear
 
 
-def _backward(call: Call, kept: dict[str, Any], wanted: Sequence[Any], grads: Tensors) -> dict[int, Any]:
-    """The inputs' gradients by position, before any sum over a broadcast."""
-    form = call.form
-    if form["backward"] is None:
-        raise ArgumentError(f"{form['name']}: it has no backward, so it cannot be differentiated")
-    for at, param in enumerate(spread(form["inputs"], len(wanted))):
+def _check(call: Call, wiring: Wiring, wanted: Tensors, grads: Tensors) -> None:
+    name, (inputs, outputs) = call.op.__name__, call.places(wanted)
+    for at, param in enumerate(inputs.params):
+        if wanted[at] is not None and (obstacle := wiring.obstacle(at)):
+            raise ArgumentError(f"{name}: {obstacle}, so it cannot be differentiated")
         if param["mut"]:
+            raise ArgumentError(f"{name}: it writes '{param['name']}', so it cannot be differentiated")
+    for at, param in enumerate(outputs.params):
+        if not isinstance(grads[at], ad.Zero | None) and wiring.fate(at) == "refused":
             raise ArgumentError(
-                f"{form['name']}: it writes '{param['name']}', so it cannot be differentiated"
+                f"{name}: it has no second derivative, since its backward takes no gradient of the saved "
+                f"output '{param['name']}'"
             )
-        if wanted[at] is not None and min(at, len(form["inputs"]) - 1) not in form["backward_outputs"]:
-            raise ArgumentError(f"{form['name']}: its backward gives no gradient for '{param['name']}'")
 
-    own = call.backward(0).form
-    inputs: list[Any] = []
-    for param, (role, index) in zip(own["inputs"], form["backward_inputs"], strict=True):
-        if role == "grad":
-            places = positions(form["outputs"], index, len(grads))
-            inputs += [_materialised(grads[at], param["optional"]) for at in places]
-        else:
-            inputs += kept[role][index]
-    targets = [positions(form["inputs"], index, len(wanted)) for index in form["backward_outputs"]]
-    unwanted = sum(
-        (param["optional"] and all(wanted[at] is None for at in places)) << bit
-        for bit, (param, places) in enumerate(zip(own["outputs"], targets, strict=True))
+
+def _backward(call: Call, kept: Sequence[Any], key: Any, wanted: Tensors, grads: Tensors) -> dict[int, Any]:
+    """The inputs' gradients by position, before any sum over a broadcast."""
+    wiring = call.wiring(wanted)
+    _check(call, wiring, wanted, grads)
+    inputs = tuple(
+        _conjugate(_materialised(grads[at], optional)) if role == "grad" else x
+        for x, (role, at, optional) in zip(kept, wiring.sources, strict=True)
     )
-    results = bind(call.backward(unwanted), tuple(inputs), kept["key"] if own["draws"] else None)
-    return dict(zip((at for places in targets for at in places), results, strict=True))
+    backward = call.backward(wiring, [each is not None for each in wanted])
+    results = bind(backward, inputs, key if backward.form["draws"] else None)
+    return dict(zip(wiring.targets, map(_conjugate, results), strict=True))
 
 
 def _materialised(grad: Any, optional: bool) -> Any:
     if not isinstance(grad, ad.Zero):
         return grad
     return None if optional else ad.instantiate_zeros(grad)
+
+
+def _conjugate(grad: Any) -> Any:
+    """A backward is written as for PyTorch, whose complex gradients are the conjugates of JAX's."""
+    return jnp.conj(grad) if grad is not None and jnp.iscomplexobj(grad) else grad
 
 
 def _fitted(grad: Any, like: Any) -> Any:

@@ -4,7 +4,6 @@ Unlike custom_vjp and custom_vmap, a primitive is batched before it is different
 mapped call is one call of the backward.
 """
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 
 from dlop.jax._call import Call, Tensors
-from dlop.jax._sharding import sharded_call
+from dlop.jax._sharding import on_first_device, sharded_call
 
 call_p = Primitive("dlop")
 call_p.multiple_results = True
@@ -34,14 +33,24 @@ def _evaluate(*operands: Any, jaxpr: ClosedJaxpr, **_: Any) -> Any:
 
 
 def _lower(context: mlir.LoweringRuleContext, *operands: Any, **params: Any) -> Any:
-    def exported(*operands: Any, call: Call, in_tree: Any, **_: Any) -> Any:
-        call = dataclasses.replace(call, exported=True)
-        return jax.tree.leaves(sharded_call(call, *in_tree.unflatten(operands)))
+    # Inside a shard_map there is no such count, and each device makes a call of its own.
+    num_devices = getattr(context.module_context.axis_context, "num_devices", 1)
 
-    for_export = context.module_context.lowering_parameters.for_export
-    return mlir.lower_fun(exported if for_export else _evaluate)(context, *operands, **params)
+    def once(*operands: Any, call: Call, in_tree: Any, **_: Any) -> list[Any]:
+        inputs, key = in_tree.unflatten(operands)
+        on_first_device(call, inputs, key, num_devices)
+        return []
+
+    is_placed = context.avals_out or num_devices == 1
+    return mlir.lower_fun(_evaluate if is_placed else once)(context, *operands, **params)
+
+
+def _types_and_effects(*_: Any, jaxpr: ClosedJaxpr, **__: Any) -> tuple[Any, Any]:
+    """A call with no result has the effect of jax.debug.callback, which every transform allows."""
+    kept = jaxpr if jaxpr.out_avals else jax.make_jaxpr(lambda: jax.debug.callback(print))()
+    return jaxpr.out_avals, kept.effects
 
 
 call_p.def_impl(_evaluate)
-call_p.def_effectful_abstract_eval(lambda *_, jaxpr, **__: (jaxpr.out_avals, jaxpr.effects))
+call_p.def_effectful_abstract_eval(_types_and_effects)
 mlir.register_lowering(call_p, _lower)

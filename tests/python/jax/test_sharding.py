@@ -1,6 +1,7 @@
 """Calls on arrays that are split over four CPU devices."""
 
 import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,9 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal
 
+import dlop
+
+STANDARD = dlop.library.load(Path(dlop.__file__).with_name("lib") / "dlop/ops.so")
 RANDOM = np.random.default_rng(0)
 A, B, BIAS = (RANDOM.standard_normal(shape, np.float32) for shape in [(8, 2, 6, 3), (3, 4), (4,)])
 
@@ -65,6 +69,58 @@ def test_a_mapped_axis_may_be_sharded(ops, mesh):
     with jax.set_mesh(mesh):
         assert collectives(mapped, a) == set()
         assert_array_equal(mapped(a), A * A)
+
+
+def assert_as_reference(mesh, ours, theirs, arrays, forward, backward):
+    """The same values and gradients as on one device, by way of these collectives."""
+
+    def gradients(function):
+        return jax.grad(lambda *xs: jnp.sin(function(*xs)).sum(), range(len(arrays)))
+
+    whole = [np.asarray(x) for x in arrays]
+    expected = theirs(*whole), *gradients(theirs)(*whole)
+    with jax.set_mesh(mesh):
+        assert (collectives(ours, *arrays), collectives(gradients(ours), *arrays)) == (forward, backward)
+        results = jax.jit(ours)(*arrays), *jax.jit(gradients(ours))(*arrays)
+    for result, right in zip(results, expected, strict=True):
+        assert_allclose(result, right, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("shape", "rows"), [((1, 2), None), ((2, 2), "x")], ids=["2 devices", "4 devices"])
+def test_tensor_parallel_layers_only_reduce(mesh, shape, rows):
+    """The first weight is split by its outputs, and the second by its inputs. The last bias counts once."""
+    mesh = jax.make_mesh(
+        shape, mesh.axis_names, mesh.axis_types, devices=jax.devices("cpu")[: np.prod(shape)]
+    )
+    ours, theirs = (
+        lambda x, w1, b1, w2, b2, f=f: f(jnp.tanh(f(x, w1, b1)), w2, b2)
+        for f in (dlop.jax.register(STANDARD).linear, lambda x, w, b: x @ w.T + b)
+    )
+    specs = {(6, 3): [rows], (8, 3): ["y"], (8,): ["y"], (5, 8): [None, "y"], (5,): []}
+    arrays = [put(mesh, RANDOM.standard_normal(size, np.float32), *spec) for size, spec in specs.items()]
+    assert_as_reference(mesh, ours, theirs, arrays, {"all-reduce"}, {"all-reduce"})
+    assert len(re.findall(r" all-reduce\(", jax.jit(ours).lower(*arrays).compile().as_text())) == 1
+
+
+def test_a_weight_that_is_split_as_the_batch_is_gets_gathered(mesh):
+    arrays = put(mesh, A, "x"), put(mesh, B.T, "x")
+    y = jax.jit(dlop.jax.register(STANDARD).linear)(*arrays)
+    assert y.sharding.is_equivalent_to(arrays[0].sharding, 4)
+    assert_allclose(y, A @ B, atol=1e-5)
+
+
+@pytest.mark.parametrize("spec", [["x"], ["x", "y"], [None, "y"]], ids=str)
+def test_a_batch_beside_a_group_of_dimensions(mesh, spec):
+    def ours(x, weight):
+        return dlop.jax.register(STANDARD).rms_norm(x, weight, normalized_shape=(6, 3), eps=1e-5)
+
+    def theirs(x, weight):
+        return x * jax.lax.rsqrt((x * x).mean((-2, -1), keepdims=True) + 1e-5) * weight
+
+    arrays = put(mesh, A, *spec), put(mesh, A[0, 0])
+    assert_as_reference(mesh, ours, theirs, arrays, set(), {"all-reduce"})
+    assert jax.jit(ours)(*arrays).sharding.is_equivalent_to(arrays[0].sharding, 4)
+    assert "while" not in jax.jit(jax.vmap(ours, (0, None))).lower(A, A[0, 0]).as_text()
 
 
 def test_other_dimensions_are_gathered(ops, mesh):

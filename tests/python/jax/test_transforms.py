@@ -88,6 +88,27 @@ def test_second_derivatives(ops):
         jax.grad(jax.grad(ops("basics").square))(0.5)
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, jax.jit, jax.checkpoint], ids=["eager", "jit", "checkpoint"])
+def test_a_second_derivative_through_a_saved_output_is_refused(ops, mode):
+    exp = mode(ops("graphs").exp_once)
+    assert jax.grad(exp)(1.0) == pytest.approx(np.e)
+    with pytest.raises(dlop.Error, match=r"exp_once: it has no second derivative, .* saved output 's'"):
+        jax.grad(jax.grad(exp))(1.0)
+    # This one does not go through `s`.
+    assert jax.grad(lambda g: jax.vjp(exp, 1.0)[1](g)[0])(2.0) == pytest.approx(np.e)
+
+
+def test_complex_gradients_are_those_of_jax(ops):
+    a, b, grad = (x[0] + 1j * x[1] for x in normal((2, 2, 3), (2, 3), (2, 2, 3)))
+
+    def derivatives(multiply):
+        from_real = jax.grad(lambda x: jnp.abs(multiply(jnp.exp(1j * x), b) + a).sum())(a.real)
+        holomorphic = jax.grad(lambda z: multiply(z, z), holomorphic=True)(b[0])
+        return jax.vjp(multiply, a, b)[1](grad), from_real, holomorphic
+
+    assert_close(derivatives(ops("graphs").complex_product), derivatives(jnp.multiply))
+
+
 def test_an_op_with_no_backward_raises_only_when_it_is_differentiated(ops):
     add = ops("basics").add
     with pytest.raises(dlop.Error, match="add: it has no backward, so it cannot be differentiated"):
