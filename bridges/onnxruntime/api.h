@@ -6,6 +6,7 @@
 #include <dlop/host.hpp>
 #include <memory>
 
+#include "rules/places.h"
 #include "shared/dtype_map.h"
 
 namespace dlop::bridge::ort {
@@ -66,11 +67,6 @@ OrtStatus* guarded(const OrtApi& api, Body body) noexcept {
   } catch (const std::exception& error) {
     return api.CreateStatus(ORT_FAIL, error.what());
   }
-}
-
-// The param of the tensor at `position`, where variadic ones are spread out.
-inline const DlopParam& param_at(const DlopParam* const* params, int count, size_t position) {
-  return *params[std::min<size_t>(position, count - 1)];
 }
 
 }  // namespace dlop::bridge::ort

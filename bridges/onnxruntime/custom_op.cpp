@@ -1,7 +1,6 @@
 #include "onnxruntime/custom_op.h"
 
 #include <ranges>
-#include <span>
 
 #include "onnxruntime/node.h"
 #include "onnxruntime/shapes.h"
@@ -12,15 +11,12 @@ namespace {
 const CustomOp& self(const OrtCustomOp* op) { return *static_cast<const CustomOp*>(op); }
 
 const DlopOp& dense_form(const DlopOp* first) {
-  for (const DlopOp* form = first; form != nullptr; form = form->next_form) {
-    const auto is_dense = [](const DlopParam* param) { return param->format == DLOP_FORMAT_DENSE; };
-    if (std::ranges::all_of(std::span(form->inputs, form->num_inputs), is_dense)) return *form;
-  }
-  return *first;
+  const DlopOp* form = rules::form_for(*first, first->num_inputs, [](size_t) { return DLOP_FORMAT_DENSE; });
+  return form != nullptr ? *form : *first;
 }
 
 bool is_variadic(const DlopParam* param) {
-  return param != nullptr && (param->flags & DLOP_PARAM_VARIADIC) != 0;
+  return param != nullptr && rules::has(*param, DLOP_PARAM_VARIADIC);
 }
 
 // Every tensor is optional and of any type to ONNX Runtime, so that the op's own checks give the messages.
@@ -34,14 +30,14 @@ bool needs_no_inference(const DlopOp& op, const DlopParam& output) {
     return output.type_variable >= 0 && input->type_variable == output.type_variable;
   };
   return output.num_dtypes == 1 ||
-         (op.num_inputs > 0 && std::ranges::all_of(std::span(op.inputs, op.num_inputs), has_its_type));
+         (op.num_inputs > 0 && std::ranges::all_of(rules::inputs_of(op), has_its_type));
 }
 
 // Before 1.28, ONNX Runtime aborts if inference describes an output that the node does not list, and it does
 // not tell how many the node lists. So either the schema requires an output, or inference skips it.
 void infer_only_listed_outputs(CustomOp& custom) {
   const auto can_be_skipped = [&](const DlopParam* output) {
-    return (output->flags & DLOP_PARAM_OPTIONAL) != 0 && needs_no_inference(custom.op, *output);
+    return rules::has(*output, DLOP_PARAM_OPTIONAL) && needs_no_inference(custom.op, *output);
   };
   if (std::ranges::all_of(custom.outputs | std::views::drop(1), can_be_skipped)) {
     custom.inferable = 1;
@@ -81,8 +77,8 @@ MayInplace first_hint(const std::vector<const DlopParam*>& outputs, std::integer
   for (int output = 0; output < std::min<int>(kMostHinted, outputs.size()); ++output) {
     const DlopParam& param = *outputs[output];
     // ONNX Runtime would look up a tensor that the node may have left out.
-    const bool always_there = (param.flags & (DLOP_PARAM_OPTIONAL | DLOP_PARAM_VARIADIC)) == 0;
-    if ((param.flags & (DLOP_PARAM_REUSES | DLOP_PARAM_VIEWS)) != 0 && always_there &&
+    const bool always_there = !rules::has(param, DLOP_PARAM_OPTIONAL | DLOP_PARAM_VARIADIC);
+    if (rules::has(param, DLOP_PARAM_REUSES | DLOP_PARAM_VIEWS) && always_there &&
         param.alias < kMostHinted) {
       return kHints[param.alias * kMostHinted + output];
     }
@@ -94,8 +90,8 @@ MayInplace first_hint(const std::vector<const DlopParam*>& outputs, std::integer
 
 CustomOp::CustomOp(const OrtApi& api, const DlopOp& op, DLDeviceType platform, bool checks_output_index)
     : OrtCustomOp{}, api(api), op(dense_form(&op)), platform(platform) {
-  for (const DlopParam* param : std::span(this->op.outputs, this->op.num_outputs)) {
-    if ((param->flags & DLOP_PARAM_SAVED) == 0) outputs.push_back(param);
+  for (const DlopParam* param : rules::outputs_of(this->op)) {
+    if (!rules::has(*param, DLOP_PARAM_SAVED)) outputs.push_back(param);
   }
   if (!checks_output_index) infer_only_listed_outputs(*this);
   using Op = const OrtCustomOp*;

@@ -1,7 +1,6 @@
 #include "onnxruntime/node.h"
 
 #include <random>
-#include <span>
 
 #include "onnxruntime/runner.h"
 
@@ -9,13 +8,13 @@ namespace dlop::bridge::ort {
 namespace {
 
 void check_expressible(const DlopOp& op) {
-  for (const auto params : {std::span(op.inputs, op.num_inputs), std::span(op.outputs, op.num_outputs)}) {
+  for (const auto params : {rules::inputs_of(op), rules::outputs_of(op)}) {
     for (const DlopParam* param : params) {
       if (param->format != DLOP_FORMAT_DENSE) {
         refuse(op, "ONNX Runtime cannot run it, since '{}' is sparse and a custom node's tensors are dense",
                param->name);
       }
-      if ((param->flags & DLOP_PARAM_MUT) != 0) {
+      if (rules::has(*param, DLOP_PARAM_MUT)) {
         refuse(op, "ONNX Runtime cannot run it, since it writes '{}' and a node's inputs never change",
                param->name);
       }

@@ -98,10 +98,10 @@ void Runner::plan() {
 
   size_t shown = 0;
   for (int i = 0; i < inferred.num_outputs; ++i) {
-    const DlopParam& param = param_at(op.outputs, op.num_outputs, i);
+    const DlopParam& param = rules::param_at(rules::outputs_of(op), i);
     const DlopShape& shape = inferred.outputs[i];
     Output& output = outputs_[i];
-    output.index = (param.flags & DLOP_PARAM_SAVED) != 0 ? SIZE_MAX : shown++;
+    output.index = rules::has(param, DLOP_PARAM_SAVED) ? SIZE_MAX : shown++;
     const auto declared =
         output.index < node_.outputs_.size() ? node_.outputs_[output.index] : Node::Declared::kUnnamed;
     const bool named = declared != Node::Declared::kUnnamed;
@@ -117,7 +117,7 @@ void Runner::plan() {
       arguments_.unwanted |= uint64_t{1} << i;
     } else if (!named) {
       output.source = Source::kScratch;
-    } else if ((param.flags & DLOP_PARAM_DATA_DEPENDENT) != 0) {
+    } else if (rules::has(param, DLOP_PARAM_DATA_DEPENDENT)) {
       output.source = Source::kGraphOnDemand;
     } else {
       output.source = Source::kGraph;
@@ -143,7 +143,7 @@ void* Runner::graph_output(size_t position, const DLTensor& wanted, bool verify)
     if (type != kDtypes.code(wanted.dtype)) {
       const DlopOp& op = node_.op_;
       refuse(op, "'{}' is {}, but ONNX Runtime takes it to be {}; declare the shapes of the node's inputs",
-             param_at(op.outputs, op.num_outputs, position).name, name_of(wanted.dtype),
+             rules::param_at(rules::outputs_of(op), position).name, name_of(wanted.dtype),
              name_of(kDtypes.dtype(type)));
     }
   }

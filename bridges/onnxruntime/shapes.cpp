@@ -71,8 +71,8 @@ Inputs read_inputs(const OrtApi& api, const DlopOp& op, const OrtShapeInferConte
     check(api, api.GetDimensions(info, dims.data(), rank));
     check(api, api.GetSymbolicDimensions(info, names.data(), rank));
     // An unknown shape looks like a scalar's. Only the signature may know better.
-    if (const DlopParam& param = param_at(op.inputs, op.num_inputs, i); rank == 0) {
-      inputs.ranked &= param.rank >= 0 && (param.flags & DLOP_PARAM_BATCHED) == 0;
+    if (const DlopParam& param = rules::param_at(rules::inputs_of(op), i); rank == 0) {
+      inputs.ranked &= param.rank >= 0 && !rules::has(param, DLOP_PARAM_BATCHED);
       dims.resize(rank = std::max(param.rank, 0), -1);
       names.resize(rank);
     }
@@ -84,19 +84,20 @@ Inputs read_inputs(const OrtApi& api, const DlopOp& op, const OrtShapeInferConte
   return inputs;
 }
 
-// dlop_infer takes a symbol not to be 1. In ONNX it may be, and then another input decides a size of `...`.
-bool may_broadcast(const DlopOp& op, const Inputs& inputs, const DlopParam& output, int ndim, int dim,
+// dlop_infer takes a symbol not to be 1. In ONNX it may be, and then another input may decide the size that
+// an output was found to take from it. So this infers again, with 1 for the symbol.
+bool may_broadcast(host::BoundCall& call, Inputs inputs, int32_t num_symbols, int output, int dim,
                    DlopDim size) {
-  if ((output.flags & DLOP_PARAM_BATCHED) == 0) return false;
-  const int from_end = ndim - output.rank - dim;
-  for (size_t i = 0; i < inputs.shapes.size() && from_end > 0; ++i) {
-    const DlopParam& param = param_at(op.inputs, op.num_inputs, i);
-    if ((param.flags & DLOP_PARAM_BATCHED) == 0) continue;
-    if (param.rank < 0 || output.rank < 0) return true;
-    const int at = inputs.shapes[i].ndim - param.rank - from_end;
-    if (at >= 0 && inputs.dims[i][at] != size && inputs.dims[i][at] != 1) return true;
+  if (DLOP_DIM_SYMBOL_NUMBER(size) >= num_symbols) return false;
+  for (size_t i = 0; i < inputs.dims.size(); ++i) {
+    std::ranges::replace(inputs.dims[i], size, DlopDim{1});
+    inputs.shapes[i].dims = inputs.dims[i].data();
   }
-  return false;
+  try {
+    return call.infer(inputs.shapes, num_symbols).outputs[output].dims[dim] != 1;
+  } catch (const host::Error&) {
+    return true;
+  }
 }
 
 Owned<TypeAndShape> make_type(const OrtApi& api, DLDataType dtype) {
@@ -112,14 +113,16 @@ Owned<TypeAndShape> make_type(const OrtApi& api, DLDataType dtype) {
 void infer_outputs(const OrtApi& api, const DlopOp& op, size_t limit, OrtShapeInferContext& node) {
   Symbols symbols;
   const Inputs inputs = read_inputs(api, op, node, symbols);
-  host::BoundCall call(host::Context(), op, read_attributes(api, node, op).all());
-  const DlopInferred& inferred = call.infer(inputs.shapes, symbols.count());
+  const AttributeList attributes = read_attributes(api, node, op);
+  host::BoundCall call(host::Context(), op, attributes.all()), again(host::Context(), op, attributes.all());
+  const int32_t num_symbols = symbols.count();
+  const DlopInferred& inferred = call.infer(inputs.shapes, num_symbols);
   for (const DlopDimNode& each : std::span(inferred.nodes, inferred.num_nodes)) symbols.add(each);
 
   size_t index = 0;
   for (int i = 0; i < inferred.num_outputs && index < limit; ++i) {
-    const DlopParam& param = param_at(op.outputs, op.num_outputs, i);
-    if ((param.flags & DLOP_PARAM_SAVED) != 0) continue;
+    const DlopParam& param = rules::param_at(rules::outputs_of(op), i);
+    if (rules::has(param, DLOP_PARAM_SAVED)) continue;
     const DlopShape& shape = inferred.outputs[i];
     if (++index; shape.ndim < 0) continue;
     // A type can only be given with a shape. Where the guess would fail the run, inputs that look like
@@ -133,7 +136,9 @@ void infer_outputs(const OrtApi& api, const DlopOp& op, size_t limit, OrtShapeIn
     for (int dim = 0; dim < shape.ndim; ++dim) {
       if (const DlopDim size = sizes[dim]; !DLOP_DIM_IS_NUMBER(size)) {
         names[dim] =
-            may_broadcast(op, inputs, param, shape.ndim, dim, size) ? unknown_size() : symbols.name(size);
+            rules::has(param, DLOP_PARAM_BATCHED) && may_broadcast(again, inputs, num_symbols, i, dim, size)
+                ? unknown_size()
+                : symbols.name(size);
         sizes[dim] = -1;
       }
       pointers.push_back(names[dim].c_str());

@@ -1,6 +1,7 @@
-"""Refuses a tensor that needs a gradient where an operator takes a number.
+"""Refuses, where an operator takes a number, what would lose its meaning as one.
 
-PyTorch turns such a tensor into a number before any kernel sees the call, so the operator's object checks.
+That is a tensor that needs a gradient, or a dynamic size on its way to ONNX. PyTorch turns either into a
+number before any kernel sees the call, so the operator's object checks.
 """
 
 import functools
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from dlop.torch import _onnx
 from dlop.torch._differentiate import is_dual
 from dlop.torch._runtime import ArgumentError
 
@@ -19,7 +21,9 @@ _PLAIN = frozenset((int, float, bool, str, type(None)))
 
 def _check(op: str, name: str, value: Any) -> None:
     for item in value if isinstance(value, list | tuple) else (value,):
-        if isinstance(item, torch.Tensor) and (item.requires_grad or is_dual(item)):
+        if isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool):
+            _onnx.check_fixed(op, name, item)
+        elif isinstance(item, torch.Tensor) and (item.requires_grad or is_dual(item)):
             raise ArgumentError(
                 f"{op}: '{name}' must be a number; got a tensor that needs a gradient. An attribute gets no "
                 "gradient: pass its .item(), or make it an input"

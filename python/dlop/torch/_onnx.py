@@ -1,158 +1,193 @@
 """Lets torch.onnx.export write an operator as the custom node that dlop.onnxruntime runs.
 
-The exporter's table of translations takes a second to import, so operators wait here until it is in use.
+The exporter traces every program once more to decompose it. In that trace an operator gives way to one of
+torch.onnx.ops, which stands for any node. So the exporter needs to know nothing of dlop.
 """
 
-import gc
-import importlib.abc
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, get_proxy_mode
 
 from dlop import _bridges
-from dlop._core.errors import ArgumentError
-from dlop._core.op import Op
-from dlop._variadic import spread
+from dlop._core import dtypes, rules, shapes
+from dlop.torch import _private, _public, _shapes
 from dlop.torch._primitive import MaybeTensor, Primitive
-
-_TABLE = "torch.onnx._internal.exporter._torchlib.ops"
-_waiting: list[tuple[Any, Op]] = []
-
-
-class _OnImport(importlib.abc.MetaPathFinder):
-    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
-        if name != _TABLE:
-            return None
-        sys.meta_path.remove(self)
-        _enter_waiting()
-        return None
+from dlop.torch._runtime import ArgumentError
 
 
 def _is_exporting() -> bool:
-    return _TABLE in sys.modules and torch.onnx.is_in_onnx_export()
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
-def add(operators: Sequence[tuple[Any, Op]]) -> None:
-    _waiting.extend(operators)
-    if _TABLE in sys.modules:
-        _enter_waiting()
-    elif not any(isinstance(finder, _OnImport) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _OnImport())
+def add(primitive: Primitive, operator: Any, owner: torch.library.Library) -> None:
+    """`operator` is the public one."""
+
+    def rule(mode: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if not _is_exporting():
+            return mode.__torch_dispatch__(func, types, args, kwargs)
+        with mode:
+            return _node(primitive, *args, **kwargs)
+
+    torch.library.register_torch_dispatch(operator, ProxyTorchDispatchMode, rule, lib=owner)
 
 
-def _enter_waiting() -> None:
-    from torch.onnx._internal.exporter._registration import ONNXRegistry
-    from torch.onnx._internal.exporter._torchlib._torchlib_registry import onnx_impl
-
-    # A direct call may register its library in mid-export, when the exporter has already copied the table.
-    referrers = gc.get_referrers(ONNXRegistry) if _is_exporting() else []
-    copies = [each for each in referrers if type(each) is ONNXRegistry]
-    while _waiting:
-        operator, op = _waiting.pop()
-        names = [argument.name for argument in operator._schema.arguments]
-
-        def translate(*positional: Any, _op: Op = op, _names: list[str] = names, **named: Any) -> Any:
-            return _translate(_op, dict(zip(_names, positional, strict=False)) | named)
-
-        onnx_impl(operator, no_compile=True)(translate)
-        for copy in copies:
-            copy.register_op(operator, translate)
+def unless_exporting(kernel: Callable[..., Any], primitive: Primitive, *arguments: Any, **named: Any) -> Any:
+    """For a kernel that would take the public operator apart before the tracer sees it."""
+    is_traced = _is_exporting() and get_proxy_mode() is not None
+    return (_node if is_traced else kernel)(primitive, *arguments, **named)
 
 
-def check_expressible(
-    primitive: Primitive, inputs: Sequence[MaybeTensor], outputs: Sequence[MaybeTensor]
-) -> None:
-    """Refuses while the model is traced, since the exporter fails on such calls before translating them."""
-    if not _is_exporting():
-        return
+def fake(primitive: Primitive, *arguments: Any) -> Any:
+    """Refuses early, since the exporter drops or rewrites some such calls before they could become nodes."""
+    if _is_exporting():
+        _check_expressible(primitive, primitive.split(primitive.completed(arguments))[0])
+    return _shapes.fake(primitive, *arguments)
+
+
+def _refusal(op: str, reason: str) -> ArgumentError:
+    return ArgumentError(f"{op}: ONNX cannot express it, since {reason}")
+
+
+def _check_expressible(primitive: Primitive, inputs: Sequence[MaybeTensor]) -> None:
     form = primitive.form(inputs)
-    params = spread(form["inputs"], len(inputs)) + spread(form["outputs"], len(outputs))
-    refusal = f"{primitive.name}: ONNX cannot express it, since"
-    for tensor, param in zip((*inputs, *outputs), params, strict=True):
+    for param in form["inputs"] + form["outputs"]:
         if param["mut"]:
-            raise ArgumentError(f"{refusal} it writes '{param['name']}' and a node's inputs never change")
+            raise _refusal(primitive.name, f"it writes '{param['name']}' and a node's inputs never change")
         if param["format"] != "dense":
-            raise ArgumentError(
-                f"{refusal} '{param['name']}' is sparse and a custom node's tensors are dense"
+            raise _refusal(
+                primitive.name, f"'{param['name']}' is sparse and a custom node's tensors are dense"
             )
-        if tensor is not None and tensor.is_complex():
-            raise ArgumentError(f"{refusal} '{param['name']}' is complex, which ONNX Runtime lacks")
     if all(param["saved"] for param in form["outputs"]):
-        raise ArgumentError(f"{refusal} it has no output, and a node without one is dropped")
+        raise _refusal(primitive.name, "it has no output, and a node without one is dropped")
 
 
-def _attribute(kind: str, value: Any) -> Any:
+def _varying(op: str, name: str) -> ArgumentError:
+    return _refusal(
+        op,
+        f"'{name}' comes from a dynamic size and a node's attributes are fixed; make that size static, or "
+        f"make '{name}' an input of the op",
+    )
+
+
+def check_fixed(op: str, name: str, value: torch.SymInt | torch.SymFloat | torch.SymBool) -> None:
+    """PyTorch passes a symbolic attribute on as a number, with a guard that the exporter then drops."""
+    if _is_exporting():
+        from torch.fx.experimental.symbolic_shapes import free_symbols
+
+        if free_symbols(value):
+            raise _varying(op, name)
+
+
+def _check_not_pinned(op: str, attributes: dict[str, Any]) -> None:
+    """Only a guard shows where a number came from, if `float()` or an earlier export has made it plain."""
+    pinned = _private.pinned_numbers()
+    floats = [number for number in pinned if isinstance(number, float)]
+    items = [
+        (name, x)
+        for name, value in attributes.items()
+        for x in (value if isinstance(value, tuple) else (value,))
+    ]
+    suspects = [name for name, x in items if type(x) in (int, float) and x in pinned]
+    suspects += [name for name, x in items if floats and isinstance(x, float)]
+    if suspects:
+        raise _varying(op, suspects[0])
+
+
+def _held_to_its_sizes(tensor: MaybeTensor) -> MaybeTensor:
+    """`math.sqrt(x.shape[0])` fixes that size, yet the exporter leaves it dynamic. A reshape checks it."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    if tensor is None:
+        return None
+    shape = list(tensor.shape)
+    for dim, size in enumerate(shape):
+        if (example := _private.example_of(size)) is not None and statically_known_true(size == example):
+            shape[dim] = example
+    return tensor if str(shape) == str([*tensor.shape]) else torch.ops.aten.view_copy(tensor, shape)
+
+
+def _attribute(value: Any) -> Any:
     """In ONNX's own type where the bridge reads that back exactly, and otherwise as text."""
-    if kind == "dtype":
-        return int(value)
-    value = _bridges.plain_value(kind, value)
     items = value if isinstance(value, tuple) else (value,)
     with np.errstate(over="ignore"):
-        rounded = kind.startswith("float") and any(float(str(np.float32(x))) != x for x in items)
-    if rounded or not items or kind.startswith("str"):
+        rounded = any(isinstance(x, float) and float(str(np.float32(x))) != x for x in items)
+    if rounded or not items or isinstance(items[0], str):
         return _bridges.as_text(value)
     numbers = [int(x) if isinstance(x, bool) else x for x in items]
     return numbers if isinstance(value, tuple) else numbers[0]
 
 
-def _attributes(op: Op, arguments: dict[str, Any]) -> dict[str, Any]:
-    attributes = {}
-    for attribute in op._forms[0]["attributes"]:
-        name, value = attribute["name"], arguments.get(attribute["name"])
-        if value is not None:
-            attributes[name] = _attribute(attribute["type"], value)
-    if (key := arguments.get("key")) is not None:
-        if key[2] != 0:
-            raise ArgumentError(f"{op.__name__}: ONNX cannot express a 'key' whose first element is not 0")
+def _attributes(primitive: Primitive, plain: dict[str, Any], key: Sequence[int] | None) -> dict[str, Any]:
+    _check_not_pinned(primitive.name, plain)
+    attributes = {name: _attribute(value) for name, value in plain.items()}
+    if key is not None:
+        if len(key) != 3 or key[2] != 0:
+            raise _refusal(primitive.name, f"'key' must be a seed, an offset and 0; got {list(key)}")
         attributes["key"] = list(key[:2])
+    elif primitive.is_random and (mode := get_proxy_mode()):
+        # Optimisers merge nodes that look the same.
+        attributes["dlop.call"] = len(mode.tracer.graph.nodes)
     return attributes
 
 
-def _present(op: Op, arguments: dict[str, Any]) -> list[bool]:
-    """For each output of the node, whether these inputs produce it."""
+class _Sizes(_shapes.SymInts):
+    """A node's shapes are told before it is made, so a stand-in serves for a size that its data decides."""
 
-    def type_of(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [type_of(each) for each in value]
-        return value.dtype.numpy(), [size if isinstance(size, int) else str(size) for size in value.shape]
+    def __init__(self, complaint: str) -> None:
+        super().__init__(complaint)
+        self._found: dict[str, shapes.Size] = {}  # the true sizes, by the stand-ins' names
 
-    form = op._forms[0]
-    given = {name: value for name, value in arguments.items() if value is not None and name != "key"}
-    given |= {p["name"]: type_of(given[p["name"]]) for p in form["inputs"] if p["name"] in given}
-    given |= {
-        a["name"]: given[a["name"]].numpy()
-        for a in form["attributes"]
-        if a["type"] == "dtype" and a["name"] in given
-    }
-    shown = [param for param in form["outputs"] if not param["saved"]]
-    types = op.infer(**given)
-    if shown[-1]["variadic"] and len(shown) > 1:
-        raise ArgumentError(f"{op.__name__}: PyTorch's ONNX exporter cannot take a list beside other outputs")
-    return [each is not None for each in (types if len(shown) > 1 or shown[-1]["variadic"] else [types])]
+    def data_dependent(self, bound: shapes.Size) -> shapes.Size:
+        stand_in = torch.empty((), dtype=torch.int64).item()
+        self._found[str(stand_in)] = None
+        return stand_in
+
+    def measured(self, output: torch.Tensor) -> torch.Tensor:
+        """The output, with sizes that the model reads from it when it runs."""
+        shape = list(output.shape)
+        for dim, size in enumerate(shape):
+            if any(name in str(size) for name in self._found):
+                if self._found.get(str(size)) is None:
+                    part = {"start": dim, "end": dim + 1}
+                    found = torch.onnx.ops.symbolic("Shape", [output], part, dtype=torch.int64, shape=[1])
+                    self._found[str(size)] = found.item()
+                shape[dim] = self._found[str(size)]
+        return torch.onnx.ops.symbolic("Identity", [output], dtype=output.dtype, shape=shape)
 
 
-def _translate(op: Op, arguments: dict[str, Any]) -> Any:
-    import onnx_ir as ir
-    from torch.onnx._internal.exporter import _core, _tensors
+def _node(primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None) -> Any:
+    inputs, extras = primitive.split(_public.with_defaults(primitive, arguments))
+    _check_expressible(primitive, inputs)
+    if primitive.num_attributes:
+        inputs = [*map(_held_to_its_sizes, inputs)]
+    with _shapes.described(primitive, inputs, _shapes.shapes_of(inputs), extras, _Sizes) as call:
+        types = shapes.infer(*call)
+        *_, input_types, given, sizes = call
+    ins, outs = primitive.places(inputs)
+    for kind, param in zip(input_types + types, ins.params + outs.params, strict=True):
+        if kind and dtypes.to_torch(kind[0]).is_complex:
+            raise _refusal(primitive.name, f"'{param['name']}' is complex, which ONNX Runtime lacks")
 
-    form = op._forms[0]
-    inputs: list[Any] = []
-    for param in form["inputs"]:
-        value: Any = arguments.get(param["name"])
-        inputs += value if param["variadic"] else [value]
-    while inputs and inputs[-1] is None:
-        inputs.pop()
-
-    attributes = ir.convenience.convert_attributes(_attributes(op, arguments))
-    present = _present(op, arguments)
-    tracer: Any = _core.current_tracer
-    # The exporter names all that it is given, so an absent output is kept out of the node.
-    results = [_tensors.SymbolicTensor(tracer.opset) for _ in present]
-    outputs = [value if there else ir.Value(name="") for value, there in zip(results, present, strict=True)]
-    domain = op.__qualname__.partition(".")[0]
-    tracer.nodes.append(ir.Node(domain, op.__name__, inputs, attributes, outputs=outputs, version=1))
-    return results if len(results) > 1 or form["outputs"][-1]["variadic"] else results[0]
+    attributes = _attributes(primitive, rules.plain_attributes(primitive.handle, given), key)
+    shown = [at for at, param in enumerate(outs.params) if not param["saved"]]
+    # The exporter names every output of a node, so the bridge is told which to leave out.
+    if absent := [index for index, at in enumerate(shown) if types[at] is None]:
+        attributes["dlop.absent"] = absent
+    declared = [types[at] or (outs.params[at]["dtypes"][0], ()) for at in shown]
+    results = torch.onnx.ops.symbolic_multi_out(
+        primitive.source.__qualname__.replace(".", "::"),
+        inputs,
+        attributes,
+        dtypes=[dtypes.to_torch(dtype) for dtype, _ in declared],
+        shapes=[[*map(_shapes.number, shape)] for _, shape in declared],
+        version=1,
+    )
+    outputs: list[MaybeTensor] = [None] * len(types)
+    for at, result in zip(shown, results, strict=True):
+        if types[at] is not None:
+            outputs[at] = sizes.measured(result) if outs.params[at]["data_dependent"] else result
+    return rules.returned(outs.shown(outputs))

@@ -120,3 +120,25 @@ def is_leaf_or_its_view(tensor: torch.Tensor) -> bool:
 def example_of(size: Any) -> int | None:
     """A symbolic size's value in the call that is being traced, if that can be had. It improves messages."""
     return getattr(getattr(size, "node", None), "hint", None) if ALLOWED else None
+
+
+_fake_mode = _find("torch._guards:detect_fake_mode")
+
+
+def pinned_numbers() -> list[int | float]:
+    """The numbers to which the guards of the current trace tie formulas of dynamic sizes. Publicly none.
+
+    Guards that fix a size itself, or make it a multiple of something, are usual and do not count.
+    """
+    sizes = getattr(_fake_mode and _fake_mode[0](), "shape_env", None)
+    if sizes is None:
+        return []
+    guards = [*sizes.guards, *(each for some in sizes.deferred_runtime_asserts.values() for each in some)]
+    formulas = [sizes.replace(guard.expr) for guard in guards]
+    return [
+        int(b) if b.is_Integer else float(b)
+        for equation in formulas
+        if getattr(equation, "is_Equality", False)
+        for a, b in (equation.args, equation.args[::-1])
+        if b.is_number and not a.is_Symbol and not (b == 0 and type(a).__name__.endswith("Mod"))
+    ]

@@ -12,7 +12,7 @@ from dlop.torch._runtime import ArgumentError
 KEY_BOUND = 2**62  # of a key's seed and offset
 
 
-def _with_defaults(primitive: Primitive, arguments: Sequence[Any]) -> list[Any]:
+def with_defaults(primitive: Primitive, arguments: Sequence[Any]) -> list[Any]:
     form = primitive.forms[0]
     values = primitive.completed(arguments)
     required = [not param["optional"] for param in form["inputs"]] + [True] * len(form["attributes"])
@@ -29,7 +29,7 @@ def call(primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None
     A key comes from an ordinary random operator, so seeding, checkpointing, vmap's `randomness` and CUDA
     graphs all treat the op as they treat PyTorch's own.
     """
-    inputs, extras = primitive.split(_with_defaults(primitive, arguments))
+    inputs, extras = primitive.split(with_defaults(primitive, arguments))
     params = primitive.forms[0]["outputs"]
     if primitive.is_random:
         device = next((tensor.device for tensor in inputs if tensor is not None), "cpu")

@@ -28,7 +28,6 @@ from dlop.torch import (
     _public,
     _runtime,
     _schema,
-    _shapes,
     _vmap,
 )
 from dlop.torch._primitive import Primitive
@@ -102,7 +101,7 @@ def _implement_primitive(registration: Registration, name: str, primitive: Primi
         owner.impl(name, kernel, key)
         # torch.library.register_autocast expects to replace one of these too.
         operator.py_impl(getattr(torch.DispatchKey, key))(kernel)
-    torch.library.register_fake(operator, partial(_shapes.fake, primitive), lib=owner)
+    torch.library.register_fake(operator, partial(_onnx.fake, primitive), lib=owner)
     torch.library.register_vmap(operator, partial(_vmap.vmap, primitive), lib=owner)
     registration.dtensor_kernels[operator] = partial(_call_sharded, primitive)
 
@@ -118,7 +117,7 @@ def _add(registration: Registration, op: Op) -> None:
     primitive = Primitive(op, inner, registration.primitives)
     _implement_primitive(registration, inner_name, primitive)
     if not is_primitive:
-        call = partial(_public.call, primitive)
+        call = partial(_onnx.unless_exporting, _public.call, primitive)
         # With the second key, it is taken apart before any transform of torch.func sees it.
         keys = ["CompositeImplicitAutograd", "FuncTorchDynamicLayerFrontMode"]
         # Only with these does a later torch.library.register_autograd outrank the first key.
@@ -128,6 +127,7 @@ def _add(registration: Registration, op: Op) -> None:
     if not form["outputs"] and not primitive.mutates:
         torch.fx.node.has_side_effect(inner)  # or the compiler would drop it
     _numbers.guard(public, form)
+    _onnx.add(primitive, public, registration.owner)
     registration.names[op.__name__] = name
     registration.primitives[op.__name__] = primitive
     _pickle_as(public.overloadpacket, _public_operator, op)
@@ -171,7 +171,6 @@ def _register(lib: Library) -> Registration:
     )
     for op in lib:
         _add(registration, op)
-    _onnx.add([(getattr(registration.operators, registration.names[op.__name__]).default, op) for op in lib])
     _pickle_as(registration.operators, register, lib)
     return registration
 

@@ -12,18 +12,18 @@ import torch.compiler.config
 from dlop._core import dtypes, errors, rules, shapes
 from dlop._core.shapes import Size, Type
 from dlop._library import Library
-from dlop.torch import _onnx, _private
+from dlop.torch import _private
 from dlop.torch._primitive import LAYOUTS, MaybeTensor, Primitive
 from dlop.torch._runtime import ArgumentError
 
 Shapes = Sequence[Sequence[Size] | None]
 
 
-def _number(size: Size) -> Size:
+def number(size: Size) -> Size:
     return torch.sym_ite(size, 1, 0) if isinstance(size, bool | torch.SymBool) else size
 
 
-class _SymInts(shapes.Algebra):
+class SymInts(shapes.Algebra):
     checks_conditions = True
 
     def __init__(self, complaint: str) -> None:
@@ -35,8 +35,8 @@ class _SymInts(shapes.Algebra):
 
     def combine(self, operation: str, a: Size, b: Size) -> Size:
         if operation in ("min", "max"):
-            return getattr(torch, f"sym_{operation}")(_number(a), _number(b))
-        return super().combine(operation, _number(a), _number(b))
+            return getattr(torch, f"sym_{operation}")(number(a), number(b))
+        return super().combine(operation, number(a), number(b))
 
     def data_dependent(self, bound: Size) -> Size:
         if isinstance(bound, int):
@@ -58,14 +58,18 @@ def shapes_of(inputs: Sequence[MaybeTensor]) -> Shapes:
 
 
 @contextlib.contextmanager
-def _call(
-    primitive: Primitive, inputs: Sequence[MaybeTensor], sizes: Shapes, extras: Sequence[Any]
-) -> Iterator[tuple[object, int, list[Type], dict[str, Any], shapes.Algebra]]:
+def described(
+    primitive: Primitive,
+    inputs: Sequence[MaybeTensor],
+    sizes: Shapes,
+    extras: Sequence[Any],
+    algebra_of: type[SymInts] = SymInts,
+) -> Iterator[tuple[object, int, list[Type], dict[str, Any], Any]]:
     """A call as the core takes it. A refusal becomes a RuntimeError too."""
     form = primitive.form_index(inputs)
-    described = primitive.forms[form]
-    attributes = {each["name"]: value for each, value in zip(described["attributes"], extras, strict=False)}
-    algebra = _SymInts(f"{primitive.name}: the inputs' shapes do not fit {described['signature']}")
+    own = primitive.forms[form]
+    attributes = {each["name"]: value for each, value in zip(own["attributes"], extras, strict=False)}
+    algebra = algebra_of(f"{primitive.name}: the inputs' shapes do not fit {own['signature']}")
     try:
         types: list[Type] = [
             None if tensor is None or shape is None else (dtypes.name_of(tensor.dtype), shape)
@@ -85,7 +89,7 @@ def axes(
     mapped: Sequence[bool] = (),
 ) -> rules.Axes:
     """For inputs that are as `inputs` are, but have `sizes`."""
-    with _call(primitive, inputs, sizes, extras) as call:
+    with described(primitive, inputs, sizes, extras) as call:
         return rules.axes(*call, mapped)
 
 
@@ -100,7 +104,7 @@ def infer(
     ]
     if all(size is not None for shape in examples for size in shape or ()):
         axes(primitive, inputs, examples, extras)
-    with _call(primitive, inputs, sizes, extras) as call:
+    with described(primitive, inputs, sizes, extras) as call:
         types = shapes.infer(*call)
 
     device = next((tensor.device for tensor in inputs if tensor is not None), "cpu")
@@ -112,7 +116,7 @@ def infer(
             outputs.append(None)
         else:
             dtype, layout = dtypes.to_torch(kind[0]), LAYOUTS[param["format"]]
-            outputs.append(torch.empty([*map(_number, kind[1])], dtype=dtype, layout=layout, device=device))
+            outputs.append(torch.empty([*map(number, kind[1])], dtype=dtype, layout=layout, device=device))
     return outputs
 
 
@@ -132,5 +136,4 @@ def fake(primitive: Primitive, *arguments: Any) -> Any:
     _key_compile_caches(primitive.source._library)
     inputs, extras = primitive.split(primitive.completed(arguments))
     outputs = infer(primitive, inputs, shapes_of(inputs), extras)
-    _onnx.check_expressible(primitive, inputs, outputs)
     return primitive.result(inputs, outputs)

@@ -1,5 +1,6 @@
 """PyTorch models with plugin ops, through torch.onnx.export."""
 
+import math
 import runpy
 from pathlib import Path
 
@@ -10,15 +11,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dlop
 
+DYNAMIC = [({0: torch.export.Dim.AUTO},)]
+
 
 @pytest.fixture(scope="module")
 def ops(plugin):
     return lambda name: dlop.torch.register(plugin(name))
 
 
+def module_of(function):
+    return type("Model", (torch.nn.Module,), {"forward": lambda self, *xs: function(*xs)})().eval()
+
+
 def export(function, *inputs, **options):
-    module = type("Model", (torch.nn.Module,), {"forward": lambda self, *xs: function(*xs)})
-    return torch.onnx.export(module().eval(), inputs, verbose=False, **options).model_proto
+    return torch.onnx.export(module_of(function), inputs, verbose=False, **options).model_proto
 
 
 def run(made, *tensors):
@@ -55,7 +61,7 @@ def test_a_model_gives_the_same_result_at_any_batch_size(ops, plugin, session):
 
 
 def test_every_kind_of_tensor_and_attribute(ops, session):
-    authoring, bindings, basics = ops("authoring"), ops("bindings"), ops("basics")
+    authoring, bindings = ops("authoring"), ops("bindings")
     attributes = (-(2**40), 1 / 3, True, "é", torch.bfloat16, [], [0.1, 0.5], [True], ["", "ab"])
 
     def everything(x, scalar):
@@ -63,7 +69,8 @@ def test_every_kind_of_tensor_and_attribute(ops, session):
             *authoring.affine(x),
             *bindings.split(scalar),
             *bindings.reverse([scalar, scalar + 1]),
-            basics.nonzero(x) + 1,
+            *authoring.scale_each(scalar, [x, x[:2]])[1],
+            ops("graphs").pair(x)[1],
             authoring.cast(scalar, torch.float64),
             bindings.attributes(*attributes),
             bindings.attributes(3, 0.1),
@@ -73,6 +80,73 @@ def test_every_kind_of_tensor_and_attribute(ops, session):
     inputs = torch.tensor([1.0, 0, 2, 3]), torch.tensor(9.0)
     for ours, theirs in zip(run(made, *inputs), everything(*inputs), strict=True):
         assert_array_equal(ours, theirs.numpy(), strict=True)
+
+
+def test_a_size_that_the_data_decides(ops, session):
+    def model(x):
+        index = ops("basics").nonzero(x)
+        values, lengths = ops("authoring").runs(x.int())
+        return index + 1, torch.ones(index.shape[0] + 1), values * lengths
+
+    made = session(export(model, torch.tensor([0.0, 5, 0, 7])))
+    for x in torch.tensor([[1.0, 1, 0, 3], [0, 0, 0, 0]]):
+        for ours, theirs in zip(run(made, x), model(x), strict=True):
+            assert_array_equal(ours, theirs.numpy(), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "how"),
+    [
+        ("by", lambda n: 1 / n, "operator"),
+        ("plus", lambda n: n // 2, "direct"),
+        ("negated", lambda n: n > 3, "operator"),
+        ("by", lambda n: n**-0.5, "program"),
+        ("plus", lambda n: n, "operator"),
+        pytest.param("plus", lambda n: n // 2, "program", marks=pytest.mark.full),
+        pytest.param("by", lambda n: 2 * float(1 / n), "operator", marks=pytest.mark.full),
+    ],
+)
+def test_an_attribute_from_a_dynamic_size_is_refused(ops, plugin, name, value, how):
+    scaled = (plugin if how == "direct" else ops)("graphs").scaled
+    model, x = module_of(lambda x: scaled(x, **{name: value(x.shape[0])})), (torch.ones(4),)
+    if how == "program":
+        model = torch.export.export(model, x, dynamic_shapes=DYNAMIC)
+    with pytest.raises(torch.onnx.OnnxExporterError, match=f"scaled: .* '{name}' comes from a dynamic size"):
+        torch.onnx.export(model, x, dynamic_shapes=DYNAMIC, verbose=False)
+
+
+def test_a_size_that_python_made_a_number_is_checked_by_the_model(ops, session):
+    scaled = ops("graphs").scaled
+    model = export(lambda x: scaled(x, 1 / math.sqrt(x.shape[0])), torch.ones(4), dynamic_shapes=DYNAMIC)
+    assert run(session(model), torch.ones(4))[0].tolist() == [0.5] * 4
+    with pytest.raises(Exception, match=r"invalid dimensions|cannot be reshaped"):
+        run(session(model), torch.ones(9))
+
+
+def test_a_program_that_was_exported_before(ops, session):
+    """Its own guards on a size do not concern the op. It is unchanged afterwards."""
+
+    def model(x):
+        assert x.shape[0] < 100
+        return ops("graphs").scaled(x.view(-1, 2), 0.5, 0, True), ops("graphs").exp_once(x)
+
+    program, x = (
+        torch.export.export(module_of(model), (torch.ones(4),), dynamic_shapes=DYNAMIC),
+        torch.rand(10),
+    )
+    with torch.inference_mode():
+        made = session(torch.onnx.export(program, verbose=False).model_proto)
+    for ours, again, theirs in zip(run(made, x), program.module()(x), model(x), strict=True):
+        assert_array_equal(ours, theirs)
+        assert_array_equal(again, theirs)
+
+
+def test_each_random_call_draws_its_own_numbers(ops, session):
+    uniform, constant = ops("dropout").uniform, torch.ones(50)
+    made = session(
+        export(lambda x: torch.cat([uniform(y) for y in (x, x, constant, constant)]), torch.ones(50))
+    )
+    assert len(np.unique([run(made, constant) for _ in range(2)])) > 390
 
 
 def test_random_ops(ops, session):
