@@ -64,7 +64,7 @@ enum {
  *
  * In every DLTensor that a kernel receives, `byte_offset` is 0, `strides` is set, and `data` is
  * aligned to the element and no further. `data` may be null if there are no elements. The layout is
- * row-major and dense unless the op has DLOP_OP_STRIDED; the parts of a sparse tensor always are.
+ * row-major and dense, but for a declared `order` and DLOP_OP_STRIDED; a sparse tensor's parts always are.
  * Sparse indices are in range, but may be unsorted or repeated: repeated entries add up. */
 typedef struct DlopTensor {
   size_t struct_size;
@@ -95,7 +95,7 @@ enum {
   DLOP_ATTR_STRINGS = 9 /* as.strings */
 };
 
-/* An attribute's value. */
+/* An attribute's value. A `type` of 0 is None, which an optional attribute may be. */
 typedef struct DlopAttr {
   /* A caller may leave this null to mean the attribute at the same position in the signature. */
   const char* name;

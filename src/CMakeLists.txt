@@ -29,6 +29,7 @@ target_sources(dlop PRIVATE
   host/kept_copies.cpp
   host/nested_calls.cpp
   host/outputs.cpp
+  host/overlaps.cpp
   host/resource.cpp
   host/shortcut.cpp
   host/spare_memory.cpp

@@ -17,11 +17,11 @@ class Arguments {
   // With `spread`, a list's tensors are arguments of their own.
   void add(const Call& call, bool spread) {
     const DlopOp& op = call.op();
-    const rules::Params params = rules::inputs_of(op);
+    const rules::Places places(rules::inputs_of(op), call.inputs().size());
     for (int i = 0; i < op.num_inputs; ++i) {
       const bool gather = !spread && rules::has(*op.inputs[i], DLOP_PARAM_VARIADIC);
       if (gather) add(nb::list());
-      for (const int at : rules::positions(params, i, call.inputs().size())) {
+      for (const int at : places.of(i)) {
         nb::object tensor = to_python(call.inputs()[at].handle());
         gather ? nb::borrow<nb::list>(objects_.back()).append(tensor) : add(std::move(tensor));
       }

@@ -47,7 +47,9 @@ DlopRandomKey Call::random_key(DLDevice device) {
 }
 
 DlopStatus Call::allocate_output(void* self, int32_t output, DlopPart part, DLTensor* tensor) try {
-  Tensor& made = static_cast<Call*>(self)->parts_[output][part];
+  std::vector<OutputParts>& parts = static_cast<Call*>(self)->parts_;
+  if (output >= std::ssize(parts)) parts.resize(output + 1);
+  Tensor& made = parts[output][part];
   made = allocate(*tensor);
   return made != nullptr ? DLOP_OK : DLOP_OUT_OF_MEMORY;
 } catch (const std::exception&) {
@@ -57,7 +59,7 @@ DlopStatus Call::allocate_output(void* self, int32_t output, DlopPart part, DLTe
 void Call::run() {
   DLDevice device{kDLCPU, 0};
   for (Operand& input : inputs_) {
-    const DlopParam* param = &rules::param_at(rules::inputs_of(op_), views_.size());
+    const DlopParam* param = &rules::param_at(rules::inputs_of(op_), views_.size(), inputs_.size());
     const DlopTensor* tensor =
         views_.emplace_back(view(input, param->name, rules::has(*param, DLOP_PARAM_MUT)));
     if (tensor != nullptr && device.device_type == kDLCPU) device = tensor->dl.device;
@@ -69,7 +71,6 @@ void Call::run() {
   }
 
   const DlopRandomKey key = op_.draws > 0 ? random_key(device) : DlopRandomKey{};
-  parts_.resize(std::max<size_t>(parts_.size(), rules::output_count(op_, inputs_.size())));
   services_.begin_call();
   bound_->run({.struct_size = sizeof(DlopArguments),
                .inputs = views_.data(),
@@ -80,6 +81,7 @@ void Call::run() {
                .stream = device.device_type == kDLCPU ? nullptr : ask(shim.cuda_stream, device.device_id),
                .random = op_.draws > 0 ? &key : nullptr});
   const DlopResult& result = bound_->result();
+  parts_.resize(result.num_outputs);
   for (int i = 0; i < result.num_outputs; ++i) {
     outputs_.push_back(result.outputs[i] != nullptr ? assemble(*result.outputs[i], parts_[i]) : nullptr);
   }
@@ -87,7 +89,7 @@ void Call::run() {
 
 void Call::write(Boxed* stack) {
   for (int i = 0; i < op_.num_outputs; ++i) {
-    const rules::Positions own = rules::positions(rules::outputs_of(op_), i, outputs_.size());
+    const rules::Positions own = rules::Places(rules::outputs_of(op_), outputs_.size()).of(i);
     if (rules::has(*op_.outputs[i], DLOP_PARAM_VARIADIC)) {
       std::vector<Boxed> items;
       for (const int at : own) items.push_back(box(std::move(outputs_[at])));

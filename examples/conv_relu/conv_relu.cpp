@@ -29,7 +29,7 @@ DLOP_LIBRARY(conv_relu, lib) {
   lib.def(
          "conv_relu(x: T[N, C, H, W], w: T[O, C / groups, KH, KW], bias: T[O]?,"
          " stride: int = 1, padding: int = 0, groups: int = 1)"
-         " -> (y: T[N, O, (H + 2 * padding - KH) / stride + 1, (W + 2 * padding - KW) / stride + 1])"
+         " -> (y: T[N, O, (H + 2 * padding - KH) / stride + 1, (W + 2 * padding - KW) / stride + 1] like x)"
          " where T: f32 | bf16 | f16 | f64, stride >= 1, padding >= 0, groups >= 1, C % groups == 0,"
          " O % groups == 0, 1 <= KH <= H + 2 * padding, 1 <= KW <= W + 2 * padding, autocast T")
       .doc("relu(conv2d(x, w) + bias). A tensor whose channels are last is used as it lies, with no copy.")
@@ -40,7 +40,7 @@ DLOP_LIBRARY(conv_relu, lib) {
   lib.def(
          "conv_relu_backward(grad_y: T[N, O, P, Q], x: T[N, C, H, W], w: T[O, G, KH, KW], y: T[N, O, P, Q],"
          " stride: int, padding: int, groups: int)"
-         " -> (grad_x: T[N, C, H, W]?, grad_w: T[O, G, KH, KW]?, grad_bias: T[O]?)"
+         " -> (grad_x: T[N, C, H, W]? like x, grad_w: T[O, G, KH, KW]? like w, grad_bias: T[O]?)"
          " where T: f32 | bf16 | f16 | f64")
       .doc("The gradients of conv_relu.")
       .compute<conv_relu_backward>(dlop::any_device);

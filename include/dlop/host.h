@@ -50,10 +50,14 @@ enum {
   DLOP_PARAM_SAVED = 32,          /* an output meant for the backward, which bridges hide from users */
   DLOP_PARAM_DATA_DEPENDENT = 64, /* an output with a size that only the kernel knows */
   DLOP_PARAM_REUSES = 128,        /* an output that may be given the buffer of input `alias` */
-  DLOP_PARAM_VIEWS = 256          /* an output that is the buffer of input `alias` */
+  DLOP_PARAM_VIEWS = 256,         /* an output that is the buffer of input `alias` */
+  DLOP_PARAM_MAY_BE_EMPTY = 512,  /* a list that may have no tensor */
+  DLOP_PARAM_COUNTED = 1024       /* a list of outputs whose length the attributes give, and not the inputs */
 };
 
-/* An input or an output, as the signature declares it. */
+/* An input or an output, as the signature declares it. A variadic one is a list. All lists among a call's
+ * inputs have one length, and so have all among its outputs. If a list is not the last input, a call must
+ * have a place for every input, absent ones included. */
 typedef struct DlopParam {
   size_t struct_size;
   const char* name;
@@ -65,19 +69,29 @@ typedef struct DlopParam {
   int32_t type_variable; /* equal for params that must have one dtype; -1 if the dtype is not a variable */
   int32_t num_dtypes;
   const DLDataType* dtypes; /* those that it may have */
+  /* For a saved output that only some gradients need: bit i is set for that of input i. Otherwise 0. */
+  uint64_t wanted_for;
 } DlopParam;
+
+enum {
+  DLOP_ATTR_PARAM_OPTIONAL = 1, /* it may be None: a DlopAttr whose type is 0 */
+  DLOP_ATTR_PARAM_SIZE = 2,     /* a tensor's size depends on it */
+  DLOP_ATTR_PARAM_FIXED = 4     /* a rank, a dtype, the number of outputs or an inference callback does */
+};
 
 typedef struct DlopAttrParam {
   size_t struct_size;
   const char* name;
   DlopAttrType type;
   const DlopAttr* default_value; /* null if it is required */
+  uint32_t flags;                /* DLOP_ATTR_PARAM_* */
 } DlopAttrParam;
 
 typedef int32_t DlopWireRole;
-enum { DLOP_WIRE_INPUT = 0, DLOP_WIRE_OUTPUT = 1, DLOP_WIRE_OUTPUT_GRAD = 2 };
+enum { DLOP_WIRE_INPUT = 0, DLOP_WIRE_OUTPUT = 1, DLOP_WIRE_OUTPUT_GRAD = 2, DLOP_WIRE_INPUT_TANGENT = 3 };
 
-/* Where one of a backward's inputs comes from. `index` counts the forward's inputs or outputs. */
+/* Where an input of a backward or a tangent op comes from. `index` counts the forward's inputs or outputs.
+ * The new value of the `mut` input i counts as the output `num_outputs + i`. */
 typedef struct DlopWire {
   DlopWireRole role;
   int32_t index;
@@ -107,6 +121,10 @@ struct DlopOp {
   const DlopOp* backward;
   const DlopWire* backward_inputs; /* for each input of the backward */
   const int32_t* backward_outputs; /* for each output of the backward: the input whose gradient it is */
+  /* The same for the op that dlop/plugin/tangent.h names. Its outputs are the tangents of outputs. */
+  const DlopOp* tangent;
+  const DlopWire* tangent_inputs;
+  const int32_t* tangent_outputs;
 };
 
 enum {
@@ -192,6 +210,11 @@ DLOP_API DlopError* dlop_bind(DlopContext* context, const DlopOp* op, const Dlop
 DLOP_API DlopError* dlop_rebind(DlopBoundCall* call, const DlopAttr* attrs, int32_t num_attrs);
 DLOP_API void dlop_bound_call_free(DlopBoundCall* call); /* takes null too */
 
+/* With 1, new outputs keep the memory order of the inputs, as docs/signatures.md describes. The allocator
+ * must then give each the `strides` that it is asked for, which leave no gaps. By default they are row-major.
+ */
+DLOP_API DlopError* dlop_allow_any_order(DlopBoundCall* call, int32_t allowed);
+
 /* Checks the arguments, and runs the op. A refused call writes nothing. Tensors may have any strides
  * and may overlap, but no two elements that the op writes may share memory.
  *
@@ -237,7 +260,8 @@ DLOP_API const DlopResult* dlop_result(DlopBoundCall* call);
 /* Runs the backward of a bound op, to get the gradients of its inputs.
  *
  * `forward` holds the inputs, outputs and random key of the forward run. Only the tensors that the
- * backward names need their data; outputs that it does not name may be left out.
+ * backward names need their data; outputs that it does not name may be left out. A `mut` input is as it
+ * was before the write, and its new value counts as an output, after the others, here and in `gradients`.
  *
  * In `gradients`, the inputs are the gradients of the forward's outputs, null standing for zeros. The
  * outputs, `unwanted` and `allocate` count the forward's inputs, and the stream is the one used. The

@@ -17,6 +17,8 @@ class Param(TypedDict):
     dtypes: list[str]
     optional: bool
     variadic: bool
+    may_be_empty: bool
+    counted: bool  # a list of outputs whose length the attributes give
     mut: bool
     saved: bool
     batched: bool  # its shape starts with `...`
@@ -31,6 +33,11 @@ class Param(TypedDict):
 class Attribute(TypedDict):
     name: str
     type: str
+    required: bool
+    optional: bool  # it may be None
+    # What depends on its value: nothing but the kernel and checks; a size too; or a rank, a dtype, the number
+    # of outputs or a callback, so that inference needs a plain value.
+    role: Literal["free", "size", "fixed"]
     default: object  # None if the attribute is required
 
 @type_check_only
@@ -45,6 +52,7 @@ class Form(TypedDict):
     draws: int
     synchronizes: bool
     backward: str | None
+    tangent: str | None
     backward_inputs: list[tuple[str, int]]  # "input", "output" or an output's "grad", and its index
     backward_outputs: list[int]  # the inputs whose gradients they are
 
@@ -59,7 +67,18 @@ class Constant:
 class Wiring:
     """As in src/rules/wiring.h."""
 
-    def __init__(self, handle: object, form: int, num_inputs: int, /) -> None: ...
+    # `num_outputs` is needed only if a list of outputs is counted.
+    def __init__(
+        self,
+        handle: object,
+        form: int,
+        num_inputs: int,
+        /,
+        num_outputs: int | None = None,
+        tangent: bool = False,
+    ) -> None: ...
+    @property
+    def written(self) -> list[int]: ...
     @property
     def sources(
         self,
@@ -81,7 +100,13 @@ def describe(handle: object, /) -> list[Form]: ...
 
 # Gives the outputs, nodes and conditions of dlop_infer. Dimensions are DlopDims.
 def infer(
-    handle: object, form: int, inputs: Sequence[_Shape], num_symbols: int, attributes: dict[str, Any], /
+    handle: object,
+    form: int,
+    inputs: Sequence[_Shape],
+    num_symbols: int,
+    attributes: dict[str, Any],
+    changing: int,
+    /,
 ) -> tuple[list[_Shape], list[tuple[int, int, int]], list[int]]: ...
 def axes(
     handle: object,
@@ -89,10 +114,26 @@ def axes(
     inputs: Sequence[_Shape],
     num_symbols: int,
     attributes: dict[str, Any],
+    changing: int,
     mapped: Sequence[bool],
     /,
 ) -> tuple[int, list[int], list[tuple[str, list[int], list[int]]], bool]: ...
-def places(handle: object, num_inputs: int, /) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]: ...
+def places(
+    handle: object, num_inputs: int, num_outputs: int | None, /
+) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]: ...
+
+# For each output's shape, its dimensions, outermost first. An input is a shape and strides.
+def output_orders(
+    handle: object,
+    form: int,
+    inputs: Sequence[tuple[Sequence[int], Sequence[int]] | None],
+    shapes: Sequence[Sequence[int]],
+    /,
+) -> list[list[int]]: ...
+def is_elementwise(handle: object, /) -> bool: ...
+
+# A mask of the saved outputs that are not needed, from a mask of the input params whose gradients are.
+def needless_outputs(handle: object, form: int, wanted: int, /) -> int: ...
 
 # Each input's dtype under autocast to `lower`.
 def autocast(handle: object, form: int, dtypes: Sequence[str | None], lower: str, /) -> list[str | None]: ...

@@ -29,6 +29,9 @@ class ArrayKind {
   // this kind on that device, or null on the CPU.
   virtual nb::object allocate(DLTensor& tensor, nb::handle like) = 0;
 
+  // Whether `allocate` follows the tensor's strides. If not, they are row-major.
+  virtual bool takes_strides() const { return false; }
+
   // Whether memory from `allocate` that is dropped at once lasts until the work queued on it is done.
   virtual bool lends_workspace(nb::handle /*like*/) { return true; }
 

@@ -20,6 +20,8 @@ inline DlopAttrType item_type(DlopAttrType list) { return list - DLOP_ATTR_INTS 
 // A list becomes a tuple, and a dtype its name.
 inline nb::object to_object(const DlopAttr& attr) {
   switch (attr.type) {
+    case 0:
+      return nb::none();
     case DLOP_ATTR_INT:
       return nb::int_(attr.as.i);
     case DLOP_ATTR_FLOAT:

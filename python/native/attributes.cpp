@@ -65,12 +65,16 @@ DLDataType to_dtype(nb::handle value) {
 
 }  // namespace
 
-void Attributes::read(const DlopOp& op, PyObject* const* values) {
+void Attributes::read(const DlopOp& op, PyObject* const* values, uint64_t unknown) {
   for (int i = 0; i < op.num_attrs; ++i) {
     const DlopAttrParam& param = *op.attrs[i];
     try {
       if (values[i] == nullptr && param.default_value == nullptr) refuse("is required");
-      attrs_.push_back(values[i] != nullptr ? convert(param.type, values[i]) : *param.default_value);
+      const bool is_none =
+          values[i] == Py_None && ((param.flags & DLOP_ATTR_PARAM_OPTIONAL) != 0 || (unknown >> i & 1) != 0);
+      attrs_.push_back(is_none                ? DlopAttr{}
+                       : values[i] != nullptr ? convert(param.type, values[i])
+                                              : *param.default_value);
       attrs_.back().name = nullptr;
       fingerprint_ = mix(fingerprint_, values[i] != nullptr ? 1 : 2);
     } catch (const nb::python_error& error) {
@@ -79,10 +83,10 @@ void Attributes::read(const DlopOp& op, PyObject* const* values) {
   }
 }
 
-void Attributes::read(const DlopOp& op, const nb::dict& named) {
+void Attributes::read(const DlopOp& op, const nb::dict& named, uint64_t unknown) {
   std::vector<PyObject*> values(op.num_attrs);
   for (int i = 0; i < op.num_attrs; ++i) values[i] = PyDict_GetItemString(named.ptr(), op.attrs[i]->name);
-  read(op, values.data());
+  read(op, values.data(), unknown);
 }
 
 void Attributes::clear() {

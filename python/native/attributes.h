@@ -16,10 +16,11 @@ inline uint64_t mix(uint64_t fingerprint, uint64_t value) {
 // Python values as an op's attributes, with the memory that those point to.
 class Attributes {
  public:
-  // `values` has an entry for each of the op's attributes, which is null if it was left out.
-  void read(const DlopOp& op, PyObject* const* values);
+  // `values` has an entry for each of the op's attributes, which is null if it was left out. Bit i of
+  // `unknown` lets attribute i be None even if it is not optional.
+  void read(const DlopOp& op, PyObject* const* values, uint64_t unknown = 0);
   // It ignores other names.
-  void read(const DlopOp& op, const nb::dict& named);
+  void read(const DlopOp& op, const nb::dict& named, uint64_t unknown = 0);
   void clear();
 
   std::span<const DlopAttr> all() const { return attrs_; }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "errors.h"
 
@@ -41,6 +42,9 @@ class BoundCall {
  public:
   void bind(const DlopOp& op, std::span<const DlopAttr> attrs);
   DlopBoundCall* get() const { return call_.get(); }
+  void allow_any_order(bool allowed) {
+    if (std::exchange(any_order_, allowed) != allowed) check(dlop_allow_any_order(get(), allowed));
+  }
 
   // Runs the op, or with `gradients` its backward. `fingerprint` is equal for like arguments.
   DlopError* run(const DlopArguments& arguments, const DlopArguments* gradients, uint64_t fingerprint);
@@ -70,6 +74,7 @@ class BoundCall {
 
   std::unique_ptr<DlopBoundCall, Free> call_;
   PyThreadState* thread_ = nullptr;  // set while the GIL is released
+  bool any_order_ = false;
   int64_t released_at_ = 0;
   int64_t nanoseconds_run_ = 0;
   uint64_t short_fingerprint_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device_run.h"
+#include "rules.h"
 #include "rules/wiring.h"
 
 namespace dlop::python {
@@ -26,7 +27,7 @@ nb::object gather(rules::Params params, int count, Item item) {
   for (int i = 0; i < std::ssize(params); ++i) {
     if (has(*params[i], DLOP_PARAM_SAVED)) continue;
     nb::list own;
-    for (const int position : rules::positions(params, i, count)) own.append(item(position));
+    for (const int position : rules::Places(params, count).of(i)) own.append(item(position));
     results.append(has(*params[i], DLOP_PARAM_VARIADIC) ? nb::object(own) : nb::object(own[0]));
   }
   if (results.empty()) return nb::none();
@@ -114,19 +115,28 @@ void Call::join_queue(const Operand& operand) {
 void Call::add_all(TensorList& list, const DlopParam& param, nb::handle value, const char* name,
                    Access access) {
   if (!has(param, DLOP_PARAM_VARIADIC)) return add(list, value, name, access);
-  constexpr size_t kMaxTensors = rules::kMaxListLength;
   const bool is_input = &list == &memory_->inputs;
-  if (is_absent(value) && !is_input) return;
+  const size_t length = is_input ? list_length_ : rules::Places(outputs_of(op_), num_outputs()).length();
+  if (is_absent(value) && !is_input) {
+    for (size_t i = 0; i < length; ++i) list.add(nullptr);
+    return;
+  }
   if (is_absent(value) || (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr()))) {
     refuse("%s: '%s' must be a list of arrays; got %s", op_.name, name,
            value.is_valid() ? Py_TYPE(value.ptr())->tp_name : "nothing");
   }
   const nb::tuple items(value);
-  if (is_input && (items.empty() || items.size() > kMaxTensors)) {
-    refuse("%s: '%s' must have 1 to %zu arrays; got %zu", op_.name, name, kMaxTensors, items.size());
-  }
-  if (!is_input && items.size() != list_length()) {
-    refuse("%s: '%s' must have %zu arrays; got %zu", op_.name, name, list_length(), items.size());
+  if (is_input && first_list_ == nullptr) {
+    const size_t least = has(param, DLOP_PARAM_MAY_BE_EMPTY) ? 0 : 1;
+    if (items.size() < least || items.size() > rules::kMaxListLength)
+      refuse("%s: '%s' must have %zu to %d arrays; got %zu", op_.name, name, least, rules::kMaxListLength,
+             items.size());
+    first_list_ = name;
+    list_length_ = items.size();
+  } else if (items.size() != length) {
+    if (!is_input) refuse("%s: '%s' must have %zu arrays; got %zu", op_.name, name, length, items.size());
+    refuse("%s: '%s' must have %zu arrays, as '%s' has; got %zu", op_.name, name, length, first_list_,
+           items.size());
   }
   for (const nb::handle item : items) add(list, item, name, access);
 }
@@ -176,7 +186,8 @@ void Call::read_key(nb::handle key) {
 bool Call::has_required_inputs() const {
   const std::vector<Operand*>& inputs = memory_->inputs.operands;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] == nullptr && !has(param_at(inputs_of(op_), i), DLOP_PARAM_OPTIONAL)) return false;
+    if (inputs[i] == nullptr && !has(param_at(inputs_of(op_), i, inputs.size()), DLOP_PARAM_OPTIONAL))
+      return false;
   }
   return true;
 }
@@ -184,6 +195,11 @@ bool Call::has_required_inputs() const {
 bool Call::has_kind(const ArrayKind& kind) const {
   return std::ranges::any_of(memory_->operands,
                              [&](const Operand* operand) { return operand->kind == &kind; });
+}
+
+int Call::num_outputs() const {
+  if (!rules::any_has(outputs_of(op_), DLOP_PARAM_VARIADIC)) return op_.num_outputs;
+  return output_count(op_, memory_->attributes.all().data(), memory_->inputs.size());
 }
 
 void Call::bind() {
@@ -213,11 +229,8 @@ DlopError* Call::run(const DlopArguments& forward, const DlopArguments* gradient
 const DlopResult& Call::run_forward(bool keep_saved) {
   CallMemory& memory = *memory_;
   DlopArguments forward = arguments(memory.inputs, memory.outputs);
-  constexpr uint32_t kDispensable = DLOP_PARAM_SAVED | DLOP_PARAM_OPTIONAL;
-  for (int i = 0; i < op_.num_outputs && !keep_saved; ++i) {
-    if ((op_.outputs[i]->flags & kDispensable) == kDispensable) forward.unwanted |= uint64_t{1} << i;
-  }
-  memory.made.prepare(forward, *bound_, op_, outputs_of(op_), memory.operands);
+  if (!keep_saved) forward.unwanted = rules::needless_outputs(op_, 0);
+  memory.made.prepare(forward, *bound_, op_, outputs_of(op_), num_outputs(), memory.operands);
   DlopError* error = run(forward, nullptr, fingerprint_);
   const DlopResult& result = *dlop_result(bound_->get());
   if (result.form != nullptr || result.partial != 0) mark_written();
@@ -230,8 +243,9 @@ void Call::mark_written() {
     if (operand != nullptr) operand->kind->mark_written(operand->values().array);
   };
   const std::vector<Operand*>& inputs = memory_->inputs.operands;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (has(param_at(inputs_of(op_), i), DLOP_PARAM_MUT)) mark(inputs[i]);
+  for (int i = 0; i < op_.num_inputs; ++i) {
+    if (!has(*op_.inputs[i], DLOP_PARAM_MUT)) continue;
+    for (const int at : rules::Places(inputs_of(op_), inputs.size()).of(i)) mark(inputs[at]);
   }
   for (const Operand* operand : memory_->outputs.operands) mark(operand);
 }
@@ -240,10 +254,12 @@ nb::object Call::output(const DlopResult& result, size_t index) {
   if (result.outputs[index] == nullptr) return nb::none();
   const std::vector<Operand*>& given = memory_->outputs.operands;
   if (index < given.size() && given[index] != nullptr) return given[index]->array;
-  const DlopParam& param = param_at(outputs_of(*result.form), index);
+  const DlopParam& param = param_at(outputs_of(*result.form), index, result.num_outputs);
   const bool views_one = has(param, DLOP_PARAM_VIEWS) && !has(param, DLOP_PARAM_VARIADIC);
-  return memory_->made.take(index, *result.outputs[index],
-                            views_one ? memory_->inputs.operands[param.alias] : nullptr);
+  const std::vector<Operand*>& inputs = memory_->inputs.operands;
+  const Operand* base =
+      views_one ? inputs[rules::Places(inputs_of(op_), inputs.size()).of(param.alias).front()] : nullptr;
+  return memory_->made.take(index, *result.outputs[index], base);
 }
 
 nb::object Call::forward() {
@@ -261,7 +277,7 @@ void Call::recompute_outputs() {
   for (int i = 0; i < result.num_outputs; ++i) arrays.append(output(result, i));
   memory_->made.clear();
   for (size_t i = 0; i < arrays.size(); ++i) {
-    add(memory_->outputs, arrays[i], param_at(outputs_of(op_), i).name, Access::kRead);
+    add(memory_->outputs, arrays[i], param_at(outputs_of(op_), i, arrays.size()).name, Access::kRead);
   }
 }
 
@@ -276,11 +292,12 @@ nb::object Call::backward() {
     refuse("%s: 'key' is required, and must be the one that the forward was given", op_.name);
   }
   bind();
-  if (rules::Wiring(chosen, memory_->inputs.size()).takes(DLOP_WIRE_OUTPUT)) recompute_outputs();
+  if (rules::Wiring(chosen, memory_->inputs.size(), num_outputs()).takes(DLOP_WIRE_OUTPUT))
+    recompute_outputs();
 
   CallMemory& memory = *memory_;
   DlopArguments gradients = arguments(memory.output_grads, {});
-  memory.made.prepare(gradients, *bound_, op_, inputs_of(op_), memory.operands);
+  memory.made.prepare(gradients, *bound_, op_, inputs_of(op_), memory.inputs.size(), memory.operands);
   DlopError* error = run(arguments(memory.inputs, memory.outputs), &gradients, ~fingerprint_);
   if (error != nullptr) memory.made.raise(error);
   const DlopResult& result = *dlop_result(bound_->get());

@@ -58,7 +58,7 @@ class Call {
   void add_all(TensorList& list, const DlopParam& param, nb::handle value, const char* name, Access access);
   void add_visible(TensorList& list, PyObject* const* values, const char* name, Access access);
   void join_queue(const Operand& operand);
-  size_t list_length() const { return rules::list_length(op_, memory_->inputs.tensors.size()); }
+  int num_outputs() const;
 
   void bind();
   DlopArguments arguments(const TensorList& inputs, const TensorList& outputs) const;
@@ -77,6 +77,8 @@ class Call {
   const Operand* on_device_ = nullptr;  // the first that is not on the CPU
   Queue queue_;
   const char* tracked_ = nullptr;
+  const char* first_list_ = nullptr;
+  size_t list_length_ = 0;  // of the inputs' lists
   uint64_t fingerprint_ = 0;
 };
 

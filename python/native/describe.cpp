@@ -19,6 +19,8 @@ nb::dict describe_param(const DlopParam* param) {
   entry["dtypes"] = list_of(param->dtypes, param->num_dtypes, dlop_dtype_name);
   entry["optional"] = has(DLOP_PARAM_OPTIONAL);
   entry["variadic"] = has(DLOP_PARAM_VARIADIC);
+  entry["may_be_empty"] = has(DLOP_PARAM_MAY_BE_EMPTY);
+  entry["counted"] = has(DLOP_PARAM_COUNTED);
   entry["mut"] = has(DLOP_PARAM_MUT);
   entry["saved"] = has(DLOP_PARAM_SAVED);
   entry["batched"] = has(DLOP_PARAM_BATCHED);
@@ -35,6 +37,11 @@ nb::dict describe_attribute(const DlopAttrParam* attr) {
   nb::dict entry;
   entry["name"] = attr->name;
   entry["type"] = impl::attr_type_name(attr->type);
+  entry["required"] = attr->default_value == nullptr;
+  entry["optional"] = (attr->flags & DLOP_ATTR_PARAM_OPTIONAL) != 0;
+  entry["role"] = (attr->flags & DLOP_ATTR_PARAM_FIXED) != 0  ? "fixed"
+                  : (attr->flags & DLOP_ATTR_PARAM_SIZE) != 0 ? "size"
+                                                              : "free";
   entry["default"] = attr->default_value != nullptr ? to_object(*attr->default_value) : nb::none();
   return entry;
 }
@@ -57,7 +64,7 @@ nb::object device_name(int32_t type) {
 }  // namespace
 
 const char* role_name(DlopWireRole role) {
-  static constexpr const char* kNames[] = {"input", "output", "grad"};
+  static constexpr const char* kNames[] = {"input", "output", "grad", "tangent"};
   return kNames[role];
 }
 
@@ -85,6 +92,7 @@ nb::list describe(const DlopOp& op) {
     entry["draws"] = form->draws;
     entry["synchronizes"] = (form->flags & DLOP_OP_SYNCHRONIZES) != 0;
     entry["backward"] = form->backward != nullptr ? text(form->backward->name) : nb::none();
+    entry["tangent"] = form->tangent != nullptr ? text(form->tangent->name) : nb::none();
     const DlopOp backward = form->backward != nullptr ? *form->backward : DlopOp{};
     entry["backward_inputs"] = list_of(form->backward_inputs, backward.num_inputs, describe_wire);
     entry["backward_outputs"] = list_of(form->backward_outputs, backward.num_outputs, std::identity());

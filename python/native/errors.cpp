@@ -38,6 +38,8 @@ void raise(DlopError* error) {
               checked(PyUnicode_FromFormat("%s", dlop_error_message(error))));
 }
 
+nb::object exception_for(DlopStatus status) { return imported("dlop._core.errors", exception_name(status)); }
+
 void blame(const nb::python_error& error, const char* op, const char* argument) {
   const nb::object blamed = imported("dlop._core.errors", "blamed")(error.value(), op, argument);
   PyErr_SetObject(blamed.type().ptr(), blamed.ptr());

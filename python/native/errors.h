@@ -14,6 +14,8 @@ namespace nb = nanobind;
 // Raises the exception that suits the error's status, and frees the error.
 [[noreturn, gnu::cold]] void raise(DlopError* error);
 
+nb::object exception_for(DlopStatus status);
+
 inline void check(DlopError* error) {
   if (error != nullptr) raise(error);
 }

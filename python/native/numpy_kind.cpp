@@ -64,6 +64,8 @@ class NumpyKind final : public ArrayKind {
     return array;
   }
 
+  bool takes_strides() const override { return true; }
+
   nb::object alias(const Operand& base, const DLTensor& tensor) override {
     PyArrayObject* viewed = as_array(base.array);
     nb::object array = make(tensor, PyArray_DATA(viewed), PyArray_FLAGS(viewed) & NPY_ARRAY_WRITEABLE);
@@ -122,8 +124,11 @@ class NumpyKind final : public ArrayKind {
     if (tensor.device.device_type != kDLCPU) refuse("cannot be a NumPy array, since it is not on the CPU");
     PyArray_Descr* descr = descr_of(tensor.dtype);
     Py_INCREF(descr);
-    return checked(
-        PyArray_NewFromDescr(&PyArray_Type, descr, tensor.ndim, tensor.shape, nullptr, data, flags, nullptr));
+    std::array<npy_intp, DLOP_MAX_RANK> strides;
+    const bool strided = tensor.ndim > 1 && tensor.strides != nullptr && size_in_bytes(tensor) > 0;
+    for (int i = 0; strided && i < tensor.ndim; ++i) strides[i] = tensor.strides[i] * (tensor.dtype.bits / 8);
+    return checked(PyArray_NewFromDescr(&PyArray_Type, descr, tensor.ndim, tensor.shape,
+                                        strided ? strides.data() : nullptr, data, flags, nullptr));
   }
 
   std::vector<Known> known_;

@@ -9,14 +9,17 @@ const char* first_byte(const DLTensor& tensor) {
 
 }  // namespace
 
-void Outputs::prepare(DlopArguments& arguments, BoundCall& call, const DlopOp& op,
-                      std::span<const DlopParam* const> params, std::span<Operand* const> operands) {
+void Outputs::prepare(DlopArguments& arguments, BoundCall& call, const DlopOp& op, rules::Params params,
+                      int count, std::span<Operand* const> operands) {
   call_ = &call;
   op_ = &op;
   params_ = params;
+  count_ = count;
   operands_ = operands;
   arguments.allocate = allocate;
   arguments.allocate_context = this;
+  const Operand* like = model(false);
+  call.allow_any_order(like == nullptr || like->kind->takes_strides());
 }
 
 void Outputs::clear() {
@@ -63,7 +66,7 @@ DlopStatus Outputs::allocate(void* context, int32_t output, DlopPart part, DLTen
 void Outputs::raise(DlopError* error) const {
   if (!failure_) python::raise(error);
   dlop_error_free(error);
-  blame(*failure_, op_->name, rules::param_at(params_, failed_index_).name);
+  blame(*failure_, op_->name, rules::param_at(params_, failed_index_, count_).name);
 }
 
 nb::object Outputs::take_part(size_t index, DlopPart part) {
@@ -110,7 +113,7 @@ nb::object Outputs::take(size_t index, const DlopTensor& tensor, const Operand* 
                                                      take_part(index, DLOP_PART_INDPTR),
                                                      like != nullptr ? like->array : nb::none());
   } catch (const nb::python_error& error) {
-    blame(error, op_->name, rules::param_at(params_, index).name);
+    blame(error, op_->name, rules::param_at(params_, index, count_).name);
   }
 }
 

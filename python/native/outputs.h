@@ -11,9 +11,9 @@ namespace dlop::python {
 // Makes the results of one run, as the kind of array that the inputs are.
 class Outputs {
  public:
-  // Sets the allocator of `arguments`. Messages name output i after `params[i]`.
-  void prepare(DlopArguments& arguments, BoundCall& call, const DlopOp& op,
-               std::span<const DlopParam* const> params, std::span<Operand* const> operands);
+  // Sets the allocator of `arguments`. Messages name the `count` outputs after `params`.
+  void prepare(DlopArguments& arguments, BoundCall& call, const DlopOp& op, rules::Params params, int count,
+               std::span<Operand* const> operands);
   void clear();
 
   // Raises the run's error, or else the one that made an allocation fail.
@@ -38,6 +38,7 @@ class Outputs {
   BoundCall* call_ = nullptr;
   const DlopOp* op_ = nullptr;
   std::span<const DlopParam* const> params_;
+  int count_ = 0;
   std::span<Operand* const> operands_;
   std::vector<Allocation> allocations_;
   size_t cursor_ = 0;  // where the next search of `allocations_` starts, since results are taken in order

@@ -8,11 +8,12 @@
 #include "attribute_object.h"
 #include "attributes.h"
 #include "base/error.h"
-#include "bound_call.h"
 #include "describe.h"
 #include "op.h"
+#include "registry/inference.h"
 #include "rules/axes.h"
 #include "rules/dtypes.h"
+#include "rules/layout.h"
 #include "rules/wiring.h"
 
 namespace dlop::python {
@@ -20,53 +21,65 @@ namespace {
 
 using Type = std::optional<std::pair<std::string, std::vector<DlopDim>>>;
 
-const DlopOp& form_of(nb::handle op, int index) {
-  const DlopOp* form = &from_handle(op);
-  for (; index > 0 && form->next_form != nullptr; --index) form = form->next_form;
-  return *form;
+// The extension and libdlop are built together, so it may see the registry's own class.
+const impl::Op& registered(const DlopOp& op) {
+  if (op.struct_size != sizeof op) refuse("the libdlop that this process has loaded is not this package's");
+  return static_cast<const impl::Op&>(op);
 }
 
-// A call without data, which the host has checked.
+const impl::Op& form_of(nb::handle op, int index) {
+  const DlopOp* form = &from_handle(op);
+  for (; index > 0 && form->next_form != nullptr; --index) form = form->next_form;
+  return registered(*form);
+}
+
+// A call without data. It has passed inference, whose results it holds.
 struct Inferred {
-  Inferred(const DlopOp& form, const std::vector<Type>& types, int num_symbols, const nb::dict& attributes) {
-    attrs.read(form, attributes);
-    call.bind(form, attrs.all());
+  Inferred(const impl::Op& form, const std::vector<Type>& types, int num_symbols, const nb::dict& attributes,
+           uint64_t changing) try {
+    attrs.read(form, attributes, changing);
     for (const Type& type : types) {
       inputs.push_back(type ? DlopShape{type->second.data(), static_cast<int32_t>(type->second.size()),
                                         dlop_dtype_from_name(type->first.c_str())}
                             : DlopShape{.ndim = -1});
     }
-    inputs.resize(std::max<size_t>(inputs.size(), form.num_inputs), {.ndim = -1});
-    check(dlop_infer(call.get(), inputs.data(), static_cast<int32_t>(inputs.size()), num_symbols, &result));
+    inputs.resize(impl::input_count(form, static_cast<int>(inputs.size())), {.ndim = -1});
+    impl::check_shapes(form, inputs, num_symbols);
+    result.run(form, attrs.all().data(), inputs, num_symbols, changing);
+  } catch (const impl::Error&) {
+    impl::rethrow_about(form.name);
   }
 
   Attributes attrs;
-  BoundCall call;
   std::vector<DlopShape> inputs;
-  const DlopInferred* result = nullptr;
+  impl::Inference result;
 };
 
+template <typename Item, typename Convert>
+nb::list list_of(std::span<const Item> items, Convert convert) {
+  return python::list_of(items.data(), static_cast<int>(items.size()), convert);
+}
+
 nb::tuple infer(nb::handle op, int form, const std::vector<Type>& types, int num_symbols,
-                const nb::dict& attributes) {
-  const Inferred inferred(form_of(op, form), types, num_symbols, attributes);
-  const DlopInferred& result = *inferred.result;
+                const nb::dict& attributes, uint64_t changing) {
+  const Inferred call(form_of(op, form), types, num_symbols, attributes, changing);
   const auto to_pair = [](const DlopShape& shape) -> nb::object {
     if (shape.ndim < 0) return nb::none();
-    return nb::make_tuple(dlop_dtype_name(shape.dtype), list_of(shape.dims, shape.ndim, std::identity()));
+    return nb::make_tuple(dlop_dtype_name(shape.dtype),
+                          python::list_of(shape.dims, shape.ndim, std::identity()));
   };
+  const impl::DimTable& table = call.result.table();
   return nb::make_tuple(
-      list_of(result.outputs, result.num_outputs, to_pair),
-      list_of(result.nodes, result.num_nodes,
-              [](const DlopDimNode& node) { return nb::make_tuple(node.op, node.a, node.b); }),
-      list_of(result.conditions, result.num_conditions, std::identity()));
+      list_of(call.result.outputs(), to_pair),
+      list_of(table.nodes(), [](const DlopDimNode& node) { return nb::make_tuple(node.op, node.a, node.b); }),
+      list_of(table.conditions(), std::identity()));
 }
 
 nb::tuple axes(nb::handle op, int index, const std::vector<Type>& types, int num_symbols,
-               const nb::dict& attributes, std::vector<bool> mapped) {
-  const DlopOp& form = form_of(op, index);
-  const Inferred call(form, types, num_symbols, attributes);
-  const rules::Axes found = rules::axes_of(form, *impl::parse_signature(form.signature),
-                                           call.attrs.all().data(), call.inputs, num_symbols);
+               const nb::dict& attributes, uint64_t changing, std::vector<bool> mapped) {
+  const impl::Op& form = form_of(op, index);
+  const Inferred call(form, types, num_symbols, attributes, changing);
+  const rules::Axes found = rules::axes_of(form, call.attrs.all().data(), call.inputs, num_symbols, changing);
   mapped.resize(call.inputs.size());
   nb::list shards;
   for (const rules::Axis& axis : found.shards)
@@ -75,29 +88,57 @@ nb::tuple axes(nb::handle op, int index, const std::vector<Type>& types, int num
                         rules::folds(form, found, call.inputs, mapped));
 }
 
+using Sizes = std::vector<int64_t>;
+
+nb::list output_orders(nb::handle op, int form, std::vector<std::optional<std::pair<Sizes, Sizes>>> inputs,
+                       const std::vector<Sizes>& shapes) {
+  const impl::Signature& signature = *form_of(op, form).parsed;
+  std::vector<DLTensor> tensors(inputs.size());
+  std::vector<const DLTensor*> given(inputs.size());
+  for (size_t at = 0; at < inputs.size(); ++at) {
+    auto& input = inputs[at];
+    if (!input || input->first.size() > DLOP_MAX_RANK || input->second.size() != input->first.size())
+      continue;
+    tensors[at] = {.ndim = static_cast<int32_t>(input->first.size()),
+                   .shape = input->first.data(),
+                   .strides = input->second.data()};
+    given[at] = &tensors[at];
+  }
+  const rules::Places places = impl::places_of(signature.outputs, shapes.size());
+  nb::list orders;
+  for (size_t at = 0; at < shapes.size(); ++at) {
+    const impl::TensorSpec& output = signature.outputs[places.index(at)];
+    const bool fits = shapes[at].size() >= output.order.size() && shapes[at].size() <= DLOP_MAX_RANK;
+    const rules::Order order =
+        fits ? rules::output_order(signature, output, places.item(at), shapes[at], given) : rules::Order();
+    orders.append(list_of(order.dims(), [](int dim) { return dim; }));
+  }
+  return orders;
+}
+
 nb::list autocast(nb::handle op, int form, const std::vector<std::optional<std::string>>& names,
                   const char* lower) {
   std::vector<DLDataType> dtypes(names.size());
   std::ranges::transform(names, dtypes.begin(),
                          [](auto& name) { return dlop_dtype_from_name(name.value_or("").c_str()); });
-  rules::autocast(*impl::parse_signature(form_of(op, form).signature), dlop_dtype_from_name(lower), dtypes);
-  return list_of(dtypes.data(), static_cast<int>(dtypes.size()), [](DLDataType dtype) {
+  rules::autocast(*form_of(op, form).parsed, dlop_dtype_from_name(lower), dtypes);
+  return list_of(std::span<const DLDataType>(dtypes), [](DLDataType dtype) {
     return dtype.bits != 0 ? nb::object(nb::str(dlop_dtype_name(dtype))) : nb::none();
   });
 }
 
-nb::tuple places(nb::handle op, int num_inputs) {
+nb::tuple places(nb::handle op, int num_inputs, std::optional<int> num_outputs) {
   const DlopOp& form = from_handle(op);
   const auto bounds = [](rules::Params params, int count) {
+    const rules::Places places(params, count);
     nb::list result;
-    for (int index = 0; index < std::ssize(params); ++index) {
-      const rules::Positions own = rules::positions(params, index, count);
-      result.append(nb::make_tuple(*own.begin(), *own.end()));
-    }
+    for (int index = 0; index < std::ssize(params); ++index)
+      result.append(nb::make_tuple(*places.of(index).begin(), *places.of(index).end()));
     return result;
   };
-  return nb::make_tuple(bounds(rules::inputs_of(form), num_inputs),
-                        bounds(rules::outputs_of(form), rules::output_count(form, num_inputs)));
+  return nb::make_tuple(
+      bounds(rules::inputs_of(form), num_inputs),
+      bounds(rules::outputs_of(form), num_outputs.value_or(rules::output_count(form, num_inputs))));
 }
 
 std::optional<int> form_index(nb::handle op, const std::vector<std::optional<std::string>>& formats) {
@@ -127,8 +168,16 @@ nb::dict plain_attributes(nb::handle handle, const nb::dict& attributes) {
 void define_wiring(nb::module_& module) {
   using rules::Wiring;
   nb::class_<Wiring>(module, "Wiring")
-      .def("__init__", [](Wiring* self, nb::handle op, int form,
-                          int num_inputs) { new (self) Wiring(form_of(op, form), num_inputs); })
+      .def(
+          "__init__",
+          [](Wiring* self, nb::handle op, int index, int num_inputs, std::optional<int> num_outputs,
+             bool tangent) {
+            const DlopOp& form = form_of(op, index);
+            new (self) Wiring(form, num_inputs, num_outputs.value_or(rules::output_count(form, num_inputs)),
+                              tangent ? rules::Direction::Tangent : rules::Direction::Backward);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg("num_outputs") = nb::none(), nb::arg("tangent") = false)
+      .def_prop_ro("written", &Wiring::written)
       .def_prop_ro("sources",
                    [](const Wiring& self) {
                      nb::list sources;
@@ -139,7 +188,7 @@ void define_wiring(nb::module_& module) {
       .def_prop_ro("targets",
                    [](const Wiring& self) {
                      nb::list targets;
-                     for (const Wiring::Target& target : self.targets()) targets.append(target.input);
+                     for (const Wiring::Target& target : self.targets()) targets.append(target.position);
                      return targets;
                    })
       .def_prop_ro("attributes", &Wiring::attributes)
@@ -158,18 +207,29 @@ void define_wiring(nb::module_& module) {
 
 }  // namespace
 
+int output_count(const DlopOp& op, const DlopAttr* attrs, size_t num_inputs) try {
+  return impl::output_count(registered(op), attrs, num_inputs);
+} catch (const impl::Error& error) {
+  refuse("%s: %s", op.name, error.what());
+}
+
 void define_rules(nb::module_& module) {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);
     } catch (const impl::Error& error) {
-      PyErr_SetString(imported("dlop._core.errors", "ArgumentError").ptr(), error.what());
+      PyErr_SetObject(exception_for(error.status()).ptr(), text(error.what()).ptr());
     }
   });
   module.def("infer", infer);
   module.def("axes", axes);
   module.def("autocast", autocast);
-  module.def("places", places);
+  module.def("places", places, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("output_orders", output_orders);
+  module.def("needless_outputs", [](nb::handle op, int form, uint64_t wanted) {
+    return rules::needless_outputs(form_of(op, form), wanted);
+  });
+  module.def("is_elementwise", [](nb::handle op) { return rules::is_elementwise(*form_of(op, 0).parsed); });
   module.def("form_index", form_index);
   module.def("plain_attributes", plain_attributes);
   define_wiring(module);

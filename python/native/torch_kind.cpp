@@ -42,6 +42,8 @@ class TorchKind final : public ArrayKind {
     return made;
   }
 
+  bool takes_strides() const override { return true; }
+
   nb::object alias(const Operand& base, const DLTensor& tensor) override {
     return runtime_->python("alias")(base.array, shape_tuple(tensor), dlop_dtype_name(tensor.dtype));
   }

@@ -153,20 +153,19 @@ int32_t TorchRuntime::code_of(DLDataType dtype) {
 // The exchange API's allocator is slower than either way here, and its tensors cannot be resized.
 nb::object TorchRuntime::empty(const DLTensor& like) {
   const bool on_cuda = like.device.device_type == kDLCUDA;
+  const int64_t* strides = like.strides;
+  constexpr int64_t kUnit = 1;
+  if (strides == nullptr) strides = &kUnit;  // of workspace, which has one dimension
   if (to_python_ == nullptr || dtype_code_ == nullptr || (like.device.device_type != kDLCPU && !on_cuda) ||
       size_in_bytes(like) > kShortcutBytes) {
-    return python("empty")(shape_tuple(like), dlop_dtype_name(like.dtype),
+    DLTensor steps = like;
+    steps.shape = const_cast<int64_t*>(strides);
+    return python("empty")(shape_tuple(like), shape_tuple(steps), dlop_dtype_name(like.dtype),
                            static_cast<int>(like.device.device_type), like.device.device_id);
-  }
-  std::array<int64_t, DLOP_MAX_RANK> strides;
-  uint64_t stride = 1;
-  for (int i = like.ndim - 1; i >= 0; --i) {
-    strides[i] = static_cast<int64_t>(stride);
-    stride *= std::max<int64_t>(like.shape[i], 1);
   }
   Handle made = nullptr;
   void* object = nullptr;
-  if (empty_strided_(like.ndim, like.shape, strides.data(), code_of(like.dtype), on_cuda ? cuda_ : cpu_,
+  if (empty_strided_(like.ndim, like.shape, strides, code_of(like.dtype), on_cuda ? cuda_ : cpu_,
                      like.device.device_id, &made) == 0) {
     to_python_(made, nullptr, &object);
     delete_(made);

@@ -39,6 +39,10 @@ DlopError* dlop_rebind(DlopBoundCall* call, const DlopAttr* attrs, int32_t num_a
 
 void dlop_bound_call_free(DlopBoundCall* call) { delete call; }
 
+DlopError* dlop_allow_any_order(DlopBoundCall* call, int32_t allowed) {
+  return on_call(call, [&](BoundCall& bound) { bound.allow_any_order(allowed != 0); });
+}
+
 DlopError* dlop_run(DlopBoundCall* call, const DlopArguments* arguments) {
   return on_call(call, [&](BoundCall& bound) { bound.run(required(arguments, "arguments")); });
 }

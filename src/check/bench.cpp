@@ -79,13 +79,15 @@ class Timer {
     for (int i = 0; i < std::ssize(arguments_.inputs); ++i) {
       const bool viewed = std::ranges::any_of(
           signature.outputs, [&](auto& output) { return output.has(DLOP_PARAM_VIEWS) && output.alias == i; });
-      total += bytes_of(arguments_.inputs[i]) * (spec_at(signature.inputs, i).has(DLOP_PARAM_MUT) ? 2
-                                                 : viewed                                         ? 0
-                                                                                                  : 1);
+      total += bytes_of(arguments_.inputs[i]) *
+               (spec_at(signature.inputs, i, arguments_.inputs.size()).has(DLOP_PARAM_MUT) ? 2
+                : viewed                                                                   ? 0
+                                                                                           : 1);
     }
     const DlopResult& result = call_.result();
     for (int i = 0; i < result.num_outputs; ++i) {
-      if (!spec_at(signature.outputs, i).has(DLOP_PARAM_VIEWS)) total += bytes_of(result.outputs[i]);
+      if (!spec_at(signature.outputs, i, result.num_outputs).has(DLOP_PARAM_VIEWS))
+        total += bytes_of(result.outputs[i]);
     }
     return total;
   }

@@ -39,6 +39,12 @@ void check_stage(const Op& op, uint64_t absent) {
   if (why == nullptr && op.backward != nullptr)
     why = unfit_for_pipeline(static_cast<const Op&>(*op.backward));
   if (why == nullptr && (inputs.empty() || chain_output(op) < 0)) why = "it needs an input and an output";
+  if (why == nullptr &&
+      std::ranges::any_of(rules::Wiring(op, op.num_inputs, op.num_outputs).sources(), [&](auto& source) {
+        return source.role != DLOP_WIRE_INPUT && source.position >= op.num_outputs;
+      })) {
+    why = "its backward goes through what it writes";
+  }
   if (why == nullptr && inputs[0].has(DLOP_PARAM_MUT)) why = "it writes its first input";
   if (why != nullptr) fail(DLOP_UNSUPPORTED, "it cannot be in a pipeline, since {}", why);
   for (size_t i = 0; i < kMaxParams; ++i) {
@@ -155,7 +161,7 @@ void Graph::add_backward(const Node& stage, Value& chain, size_t& extra_outputs)
   if (op.backward == nullptr) return;
 
   Node node{.op = static_cast<const Op*>(op.backward), .stage = stage.stage, .first_draw = stage.first_draw};
-  const rules::Wiring wiring(op, op.num_inputs);
+  const rules::Wiring wiring(op, op.num_inputs, op.num_outputs);
   for (const int index : wiring.attributes()) node.attrs.push_back(stage.attrs[index]);
   for (const auto& [role, at, param, optional] : wiring.sources()) {
     const Value named = (role == DLOP_WIRE_INPUT ? stage.inputs : stage.outputs)[at];

@@ -84,7 +84,7 @@ std::string find_obstacle(const Graph& graph, std::vector<uint8_t> tracked,
     const Op& op = *node.op;
     for (int i = 0; i < op.num_inputs && std::ranges::any_of(node.outputs, is_real); ++i) {
       if (node.inputs[i] == kAbsent || tracked[node.inputs[i]] == 0) continue;
-      if (const std::string why = rules::Wiring(op, op.num_inputs).obstacle(i); !why.empty())
+      if (const std::string why = rules::Wiring(op, op.num_inputs, op.num_outputs).obstacle(i); !why.empty())
         return fmt::format("{}: {}", node.subject(), why);
       for (const Value output : node.outputs) tracked[output] = is_real(output);
     }

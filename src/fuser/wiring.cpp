@@ -117,7 +117,8 @@ void wire_inputs(Node& node, Ports& ports, const Demand& demand) {
     DlopAttr& attr =
         node.attrs.emplace_back(port ? port->node->attrs[port->index] : spec.default_value->get());
     attr.name = spec.name.c_str();
-    if (attr.type != spec.type) refuse("its '{}' must be {}", spec.name, attr_type_name(attr.type));
+    if (attr.type == 0 ? !spec.has(DLOP_ATTR_PARAM_OPTIONAL) : attr.type != spec.type)
+      refuse("its '{}' must be {}", spec.name, attr.type == 0 ? "optional" : attr_type_name(attr.type));
   }
   ports.check_all_taken();
 }

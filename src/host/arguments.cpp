@@ -34,7 +34,7 @@ void read_input_shapes(const Op& op, const DlopArguments& arguments, std::vector
   for (int i = 0; i < arguments.num_inputs; ++i) {
     const DlopTensor* input = arguments.inputs[i];
     if (input == nullptr) continue;
-    check_tensor(*input, spec_at(op.parsed->inputs, i).name);
+    check_tensor(*input, spec_at(op.parsed->inputs, i, shapes.size()).name);
     shapes[i] = {input->dl.shape, input->dl.ndim, input->dl.dtype};
   }
 }
@@ -47,15 +47,15 @@ const Op& form_for(const Op& op, const DlopArguments& arguments) {
     return static_cast<const Op&>(*form);
   if (op.next_form == nullptr) {
     const int i = rules::first_misfit(op, arguments.num_inputs, format_at);
-    refuse("'{}' must be {}; got {} {}", name_at(op.parsed->inputs, i),
-           format_name(spec_at(op.parsed->inputs, i).format), format_name(arguments.inputs[i]->format),
-           describe(arguments.inputs[i]->dl));
+    refuse("'{}' must be {}; got {} {}", name_at(op.parsed->inputs, i, input_count(op, arguments.num_inputs)),
+           format_name(spec_at(op.parsed->inputs, i, input_count(op, arguments.num_inputs)).format),
+           format_name(arguments.inputs[i]->format), describe(arguments.inputs[i]->dl));
   }
   std::vector<std::string> given;
   for (int i = 0; i < arguments.num_inputs; ++i) {
     if (arguments.inputs[i] == nullptr) continue;
-    given.push_back(
-        fmt::format("{} '{}'", format_name(arguments.inputs[i]->format), name_at(op.parsed->inputs, i)));
+    given.push_back(fmt::format("{} '{}'", format_name(arguments.inputs[i]->format),
+                                name_at(op.parsed->inputs, i, input_count(op, arguments.num_inputs))));
   }
   std::vector<const char*> forms;
   for (const Op* form = &op; form != nullptr; form = form->next()) forms.push_back(form->signature);

@@ -43,7 +43,7 @@ Attributes::Change Attributes::assign(const Op& op, const DlopAttr* given, int32
     if (chosen[i] == nullptr)
       refuse("attribute '{}' is missing; it must be {}", param.name, attr_type_name(param.type));
     if (assigned_ && !current_.values[i].holds(*chosen[i])) {
-      change = std::max(change, param.type == DLOP_ATTR_FLOAT ? Change::FloatsOnly : Change::Any);
+      change = std::max(change, op.parsed->attrs[i].affects_tensors ? Change::Any : Change::Harmless);
     }
   }
   if (change == Change::None) return change;
@@ -51,7 +51,8 @@ Attributes::Change Attributes::assign(const Op& op, const DlopAttr* given, int32
   spare_.values.resize(op.num_attrs);
   spare_.attrs.resize(op.num_attrs);
   for (int i = 0; i < op.num_attrs; ++i) {
-    spare_.values[i].assign(op.attrs[i]->name, op.attrs[i]->type, *chosen[i]);
+    const bool is_none = chosen[i]->type == 0 && op.parsed->attrs[i].has(DLOP_ATTR_PARAM_OPTIONAL);
+    spare_.values[i].assign(op.attrs[i]->name, is_none ? 0 : op.attrs[i]->type, *chosen[i]);
     spare_.attrs[i] = spare_.values[i].get();
   }
   // Forms may differ in their constraints, so with several the check waits for the inputs.

@@ -9,7 +9,7 @@ namespace dlop::impl {
 // A bound call's own copy of its attributes, in the signature's order.
 class Attributes {
  public:
-  enum class Change { None, FloatsOnly, Any };
+  enum class Change { None, Harmless, Any };  // a harmless one leaves the tensors' types as they are
 
   // Takes `given` over the defaults. If it is refused, the old values stay.
   Change assign(const Op& op, const DlopAttr* given, int32_t count, Inference& inference);

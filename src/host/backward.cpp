@@ -31,13 +31,14 @@ void sum_gradient(const HelperSite& site, const DLTensor& from, const DLTensor& 
 }  // namespace
 
 void Backward::run(const Op& op, const DlopAttr* attrs, const DlopArguments& forward,
-                   const DlopArguments& gradients) {
+                   const DlopArguments& gradients, bool any_order) {
   read_input_shapes(op, forward, shapes_);
   check_arguments(gradients);
   form_ = &form_for(op, forward);
   if (form_->backward == nullptr) fail(DLOP_UNSUPPORTED, "it has no backward");
   inference_.run(*form_, attrs, shapes_, 0);
-  if (gradients.num_inputs > std::ssize(inference_.outputs()) ||
+  wiring_.assign(*form_, static_cast<int>(shapes_.size()), static_cast<int>(inference_.outputs().size()));
+  if (gradients.num_inputs > std::ssize(inference_.outputs()) + std::ssize(wiring_.written()) ||
       gradients.num_outputs > std::ssize(shapes_)) {
     refuse("it has {} inputs and {} outputs; got gradients for {} and {}", shapes_.size(),
            inference_.outputs().size(), gradients.num_outputs, gradients.num_inputs);
@@ -51,11 +52,11 @@ void Backward::run(const Op& op, const DlopAttr* attrs, const DlopArguments& for
   const RunScope scope(resource_, gradients.stream);
   gradients_ = &gradients;
   num_kept_ = 0;
-  wiring_.assign(*form_, static_cast<int>(shapes_.size()));
   wire_inputs(forward);
   const uint64_t unwanted = wire_outputs(forward);
   try {
     bind(attrs);
+    call_->allow_any_order(any_order);
     call_->run({sizeof(DlopArguments), inputs_.data(), outputs_.data(), static_cast<int32_t>(inputs_.size()),
                 static_cast<int32_t>(outputs_.size()), unwanted, allocate, this, gradients.stream,
                 forward.random});
@@ -90,9 +91,12 @@ void Backward::wire_inputs(const DlopArguments& forward) {
 }
 
 const DlopTensor* Backward::output_gradient(const DlopArguments& forward, int output, bool optional) {
-  const TensorSpec& spec = spec_at(form_->parsed->outputs, output);
+  const std::span<const DlopShape> outputs = inference_.outputs();
+  const int written = output < std::ssize(outputs) ? -1 : wiring_.written()[output - outputs.size()];
+  const TensorSpec& spec =
+      written < 0 ? spec_at(form_->parsed->outputs, output, outputs.size()) : input_spec(written);
   const DlopTensor* given = tensor_at(gradients_->inputs, gradients_->num_inputs, output);
-  const DlopShape& shape = inference_.outputs()[output];
+  const DlopShape& shape = written < 0 ? outputs[output] : shapes_[written];
   if (shape.ndim < 0 || (given == nullptr && optional)) return given;
 
   View wanted(nullptr, resource_.device(), shape.dtype, {shape.dims, static_cast<size_t>(shape.ndim)});
@@ -107,8 +111,10 @@ const DlopTensor* Backward::output_gradient(const DlopArguments& forward, int ou
   if (given != nullptr) {
     check_tensor(*given, spec.name);
     if (same_type(given->dl, wanted)) return given;
-    refuse("the gradient of '{}' must be {}; got {}", name_at(form_->parsed->outputs, output),
-           describe(wanted), describe(given->dl));
+    refuse(
+        "the gradient of '{}' must be {}; got {}",
+        written < 0 ? name_at(form_->parsed->outputs, output, outputs.size()) : "new_" + input_name(written),
+        describe(wanted), describe(given->dl));
   }
   if (spec.format != DLOP_FORMAT_DENSE)
     refuse("the gradient of the sparse output '{}' is missing", spec.name);
@@ -120,14 +126,14 @@ const DlopTensor* Backward::output_gradient(const DlopArguments& forward, int ou
 
 bool Backward::was_broadcast(int input) const {
   const InputMatcher& matched = inference_.inputs();
-  return spec_at(form_->parsed->inputs, input).has(DLOP_PARAM_BATCHED) &&
+  return input_spec(input).has(DLOP_PARAM_BATCHED) &&
          !std::ranges::equal(std::span(shapes_[input].dims, matched.batch_rank(input)), matched.batch());
 }
 
 uint64_t Backward::wire_outputs(const DlopArguments& forward) {
+  const rules::Places places(rules::inputs_of(*form_), shapes_.size());
   const auto is_wanted = [&](int input) {
-    return (gradients_->unwanted >> rules::param_index(form_->num_inputs, input) & 1) == 0 &&
-           shapes_[input].ndim >= 0;
+    return (gradients_->unwanted >> places.index(input) & 1) == 0 && shapes_[input].ndim >= 0;
   };
   outputs_.clear();
   targets_.clear();
@@ -137,15 +143,14 @@ uint64_t Backward::wire_outputs(const DlopArguments& forward) {
     const DlopTensor* given =
         wanted ? tensor_at(gradients_->outputs, gradients_->num_outputs, input) : nullptr;
     if (given != nullptr) {
-      const std::string& name = spec_at(form_->parsed->inputs, input).name;
+      const std::string& name = input_spec(input).name;
       check_tensor(*given, name);
       if (!same_type(given->dl, forward.inputs[input]->dl) || (given->flags & DLOP_TENSOR_READ_ONLY) != 0) {
         refuse("the gradient of '{}' must be a writable {}; got {}", name,
                describe(forward.inputs[input]->dl), describe(given->dl));
       }
     } else if (wanted && gradients_->allocate == nullptr) {
-      refuse("no tensor was given for the gradient of '{}', and no allocator",
-             name_at(form_->parsed->inputs, input));
+      refuse("no tensor was given for the gradient of '{}', and no allocator", input_name(input));
     }
     outputs_.push_back(target.via_workspace ? nullptr : given);
   }
@@ -164,7 +169,7 @@ DlopStatus Backward::allocate(void* self, int32_t output, DlopPart part, DLTenso
 
 void Backward::deliver(const DlopArguments& forward, const Target& target, const DlopTensor& gradient) {
   const DLTensor& input = forward.inputs[target.input]->dl;
-  const std::string& name = spec_at(form_->parsed->inputs, target.input).name;
+  const std::string& name = input_spec(target.input).name;
   if (target.via_workspace ? gradient.format != DLOP_FORMAT_DENSE : !same_type(gradient.dl, input)) {
     fail(DLOP_FAILED, "its backward must give '{}' the gradient {}; got {} {}", name, describe(input),
          format_name(gradient.format), describe(gradient.dl));

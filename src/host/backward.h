@@ -16,7 +16,8 @@ class Backward {
   explicit Backward(std::shared_ptr<Context> context)
       : context_(std::move(context)), resource_(*context_, nullptr) {}
 
-  void run(const Op& op, const DlopAttr* attrs, const DlopArguments& forward, const DlopArguments& gradients);
+  void run(const Op& op, const DlopAttr* attrs, const DlopArguments& forward, const DlopArguments& gradients,
+           bool any_order);
   const DlopResult& result() const { return result_; }
 
  private:
@@ -31,6 +32,10 @@ class Backward {
   void wire_inputs(const DlopArguments& forward);
   const DlopTensor* output_gradient(const DlopArguments& forward, int output, bool optional);
   uint64_t wire_outputs(const DlopArguments& forward);
+  const TensorSpec& input_spec(int input) const {
+    return spec_at(form_->parsed->inputs, input, shapes_.size());
+  }
+  std::string input_name(int input) const { return name_at(form_->parsed->inputs, input, shapes_.size()); }
   bool was_broadcast(int input) const;
   static DlopStatus allocate(void* self, int32_t output, DlopPart part, DLTensor* tensor);
   void deliver(const DlopArguments& forward, const Target& target, const DlopTensor& gradient);

@@ -23,12 +23,18 @@ BoundCall::~BoundCall() { release_device(); }
 void BoundCall::rebind(const DlopAttr* attrs, int32_t num_attrs) {
   const Attributes::Change change = attributes_.assign(op_, attrs, num_attrs, inference_);
   call_.attrs = attributes_.data();
-  // No size depends on a float, and its bounds have just been checked, unless forms or a callback have a say.
-  const bool floats_matter = op_.next_form != nullptr || op_.infer != nullptr;
-  if (change == Attributes::Change::Any || (change == Attributes::Change::FloatsOnly && floats_matter)) {
+  // A harmless value's bounds have just been checked, unless forms or a callback have a say.
+  const bool all_matter = op_.next_form != nullptr || op_.infer != nullptr;
+  if (change == Attributes::Change::Any || (change == Attributes::Change::Harmless && all_matter)) {
     layout_.forget();
     forget_last_run();
   }
+}
+
+void BoundCall::allow_any_order(bool allowed) {
+  if (std::exchange(options_.any_order, allowed) == allowed) return;
+  layout_.forget();
+  forget_last_run();
 }
 
 void BoundCall::forget_last_run() {
@@ -37,12 +43,13 @@ void BoundCall::forget_last_run() {
 }
 
 void BoundCall::plan(const DlopArguments& arguments) {
-  layout_.plan(op_, attributes_.data(), arguments, inference_, options_.copy_views);
+  layout_.plan(op_, attributes_.data(), arguments, inference_, options_.copy_views, options_.any_order);
   const Op& form = layout_.form();
   const DLDevice device = layout_.device();
   const DlopKernel* kernel = form.kernel_for(device.device_type);
   try {
-    if (kernel == nullptr && form.device_types[0] != DLOP_ANY_DEVICE) {
+    if (kernel == nullptr && form.device_types[0] != DLOP_ANY_DEVICE &&
+        (layout_.needs_kernel() || !layout_.slots().empty())) {
       std::vector<std::string> names;
       for (const int32_t type : std::span(form.device_types, form.num_device_types))
         names.push_back(device_type_name(type));
@@ -98,7 +105,7 @@ void BoundCall::call_op(const char* name, const DlopArguments& arguments, const 
 void BoundCall::run_backward(const DlopArguments& forward, const DlopArguments& gradients) {
   forget_last_run();
   if (!backward_) backward_ = std::make_unique<Backward>(context_);
-  backward_->run(op_, attributes_.data(), forward, gradients);
+  backward_->run(op_, attributes_.data(), forward, gradients, options_.any_order);
   last_ = Last::Backward;
 }
 
@@ -125,21 +132,8 @@ const DlopInferred& BoundCall::infer(const DlopShape* inputs, int32_t num_inputs
   if (num_symbols < 0) refuse("the number of symbols must not be negative; got {}", num_symbols);
   infer_inputs_.assign(input_count(op_, num_inputs), {nullptr, -1});
   if (num_inputs > 0 && inputs == nullptr) refuse("its list of {} inputs is null", num_inputs);
-  for (int i = 0; i < num_inputs; ++i) {
-    const DlopShape& shape = infer_inputs_[i] = inputs[i];
-    if (shape.ndim < 0) continue;
-    const std::string& name = spec_at(op_.parsed->inputs, i).name;
-    if (shape.ndim > DLOP_MAX_RANK || (shape.ndim > 0 && shape.dims == nullptr)) {
-      refuse("'{}' must have a list of 0 to {} dimensions; got {}", name, DLOP_MAX_RANK, shape.ndim);
-    }
-    for (const DlopDim dim : std::span(shape.dims, shape.ndim)) {
-      if (DLOP_DIM_IS_NUMBER(dim) ? dim < 0 || dim > kMaxExtent
-                                  : DLOP_DIM_SYMBOL_NUMBER(dim) >= num_symbols) {
-        refuse("a dimension of '{}' must be 0 to 2^62, or one of the {} symbols; got {}", name, num_symbols,
-               dim);
-      }
-    }
-  }
+  std::copy_n(inputs, num_inputs, infer_inputs_.begin());
+  check_shapes(op_, infer_inputs_, num_symbols);
   inference_.run(op_, attributes_.data(), infer_inputs_, num_symbols);
   const DimTable& table = inference_.table();
   inferred_ = {sizeof inferred_,

@@ -20,6 +20,7 @@ class BoundCall : private ResourceOwner {
   struct Options {
     int depth = 0;            // how many kernels are calling each other above this one
     bool copy_views = false;  // give views memory of their own
+    bool any_order = false;   // as dlop_allow_any_order
   };
 
   BoundCall(std::shared_ptr<Context> context, const Op& op, const DlopAttr* attrs, int32_t num_attrs,
@@ -30,6 +31,7 @@ class BoundCall : private ResourceOwner {
 
   const Op& op() const { return op_; }
   void rebind(const DlopAttr* attrs, int32_t num_attrs);
+  void allow_any_order(bool allowed);
 
   // These two are inline, since a warm call is a few nanoseconds.
   [[gnu::always_inline]] void run(const DlopArguments& arguments) {
@@ -88,7 +90,7 @@ class BoundCall : private ResourceOwner {
   const std::shared_ptr<Context> context_;
   Resource resource_;
   const Op& op_;
-  const Options options_;
+  Options options_;
   Attributes attributes_;
   Inference inference_;
 

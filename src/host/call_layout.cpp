@@ -10,7 +10,7 @@ namespace dlop::impl {
 using Source = Slot::Source;
 
 void CallLayout::plan(const Op& op, const DlopAttr* attrs, const DlopArguments& arguments,
-                      Inference& inference, bool copy_views) {
+                      Inference& inference, bool copy_views, bool any_order) {
   forget();
   read_input_shapes(op, arguments, shapes_);
   form_ = &form_for(op, arguments);
@@ -22,6 +22,7 @@ void CallLayout::plan(const Op& op, const DlopAttr* attrs, const DlopArguments& 
   if (arguments.num_outputs > num_outputs) {
     refuse("it has {} output{}; got {}", num_outputs, num_outputs == 1 ? "" : "s", arguments.num_outputs);
   }
+  places_ = places_of(signature.inputs, num_inputs);
   slots_.resize(num_inputs + num_outputs);
   first_output_ = slots_.data() + num_inputs;
   device_ = kCpu;
@@ -30,11 +31,13 @@ void CallLayout::plan(const Op& op, const DlopAttr* attrs, const DlopArguments& 
     Slot& slot = slots_[i];
     slot.is_output = i >= num_inputs;
     slot.position = slot.is_output ? i - num_inputs : i;
-    slot.spec = &spec_at(slot.is_output ? signature.outputs : signature.inputs, slot.position);
+    slot.spec = slot.is_output ? &spec_at(signature.outputs, slot.position, num_outputs)
+                               : &signature.inputs[places_.index(i)];
     slot.written = slot.is_output || slot.spec->has(DLOP_PARAM_MUT);
     slot.source = Source::Absent;
     slot.staged = slot.staged_for_layout = false;
     slot.span = {};
+    slot.misalignment = 0;
     slot.tensor = {.struct_size = sizeof(DlopTensor), .format = slot.spec->format};
     if (slot.is_sparse() && !slot.parts) slot.parts = std::make_unique<SparseParts>();
     const DlopTensor* given = slot.is_output
@@ -42,11 +45,12 @@ void CallLayout::plan(const Op& op, const DlopAttr* attrs, const DlopArguments& 
                                   : tensor_at(arguments.inputs, arguments.num_inputs, slot.position);
     if (given != nullptr) plan_given(slot, *given);
   }
+  plan_order(inference, any_order);
   for (Slot& slot : inputs()) {
     if (slot.source == Source::Given) plan_input(slot, inference);
   }
   for (Slot& slot : outputs()) {
-    plan_output(slot, arguments, inference);
+    plan_output(slot, arguments, inference, any_order);
     if (slot.source != Source::Absent && slot.is_view()) plan_view(slot, copy_views);
     if ((slot.source == Source::Allocated || slot.source == Source::Deferred) &&
         arguments.allocate == nullptr) {
@@ -98,19 +102,49 @@ void CallLayout::plan_given(Slot& slot, const DlopTensor& tensor) {
   }
 }
 
-namespace {
-
-// Settles what the kernel sees of a slot whose `broadcast` is set.
-void plan_kernel_view(Slot& slot, bool takes_strides) {
-  slot.dense.assign_dense(slot.broadcast.device, slot.broadcast.dtype, shape_of(slot.broadcast));
-  const bool dense = slot.is_sparse() || is_dense(slot.broadcast);
-  if (dense) slot.broadcast.set_dense_strides();
-  slot.staged_for_layout =
-      slot.source == Source::Given && (slot.misalignment != 0 || !(dense || takes_strides));
-  slot.set_staged(slot.staged_for_layout);
+// The entries of `...` are independent, so an elementwise kernel may take them in the order of their memory.
+// A random one may not, since it numbers them.
+void CallLayout::plan_order(const Inference& inference, bool any_order) {
+  dense_inputs_.clear();
+  for (const Slot& slot : inputs())
+    dense_inputs_.push_back(slot.source == Source::Given && !slot.is_sparse() ? &slot.given : nullptr);
+  order_ = rules::Order();
+  const Signature& signature = *form_->parsed;
+  const std::span<const int64_t> batch = inference.inputs().batch();
+  if (batch.size() < 2 || form_->draws > 0 || !rules::is_elementwise(signature)) return;
+  const auto is_batched = [](const Slot& slot) { return slot.written && slot.spec->has(DLOP_PARAM_BATCHED); };
+  const auto given = std::ranges::find_if(slots_, [&](const Slot& slot) {
+    return is_batched(slot) && slot.source == Source::Given &&
+           std::ranges::equal(shape_of(slot.given), batch);
+  });
+  if (given != slots_.end()) {
+    order_ = rules::Order::of(given->given);
+  } else if (const auto made = std::ranges::find_if(slots_, is_batched); made != slots_.end() && any_order) {
+    order_ = rules::output_order(signature, *made->spec, 0, batch, dense_inputs_);
+  }
 }
 
-}  // namespace
+// Settles what the kernel sees of a slot whose `broadcast` is set.
+void CallLayout::plan_kernel_view(Slot& slot) const {
+  if (slot.spec->has(DLOP_PARAM_BATCHED) && !order_.is_row_major()) {
+    order_.permute(slot.broadcast);
+    slot.dropped_flags = DLOP_TENSOR_VOUCHED;
+  }
+  slot.dense.assign_dense(slot.broadcast.device, slot.broadcast.dtype, shape_of(slot.broadcast));
+  bool fits = slot.is_sparse() || is_dense(slot.broadcast);
+  if (!slot.spec->order.empty()) {
+    const rules::Order wanted = rules::Order::declared(*slot.spec, slot.dense.ndim);
+    wanted.lay_out(slot.dense);
+    View seen = slot.broadcast;
+    wanted.permute(seen);
+    fits = is_dense(seen);
+  }
+  if (fits) std::copy_n(slot.dense.strides, slot.dense.ndim, slot.broadcast.strides);
+  const bool takes_strides = (form_->flags & DLOP_OP_STRIDED) != 0 && slot.spec->order.empty();
+  slot.staged_for_layout =
+      slot.source != Source::Deferred && (slot.misalignment != 0 || !(fits || takes_strides));
+  slot.set_staged(slot.staged_for_layout);
+}
 
 void CallLayout::plan_input(Slot& slot, const Inference& inference) {
   slot.broadcast = slot.given;
@@ -134,10 +168,11 @@ void CallLayout::plan_input(Slot& slot, const Inference& inference) {
       }
     }
   }
-  plan_kernel_view(slot, (form_->flags & DLOP_OP_STRIDED) != 0);
+  plan_kernel_view(slot);
 }
 
-void CallLayout::plan_output(Slot& slot, const DlopArguments& arguments, const Inference& inference) {
+void CallLayout::plan_output(Slot& slot, const DlopArguments& arguments, const Inference& inference,
+                             bool any_order) {
   const TensorSpec& spec = *slot.spec;
   const DlopShape& shape = inference.outputs()[slot.position];
   const bool unwanted = ((arguments.unwanted >> (&spec - form_->parsed->outputs.data())) & 1) != 0;
@@ -161,16 +196,22 @@ void CallLayout::plan_output(Slot& slot, const DlopArguments& arguments, const I
   if (slot.source != Source::Given) {
     slot.source = slot.is_sparse() || slot.open_dimension >= 0 ? Source::Deferred : Source::Allocated;
     slot.given = wanted;
+    if (any_order && slot.source == Source::Allocated) {
+      const int item = places_of(form_->parsed->outputs, outputs().size()).item(slot.position);
+      const rules::Order order =
+          rules::output_order(*form_->parsed, spec, item, shape_of(wanted), dense_inputs_);
+      if (!order.is_row_major()) order.lay_out(slot.given);
+    }
   } else if (slot.given.dtype != wanted.dtype ||
              !std::ranges::equal(shape_of(slot.given), shape_of(wanted))) {
     refuse("the output '{}' must be {}; got {}", name_of(slot), describe(wanted), describe(slot.given));
   }
   slot.broadcast = slot.given;
-  plan_kernel_view(slot, (form_->flags & DLOP_OP_STRIDED) != 0);
+  plan_kernel_view(slot);
 }
 
 void CallLayout::plan_view(Slot& slot, bool copy_views) {
-  Slot& input = slots_[slot.spec->alias];
+  Slot& input = aliased_by(slot);
   if (byte_count(input.dense) != byte_count(slot.dense)) {
     refuse("'{}' is a view of '{}', so must have as many bytes as {}; got {}", name_of(slot), name_of(input),
            describe(input.dense), describe(slot.dense));
@@ -191,7 +232,7 @@ void CallLayout::summarise() {
   kernel_tensors_.clear();
   allocates_ = staged_for_overlap_ = irregular_ = false;
   // An op that declares nothing to write runs for its effects.
-  needs_kernel_ = std::ranges::none_of(slots_, &Slot::written);
+  needs_kernel_ = form_->num_outputs == 0 && !rules::any_has(rules::inputs_of(*form_), DLOP_PARAM_MUT);
   plain_ = true;
   for (Slot& slot : slots_) {
     kernel_tensors_.push_back(slot.source == Source::Absent ? nullptr : &slot.tensor);
@@ -210,37 +251,8 @@ void CallLayout::summarise() {
 }
 
 std::string CallLayout::name_of(const Slot& slot) const {
-  return name_at(slot.is_output ? form_->parsed->outputs : form_->parsed->inputs, slot.position);
-}
-
-bool CallLayout::overlaps_written(const DLTensor& tensor) const {
-  return std::ranges::any_of(written_, [&](const Slot* slot) { return may_overlap(slot->given, tensor); });
-}
-
-bool CallLayout::stage_overlaps() {
-  for (Slot* written : written_) {
-    for (Slot* other : filled_) {
-      if (other == written || !may_overlap(written->given, other->given)) continue;
-      const bool declared = written->is_output ? !other->is_output && written->spec->alias == other->position
-                                               : other->is_output && other->spec->alias == written->position;
-      const bool elementwise = form_->elementwise && !other->written;
-      if ((declared || elementwise) && same_elements(written->given, other->given)) continue;
-      if (other->written) {
-        refuse("'{}' and '{}' are both written, so they must not share memory", name_of(*written),
-               name_of(*other));
-      }
-      // A staged tensor is apart from all others. No kernel writes a view, so it is never staged itself.
-      if (written->staged || other->staged) continue;
-      (written->is_output && !written->is_view() ? written : other)->set_staged(true);
-      staged_for_overlap_ = true;
-    }
-  }
-  return staged_for_overlap_;
-}
-
-void CallLayout::clear_overlaps() {
-  for (Slot* slot : filled_) slot->set_staged(slot->staged_for_layout);
-  staged_for_overlap_ = false;
+  return slot.is_output ? name_at(form_->parsed->outputs, slot.position, slots_.size() - shapes_.size())
+                        : name_at(form_->parsed->inputs, slot.position, shapes_.size());
 }
 
 }  // namespace dlop::impl

@@ -6,6 +6,7 @@
 
 #include "host/slot.h"
 #include "registry/inference.h"
+#include "rules/layout.h"
 
 namespace dlop::impl {
 
@@ -14,8 +15,9 @@ namespace dlop::impl {
 class CallLayout {
  public:
   // Picks the form of `op`, and refuses bad arguments. With `copy_views`, no output is another's buffer.
+  // With `any_order`, new outputs need not be row-major.
   void plan(const Op& op, const DlopAttr* attrs, const DlopArguments& arguments, Inference& inference,
-            bool copy_views);
+            bool copy_views, bool any_order);
   void forget() { num_inputs_ = -1; }
 
   // Takes the arguments' addresses if they are in all else the planned ones.
@@ -32,6 +34,8 @@ class CallLayout {
 
   // Stages what overlaps a written tensor, or refuses it. Returns whether it staged anything.
   bool settle_overlaps() {
+    constexpr size_t kMostCompared = 16;  // each with each
+    if (filled_.size() > kMostCompared) return stage_overlaps();
     for (const Slot* written : written_) {
       const auto at = reinterpret_cast<uintptr_t>(written->given.data);
       for (const Slot* other : filled_) {
@@ -54,6 +58,8 @@ class CallLayout {
   // For DlopCall: the inputs, then the outputs.
   const DlopTensor* const* kernel_tensors() const { return kernel_tensors_.data(); }
   std::string name_of(const Slot& slot) const;
+  // The input that an output views or may reuse.
+  Slot& aliased_by(const Slot& output) { return slots_[places_.of(output.spec->alias).front()]; }
 
   // Whether the kernel runs on the caller's tensors just as they are.
   bool is_plain() const { return plain_; }
@@ -76,11 +82,14 @@ class CallLayout {
   }
 
   void plan_given(Slot& slot, const DlopTensor& tensor);
+  void plan_order(const Inference& inference, bool any_order);
+  void plan_kernel_view(Slot& slot) const;
   void plan_input(Slot& slot, const Inference& inference);
-  void plan_output(Slot& slot, const DlopArguments& arguments, const Inference& inference);
+  void plan_output(Slot& slot, const DlopArguments& arguments, const Inference& inference, bool any_order);
   void plan_view(Slot& slot, bool copy_views);
   void summarise();
   bool stage_overlaps();
+  void settle(Slot& written, Slot& other);
   void clear_overlaps();
 
   int32_t num_inputs_ = -1;  // as the caller counted them; -1 without a plan
@@ -99,7 +108,10 @@ class CallLayout {
   const Op* form_ = nullptr;
   DLDevice device_{};
   const Slot* device_source_ = nullptr;
+  rules::Places places_;  // of the inputs
+  rules::Order order_;    // in which an elementwise kernel sees the dimensions of `...`
   std::vector<DlopShape> shapes_;
+  std::vector<const DLTensor*> dense_inputs_;
   std::vector<const DlopTensor*> kernel_tensors_;
 };
 

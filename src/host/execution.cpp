@@ -120,7 +120,7 @@ void BoundCall::place_outputs(const DlopArguments& arguments) {
       allocate_part(arguments, slot.position, DLOP_PART_DENSE, slot.given, slot.spec->name);
       slot.set_data(slot.given.data);
     } else if (slot.source == Source::Viewed) {
-      slot.set_data(layout_.inputs()[slot.spec->alias].given.data);
+      slot.set_data(layout_.aliased_by(slot).given.data);
     } else if (slot.source == Source::Deferred) {
       slot.tensor = {.struct_size = sizeof(DlopTensor), .dl = slot.dense, .format = slot.spec->format};
     }
@@ -164,7 +164,7 @@ void BoundCall::stage_out() {
   for (const Slot& slot : layout_.outputs()) {
     if (slot.source == Source::Absent || slot.source == Source::Viewed || !slot.is_view()) continue;
     DLTensor from = slot.dense;
-    from.data = layout_.inputs()[slot.spec->alias].tensor.dl.data;
+    from.data = layout_.aliased_by(slot).tensor.dl.data;
     if (!same_elements(from, slot.given)) copy_helper(resource_.site(), &from, &slot.given);
   }
   for (const Slot& slot : layout_.slots()) {

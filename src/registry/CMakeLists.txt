@@ -1,6 +1,8 @@
 add_library(dlop_registry STATIC
+  attr_roles.cpp
   attr_value.cpp
   bindings.cpp
+  derivative.cpp
   dim_table.cpp
   elementwise.cpp
   expression_parser.cpp

@@ -68,6 +68,8 @@ const char* attr_type_name(DlopAttrType type) {
 
 std::string describe(const DlopAttr& attr) {
   switch (attr.type) {
+    case 0:
+      return "None";
     case DLOP_ATTR_INT:
       return fmt::to_string(attr.as.i);
     case DLOP_ATTR_FLOAT:
@@ -88,6 +90,10 @@ std::string describe(const DlopAttr& attr) {
 }
 
 void AttrValue::assign(const char* name, DlopAttrType type, const DlopAttr& given) {
+  if (type == 0) {
+    attr_ = {name};
+    return;
+  }
   if (attr_type_name(given.type) == nullptr) {
     refuse("attribute '{}' must be {}; got the unknown type {}", name, attr_type_name(type), given.type);
   }
@@ -149,6 +155,8 @@ bool AttrValue::holds(const DlopAttr& given) const {
     return false;
   }
   switch (attr_.type) {
+    case 0:
+      return true;
     case DLOP_ATTR_INT:
     case DLOP_ATTR_BOOL:
       return attr_.as.i == given.as.i;

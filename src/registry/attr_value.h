@@ -22,7 +22,7 @@ class AttrValue {
 
   const DlopAttr& get() const { return attr_; }
 
-  // Copies `given` as a value of `type`, or refuses it. `name` must outlive this.
+  // Copies `given` as a value of `type`, which is 0 for None, or refuses it. `name` must outlive this.
   void assign(const char* name, DlopAttrType type, const DlopAttr& given);
   // Whether assigning `given`, which may be anything, would change nothing.
   bool holds(const DlopAttr& given) const;

@@ -39,6 +39,8 @@ std::optional<DlopElementwise> find_elementwise(const Signature& signature,
   check_tensors(signature, signature.inputs, 0);
   check_tensors(signature, signature.outputs, DLOP_PARAM_OPTIONAL | DLOP_PARAM_REUSES);
   for (const AttrSpec& attr : signature.attrs) {
+    if (attr.has(DLOP_ATTR_PARAM_OPTIONAL))
+      refuse("it is elementwise, so '{}' cannot be optional", attr.name);
     if (attr.type != DLOP_ATTR_FLOAT && attr.type != DLOP_ATTR_INT && attr.type != DLOP_ATTR_BOOL) {
       refuse("it is elementwise, so '{}' must be a float, an int or a bool; got {}", attr.name,
              attr_type_name(attr.type));

@@ -5,18 +5,61 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/failure.h"
+#include "base/layout.h"
 
 namespace dlop::impl {
 
 int input_count(const Op& op, int given) {
   const rules::Params params = rules::inputs_of(op);
-  if (given >= 0 && given <= rules::count_with(params, rules::kMaxListLength))
-    return std::max(given, op.num_inputs);
-  if (op.parsed->variadic()) {
-    refuse("'{}' may have {} tensors at most; got {}", rules::param_at(params, given).name,
-           rules::kMaxListLength, rules::list_length(op, given));
+  const rules::Places places(params, std::max(given, 0));
+  if (places.num_lists() == 0 || given < 0) {
+    if (given >= 0 && given <= op.num_inputs) return op.num_inputs;
+    refuse("it takes at most {} input{}; got {}", op.num_inputs, op.num_inputs == 1 ? "" : "s", given);
   }
-  refuse("it takes at most {} input{}; got {}", op.num_inputs, op.num_inputs == 1 ? "" : "s", given);
+  const DlopParam& list =
+      **std::ranges::find_if(params, [](auto* x) { return rules::has(*x, DLOP_PARAM_VARIADIC); });
+  if (places.length() > rules::kMaxListLength)
+    refuse("'{}' may have {} tensors at most; got {}", list.name, rules::kMaxListLength, places.length());
+  if (given > places.size()) {
+    refuse("its {} lists must have one length; got {} tensors for them", places.num_lists(),
+           given - places.with_length(0).size());
+  }
+  if (places.length() > 0 || rules::has(list, DLOP_PARAM_MAY_BE_EMPTY)) return places.size();
+  if (&list != params.back()) refuse("'{}' must have a tensor or more; got none", list.name);
+  return op.num_inputs;  // whose last is then missing
+}
+
+int output_count(const Op& op, const DlopAttr* attrs, size_t num_inputs) {
+  const Signature& signature = *op.parsed;
+  const auto list = std::ranges::find_if(signature.outputs, [](auto& output) { return output.count >= 0; });
+  if (list == signature.outputs.end()) return rules::output_count(op, num_inputs);
+  Bindings bindings;
+  bindings.reset(signature, attrs, 0);
+  const DlopDim length = bindings.evaluate(list->count);
+  const int least = list->has(DLOP_PARAM_MAY_BE_EMPTY) ? 0 : 1;
+  if (length < least || length > rules::kMaxListLength) {
+    refuse("'{}' must have {} to {} tensors; got {}, since {}", list->name, least, rules::kMaxListLength,
+           length, bindings.describe_names({list->count}));
+  }
+  return places_of(signature.outputs, 0).with_length(static_cast<int>(length)).size();
+}
+
+void check_shapes(const Op& op, std::span<const DlopShape> inputs, int32_t num_symbols) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const DlopShape& shape = inputs[i];
+    if (shape.ndim < 0) continue;
+    const std::string& name = spec_at(op.parsed->inputs, i, inputs.size()).name;
+    if (shape.ndim > DLOP_MAX_RANK || (shape.ndim > 0 && shape.dims == nullptr)) {
+      refuse("'{}' must have a list of 0 to {} dimensions; got {}", name, DLOP_MAX_RANK, shape.ndim);
+    }
+    for (const DlopDim dim : std::span(shape.dims, shape.ndim)) {
+      if (DLOP_DIM_IS_NUMBER(dim) ? dim < 0 || dim > kMaxExtent
+                                  : DLOP_DIM_SYMBOL_NUMBER(dim) >= num_symbols) {
+        refuse("a dimension of '{}' must be 0 to 2^62, or one of the {} symbols; got {}", name, num_symbols,
+               dim);
+      }
+    }
+  }
 }
 
 // What an op's inference callback is handed.
@@ -66,7 +109,7 @@ struct Inference::Callback : DlopInference {
       if (output < 0 || output >= std::ssize(owner.outputs_)) {
         refuse("its inference callback set output {}, but there are {}", output, owner.outputs_.size());
       }
-      const TensorSpec& spec = spec_at(owner.bindings_.signature().outputs, output);
+      const TensorSpec& spec = spec_at(owner.bindings_.signature().outputs, output, owner.outputs_.size());
       if (shape == nullptr || (spec.shape_by_callback && shape->ndim > 0 && shape->dims == nullptr)) {
         refuse("its inference callback gave '{}' a null shape", spec.name);
       }
@@ -99,29 +142,29 @@ void Inference::check_attrs(const Op& op, const DlopAttr* attrs) {
 }
 
 void Inference::run(const Op& op, const DlopAttr* attrs, std::span<const DlopShape> inputs,
-                    int32_t num_symbols) {
+                    int32_t num_symbols, uint64_t changing) {
   const Signature& signature = *op.parsed;
   const int count = static_cast<int>(inputs.size());
   for (int i = 0; i < count; ++i) {
-    const TensorSpec& spec = spec_at(signature.inputs, i);
+    const TensorSpec& spec = spec_at(signature.inputs, i, count);
     if (inputs[i].ndim < 0 && !spec.has(DLOP_PARAM_OPTIONAL)) {
-      refuse("the input '{}' is missing; it must be {}", name_at(signature.inputs, i), spec.type_text);
+      refuse("the input '{}' is missing; it must be {}", name_at(signature.inputs, i, count), spec.type_text);
     }
   }
-  bindings_.reset(signature, attrs, num_symbols);
+  bindings_.reset(signature, attrs, num_symbols, count, changing);
   bindings_.check_attr_choices();
   matcher_.match(bindings_, inputs);
 
-  outputs_.resize(rules::output_count(op, count));
+  outputs_.resize(output_count(op, attrs, count));
   output_dims_.resize(outputs_.size());
   for (int i = 0; i < std::ssize(outputs_); ++i) infer_output(i);
-  if (op.infer != nullptr) run_callback(op, inputs);
+  if (op.infer != nullptr && changing == 0) run_callback(op, inputs);
 }
 
 void Inference::infer_output(int output) {
   const Signature& signature = bindings_.signature();
-  const TensorSpec& spec = spec_at(signature.outputs, output);
-  const int item = rules::item_index(signature.outputs.size(), output);
+  const TensorSpec& spec = spec_at(signature.outputs, output, outputs_.size());
+  const int item = places_of(signature.outputs, outputs_.size()).item(output);
   DimTable& table = bindings_.table();
   auto& dims = output_dims_[output];
   int rank = 0;
@@ -153,7 +196,7 @@ void Inference::infer_output(int output) {
     } else if (!bindings_.is_bound(dim.reference)) {
       absent = true;
     } else {
-      for (const DlopDim size : bindings_.list(dim.reference)) {
+      for (const DlopDim size : bindings_.list(dim.reference, item)) {
         if (DLOP_DIM_IS_NUMBER(size) && size < 0) {
           refuse("'{}' would have a negative size: '{}' holds {}", spec.name, dim.reference.name, size);
         }
@@ -163,6 +206,8 @@ void Inference::infer_output(int output) {
   }
   const DLDataType dtype = spec.type_variable < 0 ? spec.dtype : matcher_.dtype(spec.type_variable);
   absent |= spec.type_variable >= 0 && dtype.bits == 0;
+  if (absent && !spec.has(DLOP_PARAM_OPTIONAL))
+    refuse("its lists must not be empty, since '{}' takes a size or its dtype from them", spec.name);
   outputs_[output] = {dims.data(), absent || spec.shape_by_callback ? -1 : rank, dtype};
 }
 
@@ -175,9 +220,9 @@ void Inference::run_callback(const Op& op, std::span<const DlopShape> inputs) {
   if (status != DLOP_OK) callback.failure.raise(status, "its inference callback");
   for (int i = 0; i < std::ssize(outputs_); ++i) {
     if (outputs_[i].ndim >= 0 && dtype_name(outputs_[i].dtype) != nullptr) continue;
-    if (!spec_at(op.parsed->outputs, i).has(DLOP_PARAM_OPTIONAL)) {
-      fail(DLOP_FAILED, "its inference callback gave '{}' no {}", name_at(op.parsed->outputs, i),
-           outputs_[i].ndim < 0 ? "shape" : "known dtype");
+    if (!spec_at(op.parsed->outputs, i, outputs_.size()).has(DLOP_PARAM_OPTIONAL)) {
+      fail(DLOP_FAILED, "its inference callback gave '{}' no {}",
+           name_at(op.parsed->outputs, i, outputs_.size()), outputs_[i].ndim < 0 ? "shape" : "known dtype");
     }
     outputs_[i].ndim = -1;
   }

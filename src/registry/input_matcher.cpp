@@ -13,6 +13,7 @@ void InputMatcher::match(Bindings& bindings, std::span<const DlopShape> inputs) 
   bindings_ = &bindings;
   signature_ = &bindings.signature();
   inputs_ = inputs;
+  places_ = places_of(signature_->inputs, inputs.size());
   types_.clear();
   for (const TypeVariable& variable : signature_->type_variables) {
     types_.push_back({variable.attr < 0 ? DLDataType{} : bindings.attrs()[variable.attr].as.dtype, -1});
@@ -23,8 +24,11 @@ void InputMatcher::match(Bindings& bindings, std::span<const DlopShape> inputs) 
 
   const int count = static_cast<int>(inputs.size());
   for (const int param : signature_->match_order) {
-    for (const int input :
-         rules::positions(param, signature_->inputs[param].has(DLOP_PARAM_VARIADIC), count)) {
+    for (const DimSpec& dim : signature_->inputs[param].dims) {
+      // Empty lists give an `each` name no sizes, whose sum is 0.
+      if (dim.kind == Dim::Each && places_.length() == 0) bindings[dim.reference].input = 0;
+    }
+    for (const int input : places_.of(param)) {
       if (inputs[input].ndim < 0) continue;
       match_dtype(input);
       bind_dims(input);
@@ -37,8 +41,18 @@ void InputMatcher::match(Bindings& bindings, std::span<const DlopShape> inputs) 
   }
 }
 
+bool InputMatcher::is_settled(const DimSpec& spec, int input) const {
+  if (spec.kind != Dim::Each && spec.kind != Dim::EachGroup) return bindings_->is_bound(spec.reference);
+  return places_.item(input) < std::ssize((*bindings_)[spec.reference].ends);
+}
+
+std::span<const DlopDim> InputMatcher::sizes_of(const DimSpec& spec, int input) const {
+  return spec.kind == Dim::Each ? bindings_->entry(spec.reference, places_.item(input))
+                                : bindings_->list(spec.reference, places_.item(input));
+}
+
 void InputMatcher::match_dtype(int input) {
-  const TensorSpec& spec = spec_at(signature_->inputs, input);
+  const TensorSpec& spec = spec_of(input);
   const DLDataType dtype = inputs_[input].dtype;
   if (spec.type_variable < 0) {
     if (dtype != spec.dtype) mismatch(input, "");
@@ -48,8 +62,7 @@ void InputMatcher::match_dtype(int input) {
   BoundType& bound = types_[spec.type_variable];
   if (bound.dtype.bits == 0) {
     if (std::ranges::find(variable.allowed, dtype) == variable.allowed.end()) {
-      refuse("'{}' must be {}; got {}", name_at(signature_->inputs, input), describe(variable.allowed),
-             describe(inputs_[input]));
+      refuse("'{}' must be {}; got {}", name_of(input), describe(variable.allowed), describe(inputs_[input]));
     }
     bound = {dtype, input};
   } else if (dtype != bound.dtype) {
@@ -61,12 +74,12 @@ void InputMatcher::match_dtype(int input) {
 // Shares out the input's dimensions, and calls `visit(spec's dim, its dimensions)` for each in order.
 template <typename Visit>
 void InputMatcher::walk(int input, Visit visit) {
-  const std::span<const DimSpec> specs = spec_at(signature_->inputs, input).dims;
+  const std::span<const DimSpec> specs = spec_of(input).dims;
   const std::span<const DlopDim> dims(inputs_[input].dims, inputs_[input].ndim);
   const auto known_length = [&](const DimSpec& spec) -> int64_t {
     if (spec.kind == Dim::Batch) return -1;
-    if (spec.kind != Dim::Group) return 1;
-    return bindings_->is_bound(spec.reference) ? std::ssize(bindings_->list(spec.reference)) : -1;
+    if (!spec.is_group()) return 1;
+    return is_settled(spec, input) ? std::ssize(sizes_of(spec, input)) : -1;
   };
   const auto walk_part = [&](std::span<const DimSpec> part, std::span<const DlopDim> sizes) {
     int64_t known = 0;
@@ -96,8 +109,7 @@ void InputMatcher::walk(int input, Visit visit) {
   const int64_t axis = bindings_->evaluate(specs[anchor].axis);
   if (axis < -rank || axis >= rank) {
     refuse("'{}' must be a dimension of '{}', which is {}; got {}",
-           signature_->exprs[specs[anchor].axis].text, name_at(signature_->inputs, input),
-           describe(inputs_[input]), axis);
+           signature_->exprs[specs[anchor].axis].text, name_of(input), describe(inputs_[input]), axis);
   }
   const int64_t position = axis < 0 ? axis + rank : axis;
   walk_part(specs.first(anchor), dims.first(position));
@@ -109,23 +121,25 @@ void InputMatcher::bind_dims(int input) {
     if (spec.kind == Dim::Any || spec.kind == Dim::Computed) return;
     if (spec.kind == Dim::Batch) return broadcast(input, dims);
     const Reference& name = spec.reference;
-    if (spec.kind == Dim::Each || !bindings_->is_bound(name)) {
+    const bool per_entry = spec.kind == Dim::Each || spec.kind == Dim::EachGroup;
+    if (!is_settled(spec, input)) {
       Bindings::Binding& binding = (*bindings_)[name];
-      binding.input = input;
+      if (binding.input < 0) binding.input = input;
       for (const DlopDim dim : dims) binding.dims.push_back(dim);
+      if (per_entry) binding.ends.push_back(binding.dims.size());
       return;
     }
     const auto equal = [&](DlopDim a, DlopDim b) { return bindings_->table().require_equal(a, b); };
-    if (std::ranges::equal(bindings_->list(name), dims, equal)) return;
+    if (std::ranges::equal(sizes_of(spec, input), dims, equal)) return;
     if (name.is_attr) mismatch(input, "");
-    mismatch_with(input, (*bindings_)[name].input);
+    mismatch_with(input, (*bindings_)[name].input + (per_entry ? places_.item(input) : 0));
   });
 }
 
 void InputMatcher::check_computed_dims(int input) {
-  const TensorSpec& tensor = spec_at(signature_->inputs, input);
+  const TensorSpec& tensor = spec_of(input);
   if (std::ranges::none_of(tensor.dims, [](auto& spec) { return spec.kind == Dim::Computed; })) return;
-  const int item = rules::item_index(signature_->inputs.size(), input);
+  const int item = places_.item(input);
   walk(input, [&](const DimSpec& spec, std::span<const DlopDim> dims) {
     if (spec.kind != Dim::Computed) return;
     const DlopDim wanted = bindings_->evaluate(spec.expr, item);
@@ -148,8 +162,8 @@ void InputMatcher::broadcast(int input, std::span<const DlopDim> dims) {
     if (dim != 1 && batch_[at] != 1 && !bindings_->table().require_equal(batch_[at], dim)) {
       const int other = batch_owners_[at];
       refuse("'{}' must be {} with a '...' that broadcasts with that of '{}', which is {}; got {}",
-             name_at(signature_->inputs, input), expected(input), name_at(signature_->inputs, other),
-             describe(inputs_[other]), describe(inputs_[input]));
+             name_of(input), expected(input), name_of(other), describe(inputs_[other]),
+             describe(inputs_[input]));
     }
     if (batch_[at] == 1 || (dim != 1 && !DLOP_DIM_IS_NUMBER(batch_[at]) && DLOP_DIM_IS_NUMBER(dim))) {
       batch_[at] = dim;
@@ -160,30 +174,30 @@ void InputMatcher::broadcast(int input, std::span<const DlopDim> dims) {
 }
 
 std::string InputMatcher::expected(int input) const {
-  const TensorSpec& tensor = spec_at(signature_->inputs, input);
+  const TensorSpec& tensor = spec_of(input);
   std::vector<std::string> dims;
   for (const DimSpec& spec : tensor.dims) {
     const Reference& name = spec.reference;
     dims.emplace_back(spec.text);
-    if (spec.kind != Dim::Size && spec.kind != Dim::Group) continue;
-    if (!bindings_->is_bound(name) || (!name.is_attr && (*bindings_)[name].input == input)) continue;
+    const bool per_entry = spec.kind == Dim::Each || spec.kind == Dim::EachGroup;
+    if ((!per_entry && spec.kind != Dim::Size && spec.kind != Dim::Group) || !is_settled(spec, input))
+      continue;
+    if (!name.is_attr && (*bindings_)[name].input + (per_entry ? places_.item(input) : 0) == input) continue;
     std::vector<std::string> sizes;
-    std::ranges::transform(bindings_->list(name), std::back_inserter(sizes), describe_dim);
-    dims.back() += spec.kind == Dim::Size ? "=" + sizes[0] : fmt::format("=[{}]", fmt::join(sizes, ", "));
+    std::ranges::transform(sizes_of(spec, input), std::back_inserter(sizes), describe_dim);
+    dims.back() += !spec.is_group() ? "=" + sizes[0] : fmt::format("=[{}]", fmt::join(sizes, ", "));
   }
   const DLDataType dtype = tensor.type_variable < 0 ? tensor.dtype : types_[tensor.type_variable].dtype;
   return fmt::format("{}[{}]", describe(dtype), fmt::join(dims, ", "));
 }
 
 void InputMatcher::mismatch(int input, std::string_view reason) const {
-  refuse("'{}' must be {}{}; got {}", name_at(signature_->inputs, input), expected(input), reason,
-         describe(inputs_[input]));
+  refuse("'{}' must be {}{}; got {}", name_of(input), expected(input), reason, describe(inputs_[input]));
 }
 
 void InputMatcher::mismatch_with(int input, int other) const {
   if (other == input) mismatch(input, "");
-  mismatch(input,
-           fmt::format(", since '{}' is {}", name_at(signature_->inputs, other), describe(inputs_[other])));
+  mismatch(input, fmt::format(", since '{}' is {}", name_of(other), describe(inputs_[other])));
 }
 
 }  // namespace dlop::impl

@@ -25,6 +25,12 @@ class InputMatcher {
     int input;
   };
 
+  const TensorSpec& spec_of(int input) const { return signature_->inputs[places_.index(input)]; }
+  std::string name_of(int input) const { return name_at(signature_->inputs, input, inputs_.size()); }
+  // Whether an earlier tensor has given this dimension its sizes.
+  bool is_settled(const DimSpec& spec, int input) const;
+  std::span<const DlopDim> sizes_of(const DimSpec& spec, int input) const;
+
   void match_dtype(int input);
   template <typename Visit>
   void walk(int input, Visit visit);
@@ -40,6 +46,7 @@ class InputMatcher {
   Bindings* bindings_ = nullptr;
   const Signature* signature_ = nullptr;
   std::span<const DlopShape> inputs_;
+  rules::Places places_;
   std::vector<BoundType> types_;
   std::vector<DlopDim> batch_;
   std::vector<int> batch_owners_;  // the input that set each size of the batch

@@ -47,11 +47,14 @@ Library::Library(std::string file, PluginEntry* entry)
   if (name == nullptr) refuse("its entry defined no library");
 
   for (const auto& form : forms_) {
-    if (form->backward_name.empty()) continue;
-    const auto backward = by_name_.find(form->backward_name);
-    if (backward == by_name_.end())
-      refuse("{}: its backward {:?} is not in the library", form->name, form->backward_name);
-    form->wire_backward(*backward->second);
+    const auto wire = [&](const std::string& other, Mode mode, const char* kind) {
+      if (other.empty()) return;
+      const auto found = by_name_.find(other);
+      if (found == by_name_.end()) refuse("{}: its {} {:?} is not in the library", form->name, kind, other);
+      form->wire(*found->second, mode);
+    };
+    wire(form->backward_name, Mode::Backward, "backward");
+    wire(form->tangent_name, Mode::Tangent, "tangent op");
   }
   ops = ops_.data();
   num_ops = static_cast<int32_t>(ops_.size());

@@ -1,5 +1,7 @@
 #include "registry/op.h"
 
+#include <dlop/plugin/tangent.h>
+
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/sized.h"
@@ -16,32 +18,26 @@ void check_list(const void* items, int32_t count, const char* what) {
 }
 
 int32_t fixed_rank(const TensorSpec& spec) {
-  const bool varies = spec.shape_by_callback || std::ranges::any_of(spec.dims, [](auto& dim) {
-                        return dim.kind == DimSpec::Kind::Group;
-                      });
+  const bool varies =
+      spec.shape_by_callback || std::ranges::any_of(spec.dims, [](auto& dim) { return dim.is_group(); });
   return varies ? -1 : static_cast<int32_t>(spec.dims.size()) - spec.has(DLOP_PARAM_BATCHED);
 }
 
 bool same_params(const Signature& a, const Signature& b) {
   const auto same_tensor = [](const TensorSpec& x, const TensorSpec& y) {
     constexpr uint32_t kSeenByCallers =
-        DLOP_PARAM_OPTIONAL | DLOP_PARAM_VARIADIC | DLOP_PARAM_MUT | DLOP_PARAM_SAVED;
+        DLOP_PARAM_OPTIONAL | DLOP_PARAM_VARIADIC | DLOP_PARAM_MUT | DLOP_PARAM_SAVED | DLOP_PARAM_COUNTED;
     return x.name == y.name && ((x.flags ^ y.flags) & kSeenByCallers) == 0;
   };
   const auto same_attr = [](const AttrSpec& x, const AttrSpec& y) {
     return x.name == y.name && x.type == y.type &&
+           x.has(DLOP_ATTR_PARAM_OPTIONAL) == y.has(DLOP_ATTR_PARAM_OPTIONAL) &&
            x.default_value.has_value() == y.default_value.has_value() &&
            (!x.default_value || x.default_value->holds(y.default_value->get()));
   };
   return std::ranges::equal(a.inputs, b.inputs, same_tensor) &&
          std::ranges::equal(a.outputs, b.outputs, same_tensor) &&
          std::ranges::equal(a.attrs, b.attrs, same_attr);
-}
-
-// The index of X among `specs`, if `name` is grad_X; otherwise -1.
-int gradient_of(const std::vector<TensorSpec>& specs, std::string_view name) {
-  constexpr std::string_view kPrefix = "grad_";
-  return name.starts_with(kPrefix) ? index_of(specs, name.substr(kPrefix.size())) : -1;
 }
 
 }  // namespace
@@ -78,6 +74,12 @@ Op::Op(const DlopLibrary& owner, const DlopOpDef& definition)
       refuse("it draws random numbers, so it cannot have a 'shard' clause; it shards along '...' alone");
     if (parsed->needs_callback() && infer == nullptr)
       refuse("its signature has a '?', but it has no inference callback");
+    for (const DlopExtension& extension : std::span(extensions, num_extensions)) {
+      if (std::string_view(extension.name) != DLOP_TANGENT || extension.version != DLOP_TANGENT_VERSION)
+        continue;
+      if (extension.data == nullptr) refuse("the name of its tangent op is null");
+      tangent_name = static_cast<const char*>(extension.data);
+    }
     copy_kernels(definition);
     elementwise = find_elementwise(*parsed, {extensions, static_cast<size_t>(num_extensions)});
     fusions = find_fusions({extensions, static_cast<size_t>(num_extensions)});
@@ -128,12 +130,12 @@ void Op::describe_params() {
       params_.push_back({sizeof(DlopParam), spec.name.c_str(),
                          type_texts_.emplace_back(spec.type_text).c_str(), spec.format, spec.flags,
                          spec.alias, fixed_rank(spec), spec.type_variable,
-                         static_cast<int32_t>(dtypes.size()), dtypes.data()});
+                         static_cast<int32_t>(dtypes.size()), dtypes.data(), spec.wanted_for});
     }
   }
   for (const AttrSpec& attr : parsed->attrs) {
     attr_params_.push_back({sizeof(DlopAttrParam), attr.name.c_str(), attr.type,
-                            attr.default_value ? &attr.default_value->get() : nullptr});
+                            attr.default_value ? &attr.default_value->get() : nullptr, attr.flags});
   }
   for (const DlopParam& param : params_) param_list_.push_back(&param);
   for (const DlopAttrParam& param : attr_params_) attr_list_.push_back(&param);
@@ -163,47 +165,17 @@ void Op::add_form(Op& form) {
   last.next_form = &form;
 }
 
-void Op::wire_backward(const Op& op) {
-  const Signature& forward = *parsed;
-  const auto check_variadic = [&](const TensorSpec& own, const TensorSpec& source) {
-    if (own.has(DLOP_PARAM_VARIADIC) != source.has(DLOP_PARAM_VARIADIC)) {
-      refuse("{}: '{}' of its backward '{}' must be variadic exactly if '{}' is", name, own.name, op.name,
-             source.name);
-    }
-  };
-  for (const TensorSpec& input : op.parsed->inputs) {
-    DlopWire wire{DLOP_WIRE_INPUT, index_of(forward.inputs, input.name)};
-    if (wire.index < 0) wire = {DLOP_WIRE_OUTPUT, index_of(forward.outputs, input.name)};
-    if (wire.index < 0) wire = {DLOP_WIRE_OUTPUT_GRAD, gradient_of(forward.outputs, input.name)};
-    if (wire.index < 0) {
-      refuse("{}: its backward '{}' takes '{}', which is not an input, an output or grad_<output>", name,
-             op.name, input.name);
-    }
-    if (input.has(DLOP_PARAM_MUT))
-      refuse("{}: its backward '{}' must not write '{}'", name, op.name, input.name);
-    check_variadic(input, (wire.role == DLOP_WIRE_INPUT ? forward.inputs : forward.outputs)[wire.index]);
-    backward_inputs_.push_back(wire);
-  }
-  for (const TensorSpec& output : op.parsed->outputs) {
-    const int input = gradient_of(forward.inputs, output.name);
-    if (input < 0)
-      refuse("{}: its backward '{}' returns '{}', which is not grad_<input>", name, op.name, output.name);
-    check_variadic(output, forward.inputs[input]);
-    backward_outputs_.push_back(input);
-  }
-  for (const AttrSpec& attr : op.parsed->attrs) {
-    const int own = index_of(forward.attrs, attr.name);
-    if (own < 0 || forward.attrs[own].type != attr.type) {
-      refuse("{}: its backward '{}' takes '{}: {}', which is not one of its attributes", name, op.name,
-             attr.name, attr_type_name(attr.type));
-    }
-  }
+void Op::wire(const Op& op, Mode mode) {
+  const bool is_backward = mode == Mode::Backward;
+  const Wires& wires = (is_backward ? backward_wires_ : tangent_wires_) =
+      wire_by_name(*parsed, *op.parsed, mode);
   if (op.draws > draws) {
-    refuse("{}: its backward '{}' replays {} draws, but it makes {}", name, op.name, op.draws, draws);
+    refuse("{}: its {} '{}' replays {} draws, but it makes {}", name, is_backward ? "backward" : "tangent op",
+           op.name, op.draws, draws);
   }
-  backward = &op;
-  backward_inputs = backward_inputs_.data();
-  backward_outputs = backward_outputs_.data();
+  (is_backward ? backward : tangent) = &op;
+  (is_backward ? backward_inputs : tangent_inputs) = wires.inputs.data();
+  (is_backward ? backward_outputs : tangent_outputs) = wires.outputs.data();
 }
 
 const DlopKernel* Op::kernel_for(int32_t device_type) const {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "registry/derivative.h"
 #include "registry/elementwise.h"
 #include "registry/fusion.h"
 #include "registry/signature.h"
@@ -37,8 +38,8 @@ class Op : public DlopOp {
 
   // Appends `form` to this op's chain of forms, or refuses it.
   void add_form(Op& form);
-  // Ties this op to its backward, or refuses one whose names do not fit.
-  void wire_backward(const Op& op);
+  // Ties this op to its backward or its tangent op, or refuses one whose names do not fit.
+  void wire(const Op& op, Mode mode);
 
   // Null if there is none for the device.
   const DlopKernel* kernel_for(int32_t device_type) const;
@@ -46,6 +47,7 @@ class Op : public DlopOp {
 
   const std::unique_ptr<const Signature> parsed;
   const std::string backward_name;
+  std::string tangent_name;
   const decltype(DlopOpDef::infer) infer;
   void* const infer_context;
   std::optional<DlopElementwise> elementwise;
@@ -64,8 +66,8 @@ class Op : public DlopOp {
   std::vector<const DlopParam*> param_list_;
   std::vector<DlopAttrParam> attr_params_;
   std::vector<const DlopAttrParam*> attr_list_;
-  std::vector<DlopWire> backward_inputs_;
-  std::vector<int32_t> backward_outputs_;
+  Wires backward_wires_;
+  Wires tangent_wires_;
   std::vector<Op*> later_forms_;
 };
 

@@ -6,10 +6,10 @@
 
 namespace dlop::impl {
 
-std::string name_at(const std::vector<TensorSpec>& specs, int position) {
-  const TensorSpec& spec = spec_at(specs, position);
+std::string name_at(const std::vector<TensorSpec>& specs, size_t position, size_t count) {
+  const TensorSpec& spec = spec_at(specs, position, count);
   if (!spec.has(DLOP_PARAM_VARIADIC)) return spec.name;
-  return fmt::format("{}[{}]", spec.name, rules::item_index(specs.size(), position));
+  return fmt::format("{}[{}]", spec.name, places_of(specs, count).item(position));
 }
 
 const char* format_name(DlopFormat format) {

@@ -42,19 +42,21 @@ struct Expr {
 
 // A name that inputs bind to sizes.
 struct Variable {
-  enum class Kind { Size, Group, Each, DataDependent };
+  enum class Kind { Size, Group, Each, EachGroup, DataDependent };
   std::string_view name;
   Kind kind;
   bool always_bound = false;  // by a required input
 };
 
 struct DimSpec {
-  enum class Kind { Any, Size, Computed, Batch, Group, Each, DataDependent };
+  enum class Kind { Any, Size, Computed, Batch, Group, Each, EachGroup, DataDependent };
   Kind kind = Kind::Any;
   std::string_view text;
-  Reference reference;  // of a Size, Group, Each or DataDependent
+  Reference reference;  // of all but Any, Computed and Batch
   int expr = -1;        // a Computed size, or the bound of a DataDependent one
   int axis = -1;        // the expression after `@`
+
+  bool is_group() const { return kind == Kind::Group || kind == Kind::EachGroup; }
 };
 
 struct TensorSpec {
@@ -70,6 +72,13 @@ struct TensorSpec {
   std::vector<DimSpec> dims;
   std::string_view alias_name;
   int alias = -1;
+  int count = -1;  // the expression that gives a list's length
+  std::string_view like_name;
+  int like = -1;           // the input whose memory order an output takes
+  std::vector<int> order;  // of the dimensions after any `...`, outermost first; empty if none is declared
+  std::string_view order_text;
+  std::vector<std::string_view> for_names;
+  uint64_t wanted_for = 0;  // as in DlopParam
 
   bool has(uint32_t flag) const { return (flags & flag) != 0; }
 };
@@ -86,6 +95,10 @@ struct AttrSpec {
   DlopAttrType type = 0;
   std::optional<AttrValue> default_value;
   std::vector<std::string> choices;  // of a str; empty if any will do
+  uint32_t flags = 0;                // DLOP_ATTR_PARAM_*
+  bool affects_tensors = false;      // another value may change which tensors fit, or the outputs' types
+
+  bool has(uint32_t flag) const { return (flags & flag) != 0; }
 };
 
 struct Constraint {
@@ -139,12 +152,18 @@ int index_of(const Items& items, std::string_view name) {
   return found == items.end() ? -1 : static_cast<int>(found - items.begin());
 }
 
-// The param of a call's tensor number `position`, where variadic tensors are spread out.
-inline const TensorSpec& spec_at(const std::vector<TensorSpec>& specs, int position) {
-  return specs[rules::param_index(specs.size(), position)];
+// For a call with `count` tensors in all among these params.
+inline rules::Places places_of(const std::vector<TensorSpec>& specs, size_t count) {
+  uint64_t lists = 0;
+  for (size_t i = 0; i < specs.size(); ++i) lists |= uint64_t{specs[i].has(DLOP_PARAM_VARIADIC)} << i;
+  return {lists, specs.size(), count};
+}
+// The param of such a call's tensor number `position`.
+inline const TensorSpec& spec_at(const std::vector<TensorSpec>& specs, size_t position, size_t count) {
+  return specs[places_of(specs, count).index(position)];
 }
 // Its name in messages: "x", or "xs[2]".
-std::string name_at(const std::vector<TensorSpec>& specs, int position);
+std::string name_at(const std::vector<TensorSpec>& specs, size_t position, size_t count);
 
 const char* format_name(DlopFormat format);  // null if unknown
 bool is_identifier(std::string_view text);
@@ -155,8 +174,10 @@ std::unique_ptr<const Signature> parse_signature(const char* text);
 // The second half of parsing: ties names to what they stand for, and checks the rules between parts.
 void resolve_signature(Signature& signature);
 
-// A part of that, for the `autocast` and `shard` clauses, once all else is resolved.
+// Parts of that, which run once the names are resolved: what the signature promises of the op, and the roles
+// of its attributes.
 void resolve_claims(Signature& signature);
+void resolve_attr_roles(Signature& signature);
 
 // Refuses the signature because of `where`, which is a part of its text.
 [[noreturn]] void reject_signature(const Signature& signature, std::string_view where, std::string_view why);

@@ -58,9 +58,47 @@ void resolve_shard(const Signature& signature, Shard& shard) {
   for (const TensorSpec& output : signature.outputs) check_tensor(signature, shard, output, true);
 }
 
+int input_named(const Signature& signature, std::string_view name) {
+  const int index = index_of(signature.inputs, name);
+  if (index < 0) reject(signature, name, "there is no input '{}'", name);
+  return index;
+}
+
+void check_order(const Signature& signature, const TensorSpec& spec, bool is_viewed) {
+  const std::string_view text = spec.order_text.empty() ? spec.like_name : spec.order_text;
+  if (text.empty()) return;
+  if (spec.format != DLOP_FORMAT_DENSE || is_viewed || spec.has(DLOP_PARAM_VIEWS | DLOP_PARAM_DATA_DEPENDENT))
+    reject(signature, text, "a view, its input, and a sparse or data-dependent tensor cannot have an order");
+  if (spec.order_text.empty()) return;
+  if (!spec.like_name.empty())
+    reject(signature, text, "an output has its own order or is like an input, not both");
+  if (spec.shape_by_callback || std::ranges::any_of(spec.dims, &DimSpec::is_group))
+    reject(signature, text, "a tensor with an order must have a fixed number of dimensions, besides '...'");
+  const int rank = static_cast<int>(spec.dims.size()) - spec.has(DLOP_PARAM_BATCHED);
+  if (!std::ranges::is_permutation(spec.order, std::views::iota(0, rank)))
+    reject(signature, text, "'order' must list each of the dimensions 0 to {} once, outermost first",
+           rank - 1);
+}
+
+void resolve_output(const Signature& signature, TensorSpec& output) {
+  check_order(signature, output, false);
+  if (!output.like_name.empty()) output.like = input_named(signature, output.like_name);
+  for (const std::string_view name : output.for_names) {
+    if (!output.has(DLOP_PARAM_SAVED) || !output.has(DLOP_PARAM_OPTIONAL))
+      reject(signature, name, "only an output that is saved and optional can be for a gradient");
+    output.wanted_for |= uint64_t{1} << input_named(signature, name);
+  }
+}
+
 }  // namespace
 
 void resolve_claims(Signature& signature) {
+  for (TensorSpec& output : signature.outputs) resolve_output(signature, output);
+  for (const TensorSpec& input : signature.inputs) {
+    check_order(signature, input, std::ranges::any_of(signature.outputs, [&](const TensorSpec& output) {
+                  return output.has(DLOP_PARAM_VIEWS) && output.alias_name == input.name;
+                }));
+  }
   for (const std::string_view name : signature.autocast) {
     const int index = index_of(signature.type_variables, name);
     if (index < 0 || signature.type_variables[index].attr >= 0)

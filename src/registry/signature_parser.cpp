@@ -73,6 +73,10 @@ class SignatureParser {
     if (const DlopAttrType type = attr_type()) {
       AttrSpec& attr = append(signature_.attrs, name, "attributes");
       attr.type = type;
+      if (lexer_.accept("?")) {
+        attr.flags = DLOP_ATTR_PARAM_OPTIONAL;
+        attr.default_value.emplace().assign(attr.name.c_str(), 0, {});
+      }
       if (lexer_.accept("=")) default_value(attr);
       return;
     }
@@ -80,6 +84,8 @@ class SignatureParser {
     TensorSpec& input = append(signature_.inputs, name, "inputs");
     if (lexer_.accept("mut")) input.flags |= DLOP_PARAM_MUT;
     tensor(input, /*is_output=*/false);
+    while (order(input)) {
+    }
   }
 
   void output() {
@@ -87,10 +93,40 @@ class SignatureParser {
     if (lexer_.accept("saved")) output.flags |= DLOP_PARAM_SAVED;
     if (lexer_.accept("summed")) output.flags |= DLOP_PARAM_SUMMED;
     tensor(output, /*is_output=*/true);
-    if (lexer_.peek() == "reuses" || lexer_.peek() == "views") {
+    while (order(output) || relation(output)) {
+    }
+  }
+
+  // These two take a clause after a tensor's type, if one is next.
+  bool order(TensorSpec& spec) {
+    const std::string_view first = lexer_.peek();
+    const int rank = static_cast<int>(spec.dims.size()) - spec.has(DLOP_PARAM_BATCHED);
+    if (!spec.order_text.empty()) return false;
+    if (lexer_.accept("order")) {
+      list("(", ")",
+           [&] { spec.order.push_back(static_cast<int>(std::clamp<int64_t>(lexer_.integer(), -1, rank))); });
+    } else if (lexer_.accept("channels_last")) {
+      if (rank < 3) reject(first, "'channels_last' needs a batch, channels, and a dimension after them");
+      for (int dim = 0; dim < rank; ++dim) spec.order.push_back(dim == 0 ? 0 : dim % (rank - 1) + 1);
+    } else {
+      return false;
+    }
+    spec.order_text = lexer_.since(first);
+    return true;
+  }
+
+  bool relation(TensorSpec& output) {
+    if (output.alias_name.empty() && (lexer_.peek() == "reuses" || lexer_.peek() == "views")) {
       output.flags |= lexer_.take() == "views" ? DLOP_PARAM_VIEWS : DLOP_PARAM_REUSES;
       output.alias_name = lexer_.name("the name of an input");
+    } else if (output.like_name.empty() && lexer_.accept("like")) {
+      output.like_name = lexer_.name("the name of an input");
+    } else if (lexer_.accept("for")) {
+      output.for_names.push_back(lexer_.name("the name of an input"));
+    } else {
+      return false;
     }
+    return true;
   }
 
   // Takes an attribute's type, if one is next. `bool[N]` is a tensor, and `bool[]` a list.
@@ -110,6 +146,11 @@ class SignatureParser {
   }
 
   void default_value(AttrSpec& attr) {
+    if (lexer_.peek() == "None" && !attr.has(DLOP_ATTR_PARAM_OPTIONAL)) {
+      reject(lexer_.peek(), fmt::format("only an optional attribute may be None; write '{}: {}? = None'",
+                                        attr.name, attr_type_name(attr.type)));
+    }
+    if (lexer_.accept("None")) return;
     std::vector<int64_t> ints;
     std::vector<double> floats;
     std::vector<std::string> strings;
@@ -173,9 +214,30 @@ class SignatureParser {
       list("[", "]", [&] { dim(spec, is_output); });
     }
     spec.type_text = lexer_.since(first);
-    if (lexer_.accept("+")) spec.flags |= DLOP_PARAM_VARIADIC;
-    if ((is_output || !spec.has(DLOP_PARAM_VARIADIC)) && lexer_.accept("?"))
-      spec.flags |= DLOP_PARAM_OPTIONAL;
+    if (lexer_.peek() == "+" || lexer_.peek() == "*")
+      spec.flags |= DLOP_PARAM_VARIADIC | (lexer_.take() == "*" ? DLOP_PARAM_MAY_BE_EMPTY : 0);
+    if (spec.has(DLOP_PARAM_VARIADIC) && lexer_.peek() == "(") {
+      if (!is_output) reject(lexer_.peek(), "a list of inputs has the length that the caller gives it");
+      lexer_.take();
+      spec.flags |= DLOP_PARAM_COUNTED;
+      spec.count = parse_expression(lexer_, signature_);
+      lexer_.expect(")");
+    }
+    if (!is_output && spec.has(DLOP_PARAM_VARIADIC) && lexer_.peek() == "?")
+      reject(lexer_.peek(), "a list of inputs cannot be optional; write '*' for one that may be empty");
+    if (lexer_.accept("?")) spec.flags |= DLOP_PARAM_OPTIONAL;
+  }
+
+  // `each * S` is a product if the signature has named a size `each`.
+  bool at_each_group() const {
+    if (lexer_.peek() != "each" || lexer_.peek_second() != "*") return false;
+    for (Lexer all(signature_); !all.peek().empty(); all.take()) {
+      const std::string_view next = all.peek_second();
+      if (all.peek() == "each" && (next == "," || next == "]" || next == ":" || next == "@")) return false;
+    }
+    Lexer ahead = lexer_;
+    ahead.take();
+    return is_identifier(ahead.peek_second());
   }
 
   void dim(TensorSpec& spec, bool is_output) {
@@ -187,6 +249,11 @@ class SignatureParser {
       spec.flags |= DLOP_PARAM_BATCHED;
     } else if (lexer_.accept("*")) {
       dim = {.kind = DimSpec::Kind::Group, .reference = {lexer_.name("the name of a group")}};
+    } else if (at_each_group()) {
+      if (is_output) reject(first, "'each' belongs in a variadic input; in an output, write the name alone");
+      lexer_.take();
+      lexer_.take();
+      dim = {.kind = DimSpec::Kind::EachGroup, .reference = {lexer_.take()}};
     } else if (is_output && lexer_.at_name() && lexer_.peek_second() == "<=") {
       dim = {.kind = DimSpec::Kind::DataDependent, .reference = {lexer_.take()}};
       lexer_.take();

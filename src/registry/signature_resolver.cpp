@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <array>
 #include <numeric>
 
 #include "base/dtype.h"
@@ -20,6 +21,7 @@ class Resolver {
     }
     for (TensorSpec& input : s_.inputs) bind_names(input);
     for (TensorSpec& input : s_.inputs) resolve_input(input);
+    resolve_lists();
     order_inputs();
     for (Constraint& constraint : s_.constraints) resolve_constraint(constraint);
     for (TensorSpec& output : s_.outputs) resolve_output(output);
@@ -35,8 +37,10 @@ class Resolver {
  private:
   // Where an expression stands, which decides the names that it may use.
   struct Place {
-    bool may_be_absent;  // what it belongs to is skipped if an optional input's name is unbound
-    bool variadic = false;
+    bool may_be_absent;     // what it belongs to is skipped if an optional input's name is unbound
+    bool variadic = false;  // in a list's shape
+    bool counted = false;   // in that of a list whose length is not the inputs'
+    bool attrs_only = false;
   };
 
   template <typename... Args>
@@ -75,7 +79,14 @@ class Resolver {
     if (index_of(s_.variables, name) < 0) s_.variables.push_back({name, kind});
     reference.index = index_of(s_.variables, name);
     Variable& variable = s_.variables[reference.index];
-    if (variable.kind != kind) reject(name, "'{}' is used for two kinds of dimension", name);
+    if (variable.kind != kind) {
+      const bool in_list = std::ranges::any_of(std::array{variable.kind, kind}, [](auto each) {
+        return each == Variable::Kind::Each || each == Variable::Kind::EachGroup;
+      });
+      reject(name, "'{}' is used for two kinds of dimension{}", name,
+             in_list ? "; to share it entry by entry, every input that has it must be a list and say 'each'"
+                     : "");
+    }
     variable.always_bound |= always_bound;
   }
 
@@ -90,12 +101,36 @@ class Resolver {
         declare(dim.reference, Variable::Kind::Size, required);
       } else if (dim.kind == Dim::Group && index_of(s_.attrs, dim.reference.name) < 0) {
         declare(dim.reference, Variable::Kind::Group, required);
-      } else if (dim.kind == Dim::Each) {
+      } else if (dim.kind == Dim::Each || dim.kind == Dim::EachGroup) {
         if (!input.has(DLOP_PARAM_VARIADIC)) reject(dim.text, "'each' belongs in a variadic input");
-        if (index_of(s_.variables, dim.reference.name) >= 0) {
-          reject(dim.text, "'{}' is already a dimension", dim.reference.name);
-        }
-        declare(dim.reference, Variable::Kind::Each, true);
+        declare(dim.reference, dim.kind == Dim::Each ? Variable::Kind::Each : Variable::Kind::EachGroup,
+                true);
+      }
+    }
+  }
+
+  void resolve_lists() {
+    const auto is_list = [](const TensorSpec& spec) { return spec.has(DLOP_PARAM_VARIADIC); };
+    const bool may_be_empty =
+        std::ranges::count_if(s_.inputs, is_list) > 1 ||
+        std::ranges::any_of(s_.inputs, [](auto& x) { return x.has(DLOP_PARAM_MAY_BE_EMPTY); });
+    for (TensorSpec& input : s_.inputs)
+      input.flags |= is_list(input) && may_be_empty ? DLOP_PARAM_MAY_BE_EMPTY : 0;
+    const auto first = std::ranges::find_if(s_.outputs, is_list);
+    const auto length_of = [&](const TensorSpec& list) {
+      return list.count < 0 ? "" : s_.exprs[list.count].text;
+    };
+    for (TensorSpec& output : s_.outputs | std::views::filter(is_list)) {
+      if (length_of(output) != length_of(*first))
+        reject(output.type_text, "all lists of outputs must have one length, written the same way");
+      if (output.count >= 0) {
+        resolve_expr(output.count, {.may_be_absent = false, .attrs_only = true});
+      } else if (!s_.variadic()) {
+        reject(
+            output.type_text,
+            "a variadic output needs a variadic input, whose count it takes, or a count of its own: '+(n)'");
+      } else if (may_be_empty) {
+        output.flags |= DLOP_PARAM_MAY_BE_EMPTY;
       }
     }
   }
@@ -109,6 +144,10 @@ class Resolver {
     reference.index = index_of(s_.variables, name);
     if (reference.index < 0) reject(name, "'{}' is not an attribute, and no input's shape binds it", name);
     const Variable& variable = s_.variables[reference.index];
+    if (place.attrs_only) reject(name, "the length of a list may use only attributes; got '{}'", name);
+    if (variable.kind == Variable::Kind::EachGroup && (!place.variadic || place.counted))
+      reject(name, "'{}' differs from entry to entry, so only a list as long as the inputs' may use it",
+             name);
     if (variable.kind == Variable::Kind::DataDependent) {
       reject(name, "the data-dependent size '{}' can only stand alone", name);
     }
@@ -137,12 +176,13 @@ class Resolver {
     } else if (expr.kind != Expr::Kind::Name) {
       resolve_list(expr.reference, place, expr.kind == Expr::Kind::Length);
     } else if (const Variable* variable = look_up(expr.reference, place)) {
-      if (variable->kind == Variable::Kind::Group ||
-          (variable->kind == Variable::Kind::Each && !place.variadic)) {
+      if (variable->kind == Variable::Kind::Group || variable->kind == Variable::Kind::EachGroup ||
+          (variable->kind == Variable::Kind::Each && (!place.variadic || place.counted))) {
         reject(expr.text, "'{0}' is several sizes; write sum({0}), prod({0}), len({0}) or {0}[0]", expr.text);
       }
     } else if (const DlopAttrType type = s_.attrs[expr.reference.index].type;
-               type != DLOP_ATTR_INT && type != DLOP_ATTR_BOOL) {
+               type != DLOP_ATTR_INT && type != DLOP_ATTR_BOOL &&
+               !(type == DLOP_ATTR_INTS && place.variadic)) {
       reject(expr.text, "a size cannot use '{}', which is a {}", expr.text, attr_type_name(type));
     }
   }
@@ -164,12 +204,9 @@ class Resolver {
     resolve_expr(constraint.right, {true});
   }
 
-  void check_tensor(const TensorSpec& spec, const std::vector<TensorSpec>& all) const {
-    if (spec.has(DLOP_PARAM_VARIADIC) && &spec != &all.back()) {
-      reject(spec.type_text, "only the last input and the last output may be variadic");
-    }
-    const auto sizes = std::ranges::count_if(
-        spec.dims, [](auto& dim) { return dim.kind != Dim::Batch && dim.kind != Dim::Group; });
+  void check_tensor(const TensorSpec& spec) const {
+    const auto sizes =
+        std::ranges::count_if(spec.dims, [](auto& dim) { return dim.kind != Dim::Batch && !dim.is_group(); });
     if (sizes > DLOP_MAX_RANK)
       reject(spec.type_text, "a tensor may have {} dimensions at most", DLOP_MAX_RANK);
     if (spec.format == DLOP_FORMAT_DENSE) return;
@@ -199,7 +236,7 @@ class Resolver {
         reject(axis.text, "an axis must be a number or an attribute");
       }
     }
-    check_tensor(input, s_.inputs);
+    check_tensor(input);
   }
 
   // Whether no two dimensions of unknown length stand on one side of the input's `@`.
@@ -207,8 +244,8 @@ class Resolver {
     int unknown = 0;
     for (const DimSpec& dim : input.dims) {
       if (dim.axis >= 0) unknown = 0;
-      unknown += dim.kind == Dim::Batch ||
-                 (dim.kind == Dim::Group && !dim.reference.is_attr && !known[dim.reference.index]);
+      unknown +=
+          dim.kind == Dim::Batch || (dim.is_group() && !dim.reference.is_attr && !known[dim.reference.index]);
       if (unknown > 1) return false;
     }
     return true;
@@ -225,7 +262,7 @@ class Resolver {
       }
       const TensorSpec& input = s_.inputs[*next];
       for (const DimSpec& dim : input.dims) {
-        if (dim.kind == Dim::Group && !dim.reference.is_attr && !input.has(DLOP_PARAM_OPTIONAL)) {
+        if (dim.is_group() && !dim.reference.is_attr && !input.has(DLOP_PARAM_OPTIONAL)) {
           known[dim.reference.index] = true;
         }
       }
@@ -235,7 +272,7 @@ class Resolver {
   }
 
   void resolve_output_dim(TensorSpec& output, DimSpec& dim) {
-    const Place place{output.has(DLOP_PARAM_OPTIONAL), output.has(DLOP_PARAM_VARIADIC)};
+    const Place place{output.has(DLOP_PARAM_OPTIONAL), output.has(DLOP_PARAM_VARIADIC), output.count >= 0};
     if (dim.kind == Dim::Group) return resolve_list(dim.reference, place, false);
     if (dim.kind == Dim::Batch) return;
     const Reference& alone = s_.exprs[dim.expr].reference;
@@ -265,10 +302,7 @@ class Resolver {
       reject(output.dtype_text, "no required input has the type variable '{}'", output.dtype_text);
     }
     for (DimSpec& dim : output.dims) resolve_output_dim(output, dim);
-    check_tensor(output, s_.outputs);
-    if (output.has(DLOP_PARAM_VARIADIC) && !s_.variadic()) {
-      reject(output.type_text, "a variadic output needs a variadic input, whose count it takes");
-    }
+    check_tensor(output);
     if (output.has(DLOP_PARAM_BATCHED | DLOP_PARAM_SUMMED) &&
         std::ranges::none_of(s_.inputs, [](auto& input) { return input.has(DLOP_PARAM_BATCHED); })) {
       reject(output.type_text, "no input has '...'");
@@ -310,6 +344,7 @@ class Resolver {
 void resolve_signature(Signature& signature) {
   Resolver(signature).resolve();
   resolve_claims(signature);
+  resolve_attr_roles(signature);
 }
 
 }  // namespace dlop::impl

@@ -1,6 +1,6 @@
 #include "rules/axes.h"
 
-#include "registry/input_matcher.h"
+#include "registry/inference.h"
 
 namespace dlop::rules {
 namespace {
@@ -19,10 +19,12 @@ bool is_separable(const Signature& signature) {
 
 class Finder {
  public:
-  Finder(const DlopOp& form, const Signature& signature, const DlopAttr* attrs,
-         std::span<const DlopShape> inputs, int32_t num_symbols)
-      : signature_(signature), inputs_(inputs), num_outputs_(output_count(form, inputs.size())) {
-    bindings_.reset(signature, attrs, num_symbols);
+  Finder(const impl::Op& form, const DlopAttr* attrs, std::span<const DlopShape> inputs, int32_t num_symbols,
+         uint64_t changing)
+      : signature_(*form.parsed),
+        inputs_(inputs),
+        num_outputs_(impl::output_count(form, attrs, inputs.size())) {
+    bindings_.reset(signature_, attrs, num_symbols, inputs.size(), changing);
     matcher_.match(bindings_, inputs);
   }
 
@@ -40,7 +42,7 @@ class Finder {
 
  private:
   int depth(int input) const {
-    const bool batched = spec_at(signature_.inputs, input).has(DLOP_PARAM_BATCHED);
+    const bool batched = spec_at(signature_.inputs, input, inputs_.size()).has(DLOP_PARAM_BATCHED);
     return batched && inputs_[input].ndim >= 0 ? matcher_.batch_rank(input) : -1;
   }
 
@@ -52,35 +54,41 @@ class Finder {
       const int own = dim - (static_cast<int>(batch.size()) - depth(at));
       const bool has_it = own >= 0 && inputs_[at].dims[own] != 1;
       // Every slice would write it.
-      if (!has_it && inputs_[at].ndim >= 0 && spec_at(signature_.inputs, at).has(DLOP_PARAM_MUT))
+      if (!has_it && inputs_[at].ndim >= 0 &&
+          spec_at(signature_.inputs, at, inputs_.size()).has(DLOP_PARAM_MUT))
         return std::nullopt;
       axis.inputs.push_back(has_it ? own : kWhole);
     }
     for (int at = 0; at < num_outputs_; ++at)
-      axis.outputs.push_back(spec_at(signature_.outputs, at).has(DLOP_PARAM_BATCHED) ? dim : kSummed);
+      axis.outputs.push_back(spec_at(signature_.outputs, at, num_outputs_).has(DLOP_PARAM_BATCHED) ? dim
+                                                                                                   : kSummed);
     return axis;
   }
 
   Axis declared_axis(const impl::Shard& shard) {
     Axis axis{std::string(shard.dimension.name)};
-    const auto role = [&](const TensorSpec& spec, int batch_rank, Role otherwise) -> int {
+    const auto role = [&](const TensorSpec& spec, int item, int batch_rank, Role otherwise) -> int {
       if (std::ranges::count(shard.once, spec.name) > 0) return kOnce;
       int dim = 0;
       for (const DimSpec& each : spec.dims) {
         if (signature_.is_named(each, shard.dimension.name)) return dim;
-        dim += each.kind == DimSpec::Kind::Batch    ? batch_rank
-               : each.kind != DimSpec::Kind::Group  ? 1
-               : bindings_.is_bound(each.reference) ? static_cast<int>(bindings_.list(each.reference).size())
-                                                    : 0;
+        dim += each.kind == DimSpec::Kind::Batch ? batch_rank
+               : !each.is_group()                ? 1
+               : bindings_.is_bound(each.reference)
+                   ? static_cast<int>(bindings_.list(each.reference, item).size())
+                   : 0;
       }
       return otherwise;
     };
     for (int at = 0; at < std::ssize(inputs_); ++at)
       axis.inputs.push_back(inputs_[at].ndim < 0 ? kWhole
-                                                 : role(spec_at(signature_.inputs, at), depth(at), kWhole));
+                                                 : role(spec_at(signature_.inputs, at, inputs_.size()),
+                                                        places_of(signature_.inputs, inputs_.size()).item(at),
+                                                        depth(at), kWhole));
     for (int at = 0; at < num_outputs_; ++at) {
-      axis.outputs.push_back(
-          role(spec_at(signature_.outputs, at), static_cast<int>(matcher_.batch().size()), kSummed));
+      axis.outputs.push_back(role(spec_at(signature_.outputs, at, num_outputs_),
+                                  places_of(signature_.outputs, num_outputs_).item(at),
+                                  static_cast<int>(matcher_.batch().size()), kSummed));
     }
     return axis;
   }
@@ -94,9 +102,9 @@ class Finder {
 
 }  // namespace
 
-Axes axes_of(const DlopOp& form, const Signature& signature, const DlopAttr* attrs,
-             std::span<const DlopShape> inputs, int32_t num_symbols) {
-  return Finder(form, signature, attrs, inputs, num_symbols).find();
+Axes axes_of(const impl::Op& form, const DlopAttr* attrs, std::span<const DlopShape> inputs,
+             int32_t num_symbols, uint64_t changing) {
+  return Finder(form, attrs, inputs, num_symbols, changing).find();
 }
 
 bool folds(const DlopOp& form, const Axes& axes, std::span<const DlopShape> inputs,
@@ -107,7 +115,8 @@ bool folds(const DlopOp& form, const Axes& axes, std::span<const DlopShape> inpu
     if (inputs[at].ndim < 0) continue;
     const bool has_room =
         axes.depths[at] >= 0 && inputs[at].ndim - axes.depths[at] + axes.batch_rank < DLOP_MAX_RANK;
-    if (mapped[at] ? !has_room : has(param_at(inputs_of(form), at), DLOP_PARAM_MUT)) return false;
+    if (mapped[at] ? !has_room : has(param_at(inputs_of(form), at, inputs.size()), DLOP_PARAM_MUT))
+      return false;
   }
   return std::ranges::all_of(outputs_of(form),
                              [](const DlopParam* output) { return has(*output, DLOP_PARAM_BATCHED); });

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "registry/signature.h"
+#include "registry/op.h"
 
 namespace dlop::rules {
 
@@ -32,9 +32,9 @@ struct Axes {
   std::vector<Axis> shards;
 };
 
-// `attrs` has all of the op's, in order. Refuses inputs as inference does.
-Axes axes_of(const DlopOp& form, const impl::Signature& signature, const DlopAttr* attrs,
-             std::span<const DlopShape> inputs, int32_t num_symbols);
+// Its arguments are those of Inference::run, and it refuses inputs as that does.
+Axes axes_of(const impl::Op& form, const DlopAttr* attrs, std::span<const DlopShape> inputs,
+             int32_t num_symbols, uint64_t changing = 0);
 
 // Whether one call can serve all entries of a mapped dimension, with that put before the call's `...`. If
 // not, the op must run once for each entry. `inputs` has the shapes of one entry, from which `axes` came.

@@ -17,7 +17,7 @@ bool is_castable(DLDataType dtype) { return impl::is_float(dtype) && dtype.bits 
 // Casts the inputs at `group`, which must have one dtype.
 void cast_together(const Signature& signature, std::span<const int> group, DLDataType lower,
                    std::span<DLDataType> inputs) {
-  const TensorSpec& first = spec_at(signature.inputs, group[0]);
+  const TensorSpec& first = spec_at(signature.inputs, group[0], inputs.size());
   const impl::TypeVariable* variable =
       first.type_variable < 0 ? nullptr : &signature.type_variables[first.type_variable];
   const std::span<const DLDataType> allowed = variable ? variable->allowed : std::span(&first.dtype, 1);
@@ -29,13 +29,13 @@ void cast_together(const Signature& signature, std::span<const int> group, DLDat
   for (const int at : group) {
     if (!is_castable(inputs[at])) return;
     if (inputs[at] != widest) widest = kF32;
-    if (spec_at(signature.inputs, at).has(DLOP_PARAM_MUT)) written = inputs[at];
+    if (spec_at(signature.inputs, at, inputs.size()).has(DLOP_PARAM_MUT)) written = inputs[at];
   }
   for (const DLDataType choice : written ? std::vector{*written} : std::vector{lower, widest, kF32}) {
     const bool is_exact = choice == widest || choice == kF32;
     if ((!is_exact && !may_round) || std::ranges::count(allowed, choice) == 0) continue;
     for (const int at : group) {
-      if (!spec_at(signature.inputs, at).has(DLOP_PARAM_MUT)) inputs[at] = choice;
+      if (!spec_at(signature.inputs, at, inputs.size()).has(DLOP_PARAM_MUT)) inputs[at] = choice;
     }
     return;
   }
@@ -46,7 +46,7 @@ void cast_together(const Signature& signature, std::span<const int> group, DLDat
 void autocast(const Signature& signature, DLDataType lower, std::span<DLDataType> inputs) {
   std::map<int, std::vector<int>> groups;  // by type variable; an input with a fixed dtype is alone
   for (int at = 0; at < std::ssize(inputs); ++at) {
-    const int variable = spec_at(signature.inputs, at).type_variable;
+    const int variable = spec_at(signature.inputs, at, inputs.size()).type_variable;
     if (inputs[at].bits != 0) groups[variable >= 0 ? variable : -1 - at].push_back(at);
   }
   for (const auto& [key, group] : groups) cast_together(signature, group, lower, inputs);
@@ -58,7 +58,8 @@ DLDataType output_dtype(const Signature& signature, const TensorSpec& output, co
   if (const int attr = signature.type_variables[output.type_variable].attr; attr >= 0)
     return attrs[attr].as.dtype;
   for (int at = 0; at < std::ssize(inputs); ++at) {
-    if (inputs[at].bits != 0 && spec_at(signature.inputs, at).type_variable == output.type_variable)
+    if (inputs[at].bits != 0 &&
+        spec_at(signature.inputs, at, inputs.size()).type_variable == output.type_variable)
       return inputs[at];
   }
   return {};

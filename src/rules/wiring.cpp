@@ -17,6 +17,17 @@ int index_named(const Param* const* params, int count, const char* name) {
   return -1;
 }
 
+// These two take a derivative that may be null, with its lists from DlopOp.
+bool takes_wire(const DlopWire* wires, const DlopOp* derivative, DlopWire wanted) {
+  return derivative != nullptr && std::any_of(wires, wires + derivative->num_inputs, [&](DlopWire wire) {
+           return wire.role == wanted.role && wire.index == wanted.index;
+         });
+}
+
+bool gives(const int32_t* targets, const DlopOp* derivative, int index) {
+  return derivative != nullptr && std::count(targets, targets + derivative->num_outputs, index) > 0;
+}
+
 }  // namespace
 
 std::vector<int> only_for(const DlopOp& op) {
@@ -36,58 +47,90 @@ std::vector<int> only_for(const DlopOp& op) {
   return outputs;
 }
 
-void Wiring::assign(const DlopOp& form, int num_inputs) {
+void Wiring::assign(const DlopOp& form, int num_inputs, int num_outputs, Direction direction) {
+  const bool is_backward = direction == Direction::Backward;
   form_ = &form;
+  derivative_ = is_backward ? form.backward : form.tangent;
+  direction_ = direction;
+  inputs_ = Places(inputs_of(form), num_inputs);
+  outputs_ = Places(outputs_of(form), num_outputs);
   sources_.clear();
   targets_.clear();
   attributes_.clear();
+  written_.clear();
   optional_outputs_ = 0;
-  if (form.backward == nullptr) return;
+  for (int index = 0; index < form.num_inputs; ++index) {
+    if (has(*form.inputs[index], DLOP_PARAM_MUT))
+      std::ranges::copy(inputs_.of(index), std::back_inserter(written_));
+  }
+  if (derivative_ == nullptr) return;
 
-  const DlopOp& backward = *form.backward;
-  const int num_outputs = output_count(form, num_inputs);
-  for (int param = 0; param < backward.num_inputs; ++param) {
-    const auto [role, index] = form.backward_inputs[param];
-    const bool optional = has(*backward.inputs[param], DLOP_PARAM_OPTIONAL);
-    for (const int position : role == DLOP_WIRE_INPUT ? positions(inputs_of(form), index, num_inputs)
-                                                      : positions(outputs_of(form), index, num_outputs)) {
+  for (int param = 0; param < derivative_->num_inputs; ++param) {
+    const auto [role, index] = (is_backward ? form.backward_inputs : form.tangent_inputs)[param];
+    const bool optional = has(*derivative_->inputs[param], DLOP_PARAM_OPTIONAL);
+    const bool of_input = role == DLOP_WIRE_INPUT || role == DLOP_WIRE_INPUT_TANGENT;
+    for (const int position : of_input ? inputs_.of(index) : results_of(index))
       sources_.push_back({role, position, param, optional});
-    }
   }
-  for (int param = 0; param < backward.num_outputs; ++param) {
-    optional_outputs_ |= uint64_t{has(*backward.outputs[param], DLOP_PARAM_OPTIONAL)} << param;
-    for (const int input : positions(inputs_of(form), form.backward_outputs[param], num_inputs))
-      targets_.push_back({input, param});
+  for (int param = 0; param < derivative_->num_outputs; ++param) {
+    optional_outputs_ |= uint64_t{has(*derivative_->outputs[param], DLOP_PARAM_OPTIONAL)} << param;
+    for (const int position :
+         is_backward ? inputs_.of(form.backward_outputs[param]) : results_of(form.tangent_outputs[param]))
+      targets_.push_back({position, param});
   }
-  for (const DlopAttrParam* attr : std::span(backward.attrs, backward.num_attrs))
+  for (const DlopAttrParam* attr : std::span(derivative_->attrs, derivative_->num_attrs))
     attributes_.push_back(index_named(form.attrs, form.num_attrs, attr->name));
 }
 
-std::string Wiring::obstacle(int position) const {
-  if (form_->backward == nullptr) return "it has no backward";
-  const int index = param_index(form_->num_inputs, position);
-  if (std::ranges::count(std::span(form_->backward_outputs, form_->backward->num_outputs), index) > 0)
-    return {};
-  return fmt::format("its backward gives '{}' no gradient", form_->inputs[index]->name);
+Positions Wiring::results_of(int index) const {
+  if (index < form_->num_outputs) return outputs_.of(index);
+  const Positions own = inputs_.of(index - form_->num_outputs);
+  const auto before = std::ranges::lower_bound(written_, *own.begin()) - written_.begin();
+  const int first = outputs_.size() + static_cast<int>(before);
+  return Positions(first, first + static_cast<int>(own.size()));
 }
 
-Wiring::Fate Wiring::fate(int output) const {
-  // With no backward, the gradient must go on, so that the inputs' obstacle is met.
-  if (form_->backward == nullptr) return Fate::Taken;
-  const int index = param_index(form_->num_outputs, output);
-  for (const DlopWire wire : std::span(form_->backward_inputs, form_->backward->num_inputs)) {
-    if (wire.role == DLOP_WIRE_OUTPUT_GRAD && wire.index == index) return Fate::Taken;
-  }
-  return has(*form_->outputs[index], DLOP_PARAM_SAVED) ? Fate::Refused : Fate::Dropped;
+int Wiring::index_of(int result) const {
+  if (result < outputs_.size()) return outputs_.index(result);
+  return form_->num_outputs + inputs_.index(written_.at(result - outputs_.size()));
+}
+
+std::string Wiring::obstacle(int position) const {
+  const bool is_backward = direction_ == Direction::Backward;
+  if (derivative_ == nullptr) return is_backward ? "it has no backward" : "it has no tangent op";
+  const int index = inputs_.index(position);
+  const char* name = form_->inputs[index]->name;
+  if (is_backward)
+    return gives(form_->backward_outputs, derivative_, index)
+               ? ""
+               : fmt::format("its backward gives '{}' no gradient", name);
+  return takes_wire(form_->tangent_inputs, derivative_, {DLOP_WIRE_INPUT_TANGENT, index})
+             ? ""
+             : fmt::format("its tangent op takes no tangent of '{}'", name);
+}
+
+Wiring::Fate Wiring::fate(int result) const {
+  // With no derivative, it must go on, so that the inputs' obstacle is met.
+  if (derivative_ == nullptr) return Fate::Taken;
+  const int index = index_of(result);
+  const bool has_gradient =
+      takes_wire(form_->backward_inputs, form_->backward, {DLOP_WIRE_OUTPUT_GRAD, index});
+  const bool has_tangent = gives(form_->tangent_outputs, form_->tangent, index);
+  if (direction_ == Direction::Backward ? has_gradient : has_tangent) return Fate::Taken;
+  // Only a second derivative reaches a saved output.
+  const bool varies = has_gradient || has_tangent || index >= form_->num_outputs ||
+                      has(*form_->outputs[index], DLOP_PARAM_SAVED);
+  return varies ? Fate::Refused : Fate::Dropped;
 }
 
 std::vector<bool> Wiring::reads(uint64_t unwanted) const {
   std::vector<bool> read;
   if (sources_.empty()) return read;
-  const std::vector<int> reasons = only_for(*form_->backward);
+  const std::vector<int> reasons = only_for(*derivative_);
   for (const Source& source : sources_) {
-    const int reason = reasons[source.param];
-    read.push_back(source.role == DLOP_WIRE_OUTPUT_GRAD || reason < 0 || (unwanted >> reason & 1) == 0);
+    const int reason =
+        source.role == DLOP_WIRE_INPUT || source.role == DLOP_WIRE_OUTPUT ? reasons[source.param] : -1;
+    read.push_back(reason < 0 || (unwanted >> reason & 1) == 0);
   }
   return read;
 }

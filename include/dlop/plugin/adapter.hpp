@@ -20,19 +20,20 @@ constexpr bool accept_parameter() {
                 "dlop: a kernel cannot take this type. It may take OpResource&, State<T>, Input, Mutable, "
                 "Output, DynamicOutput, CsrInput, CsrOutput, RowSparseInput, RowSparseOutput, Optional<> or "
                 "Variadic<> of those tensors, and attributes as int64_t, double, float, bool, Str, DType, "
-                "Ints, Floats, Bools or Strs");
+                "Ints, Floats, Bools, Strs or Optional<> of those");
   static_assert(ok || !std::is_same_v<Source, DlopInference>,
                 "dlop: an inference callback cannot take this type. It may take Inference&, Shape, "
                 "Optional<Shape>, Variadic<Shape>, and attributes as int64_t, double, float, bool, Str, "
-                "DType, Ints, Floats, Bools or Strs");
+                "DType, Ints, Floats, Bools, Strs or Optional<> of those");
   return ok;
 }
 
-// A parameter's index among those of its role.
-constexpr int32_t index_in_role(const Kind* kinds, size_t position) {
-  int32_t index = 0;
-  for (size_t i = 0; i < position; ++i) index += (kinds[i] & kRole) == (kinds[position] & kRole);
-  return index;
+// How many of the first `end` parameters have the role of that at `position`, and all of `marks`.
+constexpr int32_t count_in_role(const Kind* kinds, size_t position, size_t end, Kind marks) {
+  int32_t count = 0;
+  for (size_t i = 0; i < end; ++i)
+    count += (kinds[i] & (kRole | marks)) == ((kinds[position] & kRole) | marks);
+  return count;
 }
 
 // Lets a temporary bind to a reference parameter.
@@ -81,12 +82,31 @@ struct Adapter<Source, Function, void (*)(Parameters...)> {
  private:
   template <class T>
   static constexpr bool kIsState = ParameterOf<T>::kKind == (kService | kMutable);
-  template <size_t Position>
-  static constexpr int32_t kIndex = index_in_role(kKinds, Position);
+
+  // All lists of a role have one length, so the number of tensors tells where each parameter's lie.
+  template <class T, size_t Position>
+  static auto get(const Source* source) {
+    using Own = ParameterOf<T>;
+    constexpr int32_t kIndex = count_in_role(kKinds, Position, Position, 0);
+    constexpr int32_t kLists = count_in_role(kKinds, Position, sizeof...(Parameters), kVariadic);
+    if constexpr (kLists == 0) {
+      return Own::get(source, kIndex);
+    } else {
+      constexpr int32_t kSingles = count_in_role(kKinds, Position, sizeof...(Parameters), 0) - kLists;
+      constexpr int32_t kListsBefore = count_in_role(kKinds, Position, Position, kVariadic);
+      const int32_t length = (Own::count(source) - kSingles) / kLists;
+      const int32_t first = kIndex + kListsBefore * (length - 1);
+      if constexpr ((Own::kKind & kVariadic) != 0) {
+        return Own::get(source, first, length);
+      } else {
+        return Own::get(source, first);
+      }
+    }
+  }
 
   template <size_t... Positions>
   static void apply([[maybe_unused]] const Source* source, std::index_sequence<Positions...>) {
-    Function(as_lvalue(ParameterOf<Parameters>::get(source, kIndex<Positions>))...);
+    Function(as_lvalue(get<Parameters, Positions>(source))...);
   }
 
   template <class T>

@@ -55,15 +55,16 @@ class SignatureReader {
     Kind kind = outputs_ ? kOutput : kInput;
     Kind attribute = 0;
     for (advance(); is_word() && !attribute; advance()) {
-      if (peek() == '[' || peek() == '=' || peek() == ',' || peek() == ')') {
+      if (peek() == '[' || peek() == '=' || peek() == ',' || peek() == ')' || peek() == '?') {
         attribute = is("int") ? 1 : is("float") ? 2 : is("bool") ? 3 : is("str") ? 4 : is("dtype") ? 5 : 0;
       } else {
         kind |= is("mut") ? kMutable : is("csr") ? 1 : is("row_sparse") ? 2 : 0;
       }
     }
+    if (outputs_ && is("?")) advance();  // a dtype that the callback gives
     if (attribute && is("[")) attribute = peek() != ']' ? 0 : attribute + DLOP_ATTR_INTS - DLOP_ATTR_INT;
     kind |= read_marks(kind);
-    return attribute && !outputs_ ? kAttribute | attribute : kind;
+    return attribute && !outputs_ ? kAttribute | attribute | (kind & kOptional) : kind;
   }
 
   // Moves past the op's name.
@@ -80,7 +81,7 @@ class SignatureReader {
     for (int depth = 0; length_ != 0 && (depth > 0 || !(is(",") || is(")"))); advance()) {
       if (is("[") || is("(")) ++depth;
       if (is("]") || is(")")) after_shape = --depth == 0;
-      if (depth == 0 && after_shape) marks |= is("?") ? kOptional : is("+") ? kVariadic : 0;
+      if (depth == 0) marks |= is("?") ? kOptional : after_shape && (is("+") || is("*")) ? kVariadic : 0;
       if (depth > 0 && kind == kOutput && is_word() && is_dynamic()) marks |= kDynamic;
     }
     at_ = token_;

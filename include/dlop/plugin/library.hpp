@@ -6,6 +6,7 @@
 #include <dlop/plugin/check.h>
 #include <dlop/plugin/fusion.h>
 #include <dlop/plugin/only_for.h>
+#include <dlop/plugin/tangent.h>
 
 #include <dlop/plugin/adapter.hpp>
 
@@ -115,6 +116,8 @@ class OpDef {
 
   OpDef& doc(const char* text) { return def_.doc = arena_->keep(text), *this; }
   OpDef& backward(const char* op) { return def_.backward = arena_->keep(op), *this; }
+  // The op that gives the outputs' tangents, for forward mode.
+  OpDef& tangent(const char* op) { return extension(DLOP_TANGENT, DLOP_TANGENT_VERSION, lasting(op)); }
   // How many 32-bit random numbers an element takes at most.
   OpDef& draws(int32_t count) { return def_.draws = count, *this; }
   // The kernels take any strides, so the host need not copy.

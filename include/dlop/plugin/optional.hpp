@@ -14,7 +14,7 @@ struct Parameter;
 
 }  // namespace detail
 
-// An argument marked `?`. Using an absent one fails the call.
+// A tensor or an attribute marked `?`. Using an absent one fails the call.
 template <class T>
 class Optional {
  public:
@@ -27,6 +27,7 @@ class Optional {
     return value_;
   }
   const T* operator->() const { return &**this; }
+  T value_or(const T& other) const { return present_ ? value_ : other; }
 
  private:
   T value_;
@@ -36,7 +37,7 @@ class Optional {
 using OptionalInput = Optional<Input>;
 using OptionalOutput = Optional<Output>;
 
-// An argument marked `+`.
+// An argument marked `+` or `*`.
 template <class T>
 class Variadic {
   using Source = typename detail::Parameter<T>::Source;

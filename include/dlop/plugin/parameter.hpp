@@ -54,7 +54,8 @@ struct Parameter<Shape> {
 };
 
 constexpr Kind marked(Kind kind, Kind mark) {
-  return kind & (kInput | kOutput) && !(kind & (mark | kVariadic)) ? kind | mark : kEnd;
+  const Kind roles = kInput | kOutput | (mark == kOptional ? kAttribute : 0);
+  return kind & roles && !(kind & (mark | kVariadic)) ? kind | mark : kEnd;
 }
 
 template <class T>
@@ -70,8 +71,8 @@ template <class T>
 struct Parameter<Variadic<T>> : Parameter<T> {
   static constexpr Kind kKind = marked(Parameter<T>::kKind, kVariadic);
   template <class From>
-  static Variadic<T> get(const From* from, int32_t i) {
-    return {from, i, Parameter<T>::count(from)};
+  static Variadic<T> get(const From* from, int32_t first, int32_t length) {
+    return {from, first, first + length};
   }
 };
 
@@ -79,6 +80,10 @@ template <class T, DlopAttrType Type>
 struct AttributeParameter {
   using Source = void;
   static constexpr Kind kKind = kAttribute | Type;
+  template <class From>
+  static bool has(const From* from, int32_t i) {
+    return from->attrs[i].type != 0;
+  }
   template <class From>
   static T get(const From* from, int32_t i) {
     const DlopAttr& attr = from->attrs[i];

@@ -81,13 +81,17 @@ class _Spelling(shapes.Algebra):
 
 
 def infer(handle: object, forms: Sequence["Form"], arguments: Mapping[str, Any]) -> Any:
+    params = forms[0]["inputs"]
+    rules.check_lengths(
+        forms[0]["name"], params, [arguments.get(p["name"]) or () if p["variadic"] else None for p in params]
+    )
     inputs = _spread_inputs(forms[0], arguments)
     formats = [given and given.format for given in inputs]
     if (form := rules.form_index(handle, formats)) is None:
         given = ", ".join(filter(None, formats))
         raise ArgumentError(f"{forms[0]['name']}: no form of the op takes inputs in the formats {given}")
     outputs = shapes.infer(handle, form, [given and given[:2] for given in inputs], arguments, _Spelling())
-    _, places = rules.places(handle, form, len(inputs))
+    _, places = rules.places(handle, form, len(inputs), len(outputs))
     types = [
         output and TensorType(output[0], tuple(map(_plain, output[1])), param["format"])
         for output, param in zip(outputs, places.params, strict=True)

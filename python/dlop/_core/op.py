@@ -56,9 +56,7 @@ class Op(_native.Op):
         form = self._forms[0]
         required = inspect.Parameter.empty
         defaults: dict[str, Any] = {p["name"]: None if p["optional"] else required for p in form["inputs"]}
-        defaults |= {
-            a["name"]: required if a["default"] is None else a["default"] for a in form["attributes"]
-        }
+        defaults |= {a["name"]: required if a["required"] else a["default"] for a in form["attributes"]}
         parameters = [
             inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
             for name, default in defaults.items()

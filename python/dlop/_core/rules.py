@@ -10,10 +10,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dlop import _native
+from dlop._core.errors import ArgumentError
 from dlop._core.shapes import Algebra, Type, encode
 from dlop._native import Wiring as Wiring
 from dlop._native import autocast as autocast
 from dlop._native import form_index as form_index
+from dlop._native import is_elementwise as is_elementwise
+from dlop._native import needless_outputs as needless_outputs
+from dlop._native import output_orders as output_orders
 from dlop._native import plain_attributes as plain_attributes
 
 if TYPE_CHECKING:
@@ -54,10 +58,14 @@ class Places:
 
 
 @functools.lru_cache(4096)
-def places(handle: object, form: int, num_inputs: int) -> tuple[Places, Places]:
-    """Those of the inputs, and those of the outputs."""
+def places(
+    handle: object, form: int, num_inputs: int, num_outputs: int | None = None
+) -> tuple[Places, Places]:
+    """Those of the inputs, and those of the outputs. `num_outputs` is needed only if they are counted."""
     described = _native.describe(handle)[form]
-    inputs, outputs = ([range(*bounds) for bounds in side] for side in _native.places(handle, num_inputs))
+    inputs, outputs = (
+        [range(*bounds) for bounds in side] for side in _native.places(handle, num_inputs, num_outputs)
+    )
     return Places(described["inputs"], inputs), Places(described["outputs"], outputs)
 
 
@@ -67,6 +75,18 @@ def spread(params: Sequence["Param"], values: Iterable[Any]) -> list[Any]:
     for param, value in zip(params, values, strict=False):
         tensors += value if param["variadic"] else [value]
     return tensors
+
+
+def check_lengths(op: str, params: Sequence["Param"], values: Iterable[Any]) -> None:
+    """Refuses lists of inputs that differ in length. Once they are spread, nothing could tell."""
+    lists = [
+        (param["name"], len(value)) for param, value in zip(params, values, strict=False) if param["variadic"]
+    ]
+    for name, length in lists:
+        if length != lists[0][1]:
+            raise ArgumentError(
+                f"{op}: '{name}' must have {lists[0][1]} arrays, as '{lists[0][0]}' has; got {length}"
+            )
 
 
 def returned(values: Sequence[Any]) -> Any:
@@ -100,6 +120,6 @@ def axes(
     mapped: Sequence[bool] = (),
 ) -> Axes:
     """Checks the call. Under vmap, `types` are those of one entry, and `mapped` tells which inputs vary."""
-    encoded, symbols = encode(types, algebra)
-    rank, depths, shards, folds = _native.axes(handle, form, encoded, len(symbols), dict(attributes), mapped)
+    call, _ = encode(handle, types, attributes, algebra)
+    rank, depths, shards, folds = _native.axes(handle, form, *call, mapped)
     return Axes(rank, depths, [Axis(*axis) for axis in shards], folds)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from dlop import _native
 
@@ -40,26 +40,53 @@ class Algebra:
         """With `checks_conditions`, it gets each value that must not be 0. Otherwise the run checks them."""
 
 
-def encode(types: Sequence[Type], algebra: Algebra) -> tuple[list[Type], list[Size]]:
-    """The types with DlopDims for sizes, and the size that each symbol stands for."""
+class Changing(NamedTuple):
+    """Stands for an attribute that is known only at run time, and whose role is not "fixed".
+
+    If a size depends on it, `size` is a symbolic int, or a list with some.
+    """
+
+    size: Size | None = None
+
+
+class Encoded(NamedTuple):
+    """A call as the extension takes it, with DlopDims for sizes."""
+
+    types: list[Type]
+    num_symbols: int
+    attributes: dict[str, Any]
+    changing: int  # a bit for each such attribute
+
+
+def encode(
+    handle: object, types: Sequence[Type], attributes: Mapping[str, Any], algebra: Algebra
+) -> tuple[Encoded, list[Size]]:
+    """The call, and the size that each symbol stands for."""
     symbols: dict[Hashable, tuple[int, Size]] = {}
 
-    def dim(size: Size) -> int:
-        key = algebra.identify(size)
-        return (
-            key if isinstance(key, int) else symbols.setdefault(key, (_FIRST_SYMBOL + len(symbols), size))[0]
-        )
+    def dim(size: Size) -> Any:
+        if isinstance(size, list | tuple):
+            return [dim(each) for each in size]
+        if isinstance(key := algebra.identify(size), int):
+            return key
+        return symbols.setdefault(key, (_FIRST_SYMBOL + len(symbols), size))[0]
 
-    encoded: list[Type] = [given and (given[0], [dim(size) for size in given[1]]) for given in types]
-    return encoded, [size for _, size in symbols.values()]
+    encoded: list[Type] = [given and (given[0], dim(list(given[1]))) for given in types]
+    values, changing = dict(attributes), 0
+    if any(isinstance(value, Changing) for value in values.values()):
+        for index, attribute in enumerate(_native.describe(handle)[0]["attributes"]):
+            if isinstance(value := values.get(attribute["name"]), Changing):
+                values[attribute["name"]] = None if value.size is None else dim(value.size)
+                changing |= 1 << index
+    return Encoded(encoded, len(symbols), values, changing), [size for _, size in symbols.values()]
 
 
 def infer(
     handle: object, form: int, types: Sequence[Type], attributes: Mapping[str, Any], algebra: Algebra
 ) -> list[Type]:
     """Checks a call of the op with this handle, and gives its outputs' types. Both lists are by position."""
-    encoded, symbols = encode(types, algebra)
-    outputs, nodes, conditions = _native.infer(handle, form, encoded, len(symbols), dict(attributes))
+    call, symbols = encode(handle, types, attributes, algebra)
+    outputs, nodes, conditions = _native.infer(handle, form, *call)
     conditions = conditions if algebra.checks_conditions else []
     numbered = list(enumerate(nodes, _FIRST_SYMBOL + len(symbols)))
 

@@ -64,10 +64,12 @@ def bump_version(tensor: torch.Tensor) -> None:
     torch.autograd.graph.increment_version(tensor)
 
 
-def empty(shape: tuple[int, ...], dtype: str, device_type: int, device_id: int) -> torch.Tensor:
+def empty(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: str, device_type: int, device_id: int
+) -> torch.Tensor:
     device = torch.device("cpu") if device_type == _DLPACK_CPU else torch.device(device_id)
     try:
-        return torch.empty(shape, dtype=dtypes.to_torch(dtype), device=device)
+        return torch.empty_strided(shape, strides, dtype=dtypes.to_torch(dtype), device=device)
     except RuntimeError as error:
         raise MemoryError(str(error)) from error
 

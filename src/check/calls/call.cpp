@@ -213,7 +213,7 @@ std::string spell(const Signature& signature, const Call& call) {
   for (int i = 0; i < std::ssize(call.inputs); ++i) {
     if (!call.inputs[i]) continue;
     const Shape& shape = *call.inputs[i];
-    const TensorSpec& spec = spec_at(signature.inputs, i);
+    const TensorSpec& spec = spec_at(signature.inputs, i, call.inputs.size());
     const std::string format = spec.format == DLOP_FORMAT_DENSE ? "" : text("{} ", format_name(spec.format));
     items.push_back(text("{}: {}{}{}", spec.name, format, describe(shape.dtype), bracketed(shape.dims)));
     if (shape.stored >= 0) items.back() += text(" stored {}", shape.stored);

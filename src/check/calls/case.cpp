@@ -16,11 +16,12 @@ Case Case::with(Tensors others) const {
 
 const Op* backward_form(const DlopOp& op) {
   if (op.backward == nullptr) return nullptr;
-  const rules::Wiring wiring(op, rules::count_with(rules::inputs_of(op), 1));
+  const rules::Wiring wiring(op, op.num_inputs, op.num_outputs);  // with one tensor to a list
   return static_cast<const Op*>(rules::form_for(*op.backward, wiring.sources().size(), [&](size_t at) {
     const rules::Wiring::Source& source = wiring.sources()[at];
-    const auto params = source.role == DLOP_WIRE_INPUT ? rules::inputs_of(op) : rules::outputs_of(op);
-    return rules::param_at(params, source.position).format;
+    if (source.role == DLOP_WIRE_INPUT) return op.inputs[source.position]->format;
+    return source.position < op.num_outputs ? op.outputs[source.position]->format
+                                            : DlopFormat{DLOP_FORMAT_DENSE};
   }));
 }
 

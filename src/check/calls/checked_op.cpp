@@ -186,7 +186,7 @@ CallFacts CheckedOp::facts_of(const Call& call) const {
   facts.ranges.resize(shapes.size());
   for (int i = 0; i < std::ssize(shapes); ++i) {
     if (!call.inputs[i]) continue;
-    const TensorSpec& spec = spec_at(signature().inputs, i);
+    const TensorSpec& spec = spec_at(signature().inputs, i, shapes.size());
     for (const Bound& bound : bounds_) {
       if (&signature().inputs[bound.input] != &spec) continue;
       double limit = bound.attr >= 0 ? call.attrs[bound.attr].floats[0] : bound.number;

@@ -105,7 +105,7 @@ Assignment CallGenerator::choose(const CallStyle& style, int attempt, Random& ra
     made.present.push_back(partial_.inputs[i] || wanted || !signature_.inputs[i].has(DLOP_PARAM_OPTIONAL));
   }
   if (signature_.variadic()) {
-    const int64_t given = rules::list_length(checked_.op, partial_.inputs.size());
+    const int64_t given = places_of(signature_.inputs, partial_.inputs.size()).length();
     made.items = is_list_given() ? given : style.plain && attempt == 0 ? 2 : random.between(1, 4);
   }
   made.broadcast = style.broadcast && !partial_.by_user ? random.bits() : 0;
@@ -132,7 +132,8 @@ void CallGenerator::choose_types(Assignment& assignment, const CallStyle& style,
     number /= count;
     for (int at = 0; at < std::ssize(partial_.inputs); ++at) {
       const bool tells = partial_.inputs[at] && partial_.inputs[at]->dtype.bits != 0;
-      if (tells && spec_at(signature_.inputs, at).type_variable == static_cast<int>(i))
+      if (tells &&
+          spec_at(signature_.inputs, at, partial_.inputs.size()).type_variable == static_cast<int>(i))
         dtype = partial_.inputs[at]->dtype;
     }
     if (variable.attr >= 0 && assignment.fixed_attrs[variable.attr])
@@ -240,14 +241,16 @@ void CallGenerator::align_axes(Assignment& assignment) const {
 
 bool CallGenerator::is_list_given() const {
   for (int at = 0; at < std::ssize(partial_.inputs); ++at) {
-    if (partial_.inputs[at] && spec_at(signature_.inputs, at).has(DLOP_PARAM_VARIADIC)) return true;
+    if (partial_.inputs[at] &&
+        spec_at(signature_.inputs, at, partial_.inputs.size()).has(DLOP_PARAM_VARIADIC))
+      return true;
   }
   return false;
 }
 
 std::optional<Shape> CallGenerator::given_input(const Assignment& assignment, size_t position) const {
   std::optional<Shape> shape = position < partial_.inputs.size() ? partial_.inputs[position] : std::nullopt;
-  const TensorSpec& spec = spec_at(signature_.inputs, static_cast<int>(position));
+  const TensorSpec& spec = spec_at(signature_.inputs, position, partial_.inputs.size());
   if (shape && shape->dtype.bits == 0)
     shape->dtype = spec.type_variable < 0 ? spec.dtype : assignment.types[spec.type_variable];
   return shape;
@@ -263,13 +266,13 @@ Call CallGenerator::build(const Assignment& assignment) const {
   const Dims& batch = assignment.sizes[signature_.variables.size()];
   const Dims& unnamed = assignment.sizes.back();
   size_t next_unnamed = 0;
-  const size_t params = signature_.inputs.size();
-  const int count = rules::count_with(rules::inputs_of(checked_.op), static_cast<int>(assignment.items));
-  for (int i = 0; i < count; ++i) {
+  const rules::Places places =
+      places_of(signature_.inputs, 0).with_length(static_cast<int>(assignment.items));
+  for (int i = 0; i < places.size(); ++i) {
     auto& input = call.inputs.emplace_back(given_input(assignment, i));
-    if (input || !assignment.present[rules::param_index(params, i)]) continue;
-    const TensorSpec& spec = spec_at(signature_.inputs, i);
-    const int item = rules::item_index(params, i);
+    if (input || !assignment.present[places.index(i)]) continue;
+    const TensorSpec& spec = signature_.inputs[places.index(i)];
+    const int item = places.item(i);
     input = {spec.type_variable < 0 ? spec.dtype : assignment.types[spec.type_variable]};
     const auto append = [&](std::span<const int64_t> more) {
       input->dims.insert(input->dims.end(), more.begin(), more.end());
@@ -291,7 +294,8 @@ std::optional<Call> CallGenerator::call_of(const Assignment& assignment) try {
   const CallFacts facts = checked_.facts_of(call);
   for (const auto* shapes : {&std::as_const(call.inputs), &facts.outputs}) {
     for (int i = 0; i < std::ssize(*shapes); ++i) {
-      const TensorSpec& spec = spec_at(shapes == &call.inputs ? signature_.inputs : signature_.outputs, i);
+      const TensorSpec& spec =
+          spec_at(shapes == &call.inputs ? signature_.inputs : signature_.outputs, i, shapes->size());
       const auto& shape = (*shapes)[i];
       if (!shape) continue;
       const int64_t most = partial_.by_user ? most_that_fit(shape->dtype) : kMostElements;

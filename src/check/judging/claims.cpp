@@ -25,8 +25,8 @@ std::string spell_layouts(const Case& test, const std::vector<Layout>& layouts) 
   for (int i = 0; i < std::ssize(layouts); ++i) {
     const bool present = i < inputs ? test.inputs[i].has_value() : test.outputs[i - inputs].has_value();
     if (layouts[i] == Layout::Dense || !present) continue;
-    const std::string name =
-        i < inputs ? test.inputs[i]->name : name_at(test.signature().outputs, i - inputs);
+    const std::string name = i < inputs ? test.inputs[i]->name
+                                        : name_at(test.signature().outputs, i - inputs, test.outputs.size());
     parts.push_back(text("'{}' {}", name, kWords[static_cast<int>(layouts[i])]));
   }
   return "with " + join(parts, " and ");
@@ -41,7 +41,7 @@ void try_layouts(const Baseline& test, const std::vector<Layout>& layouts) {
 void try_repeats(const Baseline& test, size_t input, Layout layout) {
   const auto& tensor = test.inputs[input];
   if (!tensor || tensor->format != DLOP_FORMAT_DENSE || tensor->size() == 0 || tensor->shape.empty()) return;
-  if (spec_at(test.signature().inputs, static_cast<int>(input)).has(DLOP_PARAM_MUT)) return;
+  if (spec_at(test.signature().inputs, input, test.inputs.size()).has(DLOP_PARAM_MUT)) return;
   const bool first = layout == Layout::FirstRepeated;
   const int64_t length = first ? tensor->shape[0] : tensor->shape.back();
   if (length == 1 || (!first && tensor->shape.size() == 1) || test.ranges[input].distinct) return;

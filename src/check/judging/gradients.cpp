@@ -78,12 +78,13 @@ class GradientCheck {
   };
 
   void choose_gradients() {
-    const rules::Wiring wiring(test_.checked->op, static_cast<int>(test_.inputs.size()));
+    const rules::Wiring wiring(test_.checked->op, static_cast<int>(test_.inputs.size()),
+                               static_cast<int>(test_.outputs.size()));
     const auto& specs = test_.signature().outputs;
     Random random(test_.seed, 3);
     gradients_.resize(test_.outputs.size());
     for (int i = 0; i < std::ssize(gradients_); ++i) {
-      const TensorSpec& spec = spec_at(specs, i);
+      const TensorSpec& spec = spec_at(specs, i, test_.outputs.size());
       const bool taken = wiring.fate(i) == rules::Wiring::Fate::Taken;
       if (!taken || !results_[i] || !is_float(results_[i]->dtype) || spec.has(DLOP_PARAM_SAVED)) continue;
       if (!weights_.empty() && spec.format == DLOP_FORMAT_DENSE && random.one_in(4)) continue;

@@ -25,8 +25,7 @@ using Part = std::vector<Slice>;
 // The axes of `...`, or those of the `shard` clauses.
 std::vector<rules::Axis> axes_of(const Case& test, bool of_batch) {
   const AttrList attrs(test.signature(), test.call.attrs);
-  auto axes =
-      rules::axes_of(test.checked->op, test.signature(), attrs.get().data(), test.call.shapes(), 0).shards;
+  auto axes = rules::axes_of(test.checked->op, attrs.get().data(), test.call.shapes(), 0).shards;
   std::erase_if(axes, [&](const rules::Axis& axis) { return (axis.name == "...") != of_batch; });
   return axes;
 }

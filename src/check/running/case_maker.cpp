@@ -12,7 +12,7 @@ namespace {
 
 bool takes_dtypes(const Op& op, const Tensors& inputs) {
   for (int i = 0; i < std::ssize(inputs); ++i) {
-    const DlopParam& param = rules::param_at(rules::inputs_of(op), i);
+    const DlopParam& param = rules::param_at(rules::inputs_of(op), i, inputs.size());
     const std::span allowed(param.dtypes, param.num_dtypes);
     if (inputs[i] && std::ranges::find(allowed, inputs[i]->dtype) == allowed.end()) return false;
   }
@@ -62,8 +62,8 @@ Case CaseMaker::first_case(const Call& call, uint64_t seed) const {
     heartbeat();
     Random random(seed, 100 + i);
     const auto& specs = made.signature().inputs;
-    input = make_tensor(name_at(specs, i), *call.inputs[i], spec_at(specs, i).format, made.ranges[i],
-                        value_style_, random);
+    input = make_tensor(name_at(specs, i, call.inputs.size()), *call.inputs[i],
+                        spec_at(specs, i, call.inputs.size()).format, made.ranges[i], value_style_, random);
     made.made_up &= call.inputs[i]->values.empty();
   }
   return made;
@@ -79,13 +79,14 @@ Case CaseMaker::backward_case(const Case& forward, const CheckedOp& backward) co
   Random random(forward.seed, 2);
   Tensors inputs;
   std::vector<size_t> gradients;
-  const rules::Wiring wiring(op, static_cast<int>(forward.inputs.size()));
+  const rules::Wiring wiring(op, static_cast<int>(forward.inputs.size()),
+                             static_cast<int>(forward.outputs.size()));
   for (const rules::Wiring::Source& source : wiring.sources()) {
     const bool is_gradient = source.role == DLOP_WIRE_OUTPUT_GRAD;
     const bool dropped = is_gradient && source.optional && random.one_in(3);
     const Tensors& from = source.role == DLOP_WIRE_INPUT ? forward.inputs : results;
     auto& input = inputs.emplace_back(dropped ? std::nullopt : from[source.position]);
-    if (input) input->name = name_at(backward.signature().inputs, static_cast<int>(inputs.size()) - 1);
+    if (input) input->name = name_at(backward.signature().inputs, inputs.size() - 1, wiring.sources().size());
     if (input && is_gradient) gradients.push_back(inputs.size() - 1);
   }
 

@@ -141,7 +141,7 @@ Arguments::Arguments(const Case& test, const Setup& setup, GuardedTensors& tenso
     return (mask >> (&output - signature.outputs.data()) & 1) != 0;
   };
   for (int i = 0; i < std::ssize(test.inputs); ++i) {
-    const bool written = spec_at(signature.inputs, i).has(DLOP_PARAM_MUT) ||
+    const bool written = spec_at(signature.inputs, i, test.inputs.size()).has(DLOP_PARAM_MUT) ||
                          std::ranges::any_of(signature.outputs, [&](auto& output) {
                            return output.alias == i && in(setup.reused, output);
                          });
@@ -153,7 +153,7 @@ Arguments::Arguments(const Case& test, const Setup& setup, GuardedTensors& tenso
     tensor->version = setup.version;
   }
   for (int i = 0; i < std::ssize(test.outputs); ++i) {
-    const TensorSpec& spec = spec_at(signature.outputs, i);
+    const TensorSpec& spec = spec_at(signature.outputs, i, test.outputs.size());
     const auto& shape = test.outputs[i];
     const bool hosts =
         spec.format != DLOP_FORMAT_DENSE || spec.has(DLOP_PARAM_DATA_DEPENDENT | DLOP_PARAM_VIEWS);
@@ -162,8 +162,8 @@ Arguments::Arguments(const Case& test, const Setup& setup, GuardedTensors& tenso
     } else if (in(setup.reused, spec)) {
       outputs.push_back(&tensors.add_alias(*inputs[spec.alias], shape->dtype, shape->dims));
     } else {
-      outputs.push_back(&tensors.add_output(name_at(signature.outputs, i), shape->dtype, shape->dims,
-                                            layout(inputs.size() + i)));
+      outputs.push_back(&tensors.add_output(name_at(signature.outputs, i, test.outputs.size()), shape->dtype,
+                                            shape->dims, layout(inputs.size() + i)));
     }
   }
   if (setup.timing == Timing::Captured) {
@@ -192,7 +192,8 @@ Tensors Runner::run(const Case& test, const Setup& setup) {
   GuardedTensors tensors(device, setup.edge, setup.output_fill);
   const ServiceScope services(tensors, setup.workspace_fill, setup.threads, setup.reversed,
                               setup.pause_after);
-  Allocator allocator{tensors, [&](int output) { return name_at(signature.outputs, output); }};
+  Allocator allocator{tensors,
+                      [&](int output) { return name_at(signature.outputs, output, test.outputs.size()); }};
   Arguments arguments(test, setup, tensors);
   arguments.raw.allocate = Allocator::allocate;
   arguments.raw.allocate_context = &allocator;
@@ -202,7 +203,7 @@ Tensors Runner::run(const Case& test, const Setup& setup) {
   Tensors results = read_outputs(call_->result(), allocator);
   for (int i = 0; i < std::ssize(test.inputs); ++i) {
     auto& result = results.emplace_back();
-    if (!test.inputs[i] || !spec_at(signature.inputs, i).has(DLOP_PARAM_MUT)) continue;
+    if (!test.inputs[i] || !spec_at(signature.inputs, i, test.inputs.size()).has(DLOP_PARAM_MUT)) continue;
     result = tensors.read(test.inputs[i]->name, *arguments.inputs[i]);
   }
   tensors.check_untouched();
@@ -222,7 +223,8 @@ Tensors Runner::run_backward(const Case& forward, const Tensors& results, const 
   bind(forward);
   GuardedTensors tensors(chosen_device, Edge::End, 0xff);
   const ServiceScope services(tensors, 0xff, 1, false);
-  Allocator allocator{tensors, [&](int input) { return "grad_" + name_at(specs, input); }};
+  Allocator allocator{tensors,
+                      [&](int input) { return "grad_" + name_at(specs, input, forward.inputs.size()); }};
   const auto inputs = add_inputs(tensors, forward.inputs);
   const auto outputs = add_inputs(tensors, std::span(results).first(forward.outputs.size()));
   const auto given = add_inputs(tensors, gradients);

@@ -96,8 +96,8 @@ TEST(Limits, VariadicTensors) {
   const Array x({1});
   const char* const signature = "f(first: f32[1], xs: f32[each N]+) -> (y: f32[sum(N)])";
   EXPECT_EQ(run(signature, std::vector<const DlopTensor*>(1 + 4096, &x)), kAccepted);
-  EXPECT_EQ(run(signature, std::vector<const DlopTensor*>(1 + 4097, &x)),
-            "f: 'xs' may have 4096 tensors at most; got 4097");
+  EXPECT_EQ(run(signature, std::vector<const DlopTensor*>(1 + (1 << 20) + 1, &x)),
+            "f: 'xs' may have 1048576 tensors at most; got 1048577");
 }
 
 TEST(Limits, ListsAndStrings) {
