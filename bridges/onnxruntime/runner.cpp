@@ -98,7 +98,7 @@ void Runner::plan() {
 
   size_t shown = 0;
   for (int i = 0; i < inferred.num_outputs; ++i) {
-    const DlopParam& param = rules::param_at(rules::outputs_of(op), i);
+    const DlopParam& param = rules::param_at(rules::outputs_of(op), i, inferred.num_outputs);
     const DlopShape& shape = inferred.outputs[i];
     Output& output = outputs_[i];
     output.index = rules::has(param, DLOP_PARAM_SAVED) ? SIZE_MAX : shown++;
@@ -143,7 +143,7 @@ void* Runner::graph_output(size_t position, const DLTensor& wanted, bool verify)
     if (type != kDtypes.code(wanted.dtype)) {
       const DlopOp& op = node_.op_;
       refuse(op, "'{}' is {}, but ONNX Runtime takes it to be {}; declare the shapes of the node's inputs",
-             rules::param_at(rules::outputs_of(op), position).name, name_of(wanted.dtype),
+             rules::param_at(rules::outputs_of(op), position, outputs_.size()).name, name_of(wanted.dtype),
              name_of(kDtypes.dtype(type)));
     }
   }

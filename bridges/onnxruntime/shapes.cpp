@@ -71,7 +71,7 @@ Inputs read_inputs(const OrtApi& api, const DlopOp& op, const OrtShapeInferConte
     check(api, api.GetDimensions(info, dims.data(), rank));
     check(api, api.GetSymbolicDimensions(info, names.data(), rank));
     // An unknown shape looks like a scalar's. Only the signature may know better.
-    if (const DlopParam& param = rules::param_at(rules::inputs_of(op), i); rank == 0) {
+    if (const DlopParam& param = rules::param_at(rules::inputs_of(op), i, inputs.dims.size()); rank == 0) {
       inputs.ranked &= param.rank >= 0 && !rules::has(param, DLOP_PARAM_BATCHED);
       dims.resize(rank = std::max(param.rank, 0), -1);
       names.resize(rank);
@@ -121,7 +121,7 @@ void infer_outputs(const OrtApi& api, const DlopOp& op, size_t limit, OrtShapeIn
 
   size_t index = 0;
   for (int i = 0; i < inferred.num_outputs && index < limit; ++i) {
-    const DlopParam& param = rules::param_at(rules::outputs_of(op), i);
+    const DlopParam& param = rules::param_at(rules::outputs_of(op), i, inferred.num_outputs);
     if (rules::has(param, DLOP_PARAM_SAVED)) continue;
     const DlopShape& shape = inferred.outputs[i];
     if (++index; shape.ndim < 0) continue;
