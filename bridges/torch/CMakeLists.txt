@@ -8,6 +8,7 @@ nanobind_add_module(dlop_torch NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
   attributes.cpp
   autograd.cpp
   call.cpp
+  constants.cpp
   internals.cpp
   module.cpp
   operand.cpp

@@ -3,10 +3,6 @@
 namespace dlop::torch {
 
 DlopAttr Attributes::unbox(DlopAttrType type, Boxed boxed, Value& value) {
-  value.ints.clear();
-  value.floats.clear();
-  value.strings.clear();
-  value.texts.clear();
   switch (type) {
     case DLOP_ATTR_INT:
       return host::attr(nullptr, static_cast<int64_t>(boxed));
@@ -37,7 +33,16 @@ DlopAttr Attributes::unbox(DlopAttrType type, Boxed boxed, Value& value) {
 void Attributes::read(const DlopOp& op, const Boxed* stack) {
   attrs_.resize(op.num_attrs);
   values_.resize(op.num_attrs);
-  for (int i = 0; i < op.num_attrs; ++i) attrs_[i] = unbox(op.attrs[i]->type, stack[i], values_[i]);
+  for (int i = 0; i < op.num_attrs; ++i) {
+    Value& value = values_[i];
+    value.ints.clear();
+    value.floats.clear();
+    value.strings.clear();
+    value.texts.clear();
+    const bool optional = (op.attrs[i]->flags & DLOP_ATTR_PARAM_OPTIONAL) != 0;
+    const std::optional<Boxed> boxed = optional ? unbox_optional(stack[i]) : stack[i];
+    attrs_[i] = boxed ? unbox(op.attrs[i]->type, *boxed, value) : DlopAttr{};
+  }
 }
 
 void Attributes::validate(const DlopOp& op) const {

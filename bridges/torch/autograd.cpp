@@ -71,11 +71,35 @@ void record(Call& call, nb::handle recorder) {
   }
 }
 
+// A refused call writes nothing, but one that fails later may have.
+void run_and_count_writes(Call& call) {
+  const auto bump = [&] {
+    const rules::Places places(rules::inputs_of(call.op()), call.inputs().size());
+    for (int i = 0; i < call.op().num_inputs; ++i) {
+      if (!rules::has(*call.op().inputs[i], DLOP_PARAM_MUT)) continue;
+      for (const int at : places.of(i)) bump_version(call.inputs()[at].handle());
+    }
+  };
+  try {
+    call.run();
+  } catch (const host::Error& error) {
+    if (error.status() != DLOP_INVALID_ARGUMENT) bump();
+    throw;
+  }
+  bump();
+}
+
 }  // namespace
 
-void run_with_autograd(Call& call, const AutogradHooks& hooks) {
+void run_for(Key key, Call& call, const AutogradHooks& hooks) {
+  if (key == Key::kBackend) return call.run();
   Need need = is_watched() ? Need::kPython : need_of(call.key());
   for (const Operand& input : call.inputs()) need = std::max(need, need_of(input.handle()));
+  if (rules::any_has(rules::inputs_of(call.op()), DLOP_PARAM_MUT)) {
+    if (need == Need::kNothing || (need == Need::kRecording && key == Key::kInplace))
+      return run_and_count_writes(call);
+    need = Need::kPython;
+  }
   if (need != Need::kPython) call.run();
   if (need == Need::kNothing || (need == Need::kRecording && call.outputs().empty())) return;
 
@@ -83,7 +107,8 @@ void run_with_autograd(Call& call, const AutogradHooks& hooks) {
   if (need == Need::kRecording) return record(call, hooks.record);
   Arguments arguments;
   arguments.add(call, /*spread=*/false);
-  add_outputs(call.outputs(), arguments.pass_to(hooks.differentiate));
+  add_outputs(call.outputs(),
+              arguments.pass_to(key == Key::kInplace ? hooks.bump_versions : hooks.differentiate));
 }
 
 }  // namespace dlop::torch

@@ -8,10 +8,15 @@ Call::Call(const DlopOp& op)
     : op_(op), takes_unwanted_(rules::any_has(rules::outputs_of(op), DLOP_PARAM_OPTIONAL)) {}
 
 void Call::read(const Boxed* stack) {
+  std::optional<std::pair<const char*, size_t>> first_list, odd_list;
   for (const DlopParam* param : std::span(op_.inputs, op_.num_inputs)) {
     const Boxed value = *stack++;
+    const size_t before = inputs_.size();
     if (rules::has(*param, DLOP_PARAM_VARIADIC)) {
       unbox_list(value, [&](Boxed item) { inputs_.emplace_back(unbox_tensor(item)); });
+      const std::pair own(param->name, inputs_.size() - before);
+      if (!first_list) first_list = own;
+      if (!odd_list && own.second != first_list->second) odd_list = own;
     } else {
       inputs_.emplace_back(rules::has(*param, DLOP_PARAM_OPTIONAL) ? unbox_optional_tensor(value)
                                                                    : unbox_tensor(value));
@@ -24,10 +29,17 @@ void Call::read(const Boxed* stack) {
     first_ = *stack++;
   }
   if (takes_unwanted_) unwanted_ = *stack;
-  attributes_.validate(op_);  // last, so that a refusal leaks nothing from the stack
+
+  // These come last, so that a refusal leaks nothing from the stack.
+  attributes_.validate(op_);
+  if (first_list && odd_list) {
+    fail(DLOP_INVALID_ARGUMENT, std::string(op_.name) + ": '" + odd_list->first + "' must have " +
+                                    std::to_string(first_list->second) + " arrays, as '" + first_list->first +
+                                    "' has; got " + std::to_string(odd_list->second));
+  }
 }
 
-const DlopTensor* Call::view(Operand& operand, const char* name, bool written) const {
+DlopTensor* Call::view(Operand& operand, const char* name, bool written) const {
   try {
     return operand.view(written);
   } catch (const host::Error& error) {
@@ -56,31 +68,60 @@ DlopStatus Call::allocate_output(void* self, int32_t output, DlopPart part, DLTe
   return DLOP_FAILED;
 }
 
+host::BoundCall& Call::bind(const std::shared_ptr<const Constant>& constant, uint64_t identity) {
+  std::optional<host::BoundCall>* bound = &bound_;
+  if (constant != nullptr) {
+    // Slices of a constant could be without number.
+    constexpr size_t kMostKept = 4096;
+    if (by_constant_.size() >= kMostKept && !by_constant_.contains(identity))
+      by_constant_.erase(by_constant_.begin());
+    bound = &by_constant_.try_emplace(identity, constant, std::nullopt).first->second.second;
+  }
+  if (!*bound) {
+    host::check(dlop_allow_any_order(bound->emplace(services_.context(), op_, attributes_.all()).get(), 1));
+  } else if (op_.num_attrs > 0) {
+    (*bound)->rebind(attributes_.all());
+  }
+  return **bound;
+}
+
+void Call::drop_dead_constants() {
+  std::erase_if(by_constant_, [](const auto& entry) { return entry.second.first.expired(); });
+}
+
 void Call::run() {
   DLDevice device{kDLCPU, 0};
+  std::shared_ptr<const Constant> largest;
+  uint64_t identity = 0;
+  const rules::Places places(rules::inputs_of(op_), inputs_.size());
   for (Operand& input : inputs_) {
-    const DlopParam* param = &rules::param_at(rules::inputs_of(op_), views_.size(), inputs_.size());
-    const DlopTensor* tensor =
-        views_.emplace_back(view(input, param->name, rules::has(*param, DLOP_PARAM_MUT)));
-    if (tensor != nullptr && device.device_type == kDLCPU) device = tensor->dl.device;
+    const DlopParam& param = *op_.inputs[places.index(views_.size())];
+    const bool written = rules::has(param, DLOP_PARAM_MUT);
+    DlopTensor* tensor = view(input, param.name, written);
+    views_.push_back(tensor);
+    if (tensor == nullptr) continue;
+    if (device.device_type == kDLCPU) device = tensor->dl.device;
+    std::shared_ptr<const Constant> constant = vouch(*tensor);
+    if (written) tensor->flags &= ~DLOP_TENSOR_VOUCHED;
+    if (constant == nullptr || written) continue;
+    if (largest == nullptr || constant->end - constant->begin > largest->end - largest->begin) {
+      largest = std::move(constant);
+      identity = tensor->identity;
+    }
   }
-  if (!bound_) {
-    bound_.emplace(services_.context(), op_, attributes_.all());
-  } else if (op_.num_attrs > 0) {
-    bound_->rebind(attributes_.all());
-  }
+  host::BoundCall& bound = bind(largest, identity);
 
   const DlopRandomKey key = op_.draws > 0 ? random_key(device) : DlopRandomKey{};
   services_.begin_call();
-  bound_->run({.struct_size = sizeof(DlopArguments),
-               .inputs = views_.data(),
-               .num_inputs = static_cast<int32_t>(views_.size()),
-               .unwanted = unwanted_,
-               .allocate = allocate_output,
-               .allocate_context = this,
-               .stream = device.device_type == kDLCPU ? nullptr : ask(shim.cuda_stream, device.device_id),
-               .random = op_.draws > 0 ? &key : nullptr});
-  const DlopResult& result = bound_->result();
+  bound.run({.struct_size = sizeof(DlopArguments),
+             .inputs = views_.data(),
+             .num_inputs = static_cast<int32_t>(views_.size()),
+             .unwanted = unwanted_,
+             .allocate = allocate_output,
+             .allocate_context = this,
+             .stream = device.device_type == kDLCPU ? nullptr : ask(shim.cuda_stream, device.device_id),
+             .random = op_.draws > 0 ? &key : nullptr});
+  const DlopResult& result = bound.result();
   parts_.resize(result.num_outputs);
   for (int i = 0; i < result.num_outputs; ++i) {
     outputs_.push_back(result.outputs[i] != nullptr ? assemble(*result.outputs[i], parts_[i]) : nullptr);

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "attributes.h"
+#include "constants.h"
 #include "operand.h"
 #include "rules/places.h"
 #include "services.h"
@@ -19,6 +22,8 @@ class Call {
   void write(Boxed* stack);
   // Lets go of every tensor.
   void clear();
+  // Frees what it keeps for constants that are gone.
+  void drop_dead_constants();
 
   const DlopOp& op() const { return op_; }
   // In both lists, variadic tensors are spread out and an absent one is null.
@@ -32,13 +37,17 @@ class Call {
 
  private:
   static DlopStatus allocate_output(void* self, int32_t output, DlopPart part, DLTensor* tensor);
-  const DlopTensor* view(Operand& operand, const char* name, bool written) const;
+  host::BoundCall& bind(const std::shared_ptr<const Constant>& constant, uint64_t identity);
+  DlopTensor* view(Operand& operand, const char* name, bool written) const;
   DlopRandomKey random_key(DLDevice device);
 
   const DlopOp& op_;
   bool takes_unwanted_ = false;
   Services services_;
   std::optional<host::BoundCall> bound_;
+  // By the identity of a call's largest constant, so that each layer of a model keeps its own state.
+  std::unordered_map<uint64_t, std::pair<std::weak_ptr<const Constant>, std::optional<host::BoundCall>>>
+      by_constant_;
 
   std::vector<Operand> inputs_;
   Attributes attributes_;

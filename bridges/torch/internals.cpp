@@ -24,6 +24,10 @@ Need need_of(Handle tensor) {
   return torch_private::requires_grad(tensor) && shim.grad_enabled() ? Need::kRecording : Need::kNothing;
 }
 
+void bump_version(Handle tensor) {
+  if (tensor != nullptr) torch_private::bump_version(tensor);
+}
+
 bool is_tensor(nb::handle object) { return nb::isinstance(object, tensor_type); }
 
 nb::object to_python(DLDataType dtype) { return dtype_named(dlop_dtype_name(dtype)); }

@@ -19,6 +19,8 @@ bool is_watched();
 
 enum class Need : uint8_t { kNothing, kRecording, kPython };
 Need need_of(Handle tensor);
+// It ignores an absent tensor, and an inference tensor, which has no version.
+void bump_version(Handle tensor);
 
 // These need the GIL. None stands for null.
 bool is_tensor(nb::handle object);

@@ -24,6 +24,7 @@ constexpr size_t kMaxOps = 16384;
 // A boxed kernel gets no pointer to data, so an operator needs an entry point of its own to find its op. Past
 // this many ops, Python passes the kernel's number as an argument, which is slower.
 constexpr size_t kNumEntries = 1024;
+constexpr size_t kNumKeys = 3;
 
 // An op's idle calls, so that each thread works on its own. Kernels last as long as the process.
 struct Kernel {
@@ -105,22 +106,31 @@ void open(const nb::bytes& path, const nb::dict& dtypes, nb::handle exceptions, 
   });
 }
 
-size_t add_kernel(const nb::capsule& handle, nb::object differentiate, nb::object record) {
+void drop_dead_constants() {
+  for (Kernel* kernel : std::span(kernels).first(num_kernels)) {
+    const std::scoped_lock lock(kernel->mutex);
+    for (const std::unique_ptr<Call>& call : kernel->idle) call->drop_dead_constants();
+  }
+}
+
+size_t add_kernel(const nb::capsule& handle, nb::object differentiate, nb::object record,
+                  nb::object bump_versions) {
   const auto& op = *static_cast<const DlopOp*>(handle.data("DlopOp"));
   if (num_kernels == kMaxOps) {
     fail(DLOP_UNSUPPORTED, std::string(op.name) + ": a process can register at most " +
                                std::to_string(kMaxOps) + " ops with PyTorch");
   }
-  kernels[num_kernels] = new Kernel{op, {std::move(differentiate), std::move(record)}};
+  kernels[num_kernels] =
+      new Kernel{op, {std::move(differentiate), std::move(record), std::move(bump_versions)}};
   return num_kernels++;
 }
 
-[[gnu::noinline]] void enter(const Boxed* arguments, Boxed* results, size_t number, bool with_autograd) try {
+[[gnu::noinline]] void enter(const Boxed* arguments, Boxed* results, size_t number, Key key) try {
   Kernel& kernel = *kernels[number];
   const Lease lease(kernel);
   Call& call = lease.call();
   call.read(arguments);
-  with_autograd ? run_with_autograd(call, kernel.hooks) : call.run();
+  run_for(key, call, kernel.hooks);
   call.write(results);
 } catch (const host::Error& error) {
   throw HostFailure(error);
@@ -130,7 +140,9 @@ size_t add_kernel(const nb::capsule& handle, nb::object differentiate, nb::objec
 
 template <size_t... Entry>
 constexpr std::array<BoxedKernel, sizeof...(Entry)> make_entries(std::index_sequence<Entry...> /*all*/) {
-  return {[](Boxed* stack, uint64_t, uint64_t) { enter(stack, stack, Entry / 2, Entry % 2 != 0); }...};
+  return {[](Boxed* stack, uint64_t, uint64_t) {
+    enter(stack, stack, Entry / kNumKeys, static_cast<Key>(Entry % kNumKeys));
+  }...};
 }
 
 void register_kernel(const char* space, const char* name, const char* key, BoxedKernel kernel) {
@@ -140,15 +152,19 @@ void register_kernel(const char* space, const char* name, const char* key, Boxed
 }
 
 void implement(const char* space, const char* name, size_t number, bool with_autograd) {
-  static constexpr auto kEntries = make_entries(std::make_index_sequence<2 * kNumEntries>());
-  register_kernel(space, name, "CompositeExplicitAutograd", kEntries.at(2 * number));
-  if (with_autograd) register_kernel(space, name, "Autograd", kEntries.at(2 * number + 1));
+  static constexpr auto kEntries = make_entries(std::make_index_sequence<kNumKeys * kNumEntries>());
+  const auto entry = [&](Key key) { return kEntries.at(kNumKeys * number + static_cast<size_t>(key)); };
+  register_kernel(space, name, "CompositeExplicitAutograd", entry(Key::kBackend));
+  if (!with_autograd) return;
+  register_kernel(space, name, "Autograd", entry(Key::kAutograd));
+  if (rules::any_has(rules::inputs_of(kernels[number]->op), DLOP_PARAM_MUT))
+    register_kernel(space, name, "ADInplaceOrView", entry(Key::kInplace));
 }
 
 void implement_by_number(const char* space, const char* name) {
   register_kernel(space, name, "CompositeExplicitAutograd", [](Boxed* stack, uint64_t, uint64_t) {
     if (stack[0] >= num_kernels) throw std::out_of_range("dlop has no such kernel");
-    enter(stack + 1, stack, stack[0], false);
+    enter(stack + 1, stack, stack[0], Key::kBackend);
   });
 }
 
@@ -166,6 +182,7 @@ NB_MODULE(_torch_bridge, module) {
   });
   module.def("open", dlop::torch::open);
   module.def("open_autograd", open_autograd, nb::arg().none(), nb::arg());
+  define_constants(module, drop_dead_constants);
   define_pipeline(module);
   module.attr("NUM_ENTRIES") = kNumEntries;
   module.def("add_kernel", add_kernel);

@@ -72,7 +72,7 @@ Tensor assemble_sparse(const DlopTensor& output, OutputParts& parts) {
 
 }  // namespace
 
-const DlopTensor* Operand::view(bool written) {
+DlopTensor* Operand::view(bool written) {
   if (tensor_ == nullptr) return nullptr;
   const int32_t layout = ask(shim.layout, handle());
   if (layout == shim.strided) [[likely]] {
@@ -112,7 +112,7 @@ Tensor allocate(DLTensor& request) {
   std::array<int64_t, DLOP_MAX_RANK> strides;
   uint64_t stride = 1;
   for (int i = request.ndim - 1; i >= 0; --i) {
-    strides[i] = static_cast<int64_t>(stride);
+    strides[i] = request.strides != nullptr ? request.strides[i] : static_cast<int64_t>(stride);
     stride *= std::max<int64_t>(request.shape[i], 1);
   }
   Handle made = nullptr;

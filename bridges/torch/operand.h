@@ -14,7 +14,7 @@ class Operand {
 
   Handle handle() const { return tensor_.get(); }  // null for an absent input
   // The result lasts until this object moves.
-  const DlopTensor* view(bool written);
+  DlopTensor* view(bool written);
 
  private:
   struct SparseParts {
@@ -29,7 +29,8 @@ class Operand {
   DlopTensor view_;
 };
 
-// A dense tensor for the device, dtype and shape in `request`, whose `data` it sets. Null if memory is short.
+// A tensor for the device, dtype, shape and any strides in `request`, whose `data` it sets. Null if memory is
+// short.
 Tensor allocate(DLTensor& request);
 
 // The random key that a dense i64[2] holds. On a device the kernel reads it, so that nothing waits and a

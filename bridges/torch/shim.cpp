@@ -107,16 +107,21 @@ Tensor unbox_tensor(Boxed value) {
   return ask(shim.is_defined, tensor.get()) ? std::move(tensor) : nullptr;
 }
 
-Tensor unbox_optional_tensor(Boxed value) {
+std::optional<Boxed> unbox_optional(Boxed value) {
   auto* cell = std::bit_cast<Boxed*>(value);
-  if (cell == nullptr) return nullptr;
+  if (cell == nullptr) return std::nullopt;
   const Boxed inner = *cell;
   if (shim.delete_optional != nullptr) {
     shim.delete_optional(cell);
   } else {
     delete cell;
   }
-  return unbox_tensor(inner);
+  return inner;
+}
+
+Tensor unbox_optional_tensor(Boxed value) {
+  const std::optional<Boxed> inner = unbox_optional(value);
+  return inner ? unbox_tensor(*inner) : nullptr;
 }
 
 std::string unbox_string(Boxed value) {

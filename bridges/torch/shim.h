@@ -6,6 +6,7 @@
 #include <bit>
 #include <dlop/host.hpp>
 #include <memory>
+#include <optional>
 #include <span>
 
 namespace dlop::torch {
@@ -113,6 +114,7 @@ Boxed box(Tensor tensor);
 Boxed box_optional(Boxed value);
 Boxed box_list(std::span<const Boxed> items);
 
+std::optional<Boxed> unbox_optional(Boxed value);
 // Null for an undefined tensor.
 Tensor unbox_tensor(Boxed value);
 Tensor unbox_optional_tensor(Boxed value);

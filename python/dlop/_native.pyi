@@ -63,6 +63,7 @@ class Op:
 
 class Constant:
     def __init__(self, array: object, /) -> None: ...
+    def _memory(self) -> tuple[int, int]: ...  # an address and a size, which is 0 for a sparse one
 
 class Wiring:
     """As in src/rules/wiring.h."""

@@ -13,11 +13,24 @@ def open_autograd(probe: tuple[Any, ...] | None, dtype: Callable[[str], object],
 # The kernels with lower numbers have entry points of their own, and so can serve an operator directly.
 NUM_ENTRIES: int
 
-def add_kernel(handle: object, differentiate: Callable[..., Any], record: Callable[..., Any], /) -> int: ...
+def add_kernel(
+    handle: object,
+    differentiate: Callable[..., Any],
+    record: Callable[..., Any],
+    bump_versions: Callable[..., Any],
+    /,
+) -> int: ...
 def implement(namespace: str, name: str, number: int, with_autograd: bool, /) -> None: ...
 
 # For an operator whose first argument is a kernel's number.
 def implement_by_number(namespace: str, name: str, /) -> None: ...
+
+# As in bridges/torch/constants.h. A constant has a key, which is 0 if it could not be entered.
+def remember_constant(begin: int, size: int, frozen: object, /) -> int: ...
+def forget_constant(key: int, /) -> None: ...
+def find_constant(address: int, /) -> tuple[int, int] | None: ...  # its key and its version
+
+IS_CONSTANT: object  # a capsule of bool (*)(const void* address), for the extension
 
 class Tape:
     """Each input's dtype, shape and whether its gradient is wanted; the CUDA device; and the random key."""

@@ -5,6 +5,7 @@
 #include "device_run.h"
 #include "rules.h"
 #include "rules/wiring.h"
+#include "torch_runtime.h"
 
 namespace dlop::python {
 namespace {
@@ -195,6 +196,14 @@ bool Call::has_required_inputs() const {
 bool Call::has_kind(const ArrayKind& kind) const {
   return std::ranges::any_of(memory_->operands,
                              [&](const Operand* operand) { return operand->kind == &kind; });
+}
+
+bool Call::reads_frozen() const {
+  const auto is_torch = [](const Operand* operand) { return operand->kind == &torch_kind(); };
+  return std::ranges::all_of(memory_->operands, is_torch) &&
+         std::ranges::any_of(memory_->operands, [](const Operand* operand) {
+           return operand->constant == nullptr && TorchRuntime::get().is_constant(operand->tensor.dl.data);
+         });
 }
 
 int Call::num_outputs() const {

@@ -48,6 +48,8 @@ class Call {
   const char* tracked() const { return tracked_; }
   bool has_required_inputs() const;
   bool has_kind(const ArrayKind& kind) const;
+  // Whether all its tensors are PyTorch's, and dlop.torch.freeze has marked one.
+  bool reads_frozen() const;
   bool is_on_device() const { return on_device_ != nullptr; }
 
   nb::object forward();

@@ -18,7 +18,13 @@ void define(nb::module_& module) {
   import_numpy();
 
   module.attr("Op") = make_op_type();
-  nb::class_<Constant>(module, "Constant").def(nb::init<nb::handle>());
+  nb::class_<Constant>(module, "Constant")
+      .def(nb::init<nb::handle>())
+      .def("_memory", [](const Constant& self) {
+        const DLTensor& dl = self.operand.tensor.dl;
+        return nb::make_tuple(reinterpret_cast<uintptr_t>(dl.data) + dl.byte_offset,
+                              self.operand.is_sparse() ? 0 : size_in_bytes(dl));
+      });
 
   module.def("version", dlop_version);
   module.def("load", load);

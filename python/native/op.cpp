@@ -106,7 +106,9 @@ PyObject* call_op(PyObject* self, PyObject* const* args, size_t flagged_count, P
     Call call(state.op, state.pool);
     call.read_arguments(values.data());
     call.read_out(out);
-    if (call.tracked() != nullptr) {
+    // The bridge keeps an op's state for a frozen tensor. A view has no kernel, and must not become a copy.
+    if (call.tracked() != nullptr ||
+        (call.reads_frozen() && !rules::any_has(rules::outputs_of(state.op), DLOP_PARAM_VIEWS))) {
       if (key != nullptr || out != nullptr || !call.has_required_inputs())
         return TorchRoute::call(self, args, count, names);
       return state.route.call_unwatched(self, args, count, names);
@@ -118,6 +120,9 @@ PyObject* call_op(PyObject* self, PyObject* const* args, size_t flagged_count, P
       call.set_key({nb::cast<uint64_t>(words[0]), nb::cast<uint64_t>(words[1]) / 4 * 4});
     }
     call.read_key(key);
+    if (TorchRuntime::is_profiling()) [[unlikely]]
+      return TorchRuntime::get().python("profiled")(nb::handle(self),
+                                                    nb::cpp_function([&] { return call.forward(); }));
     return call.forward();
   });
 }

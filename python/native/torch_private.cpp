@@ -18,10 +18,12 @@ struct Found {
   Handle (*tangent)(Impl, uint64_t level, Handle self);
   void (*bump_version)(Handle);
   PyObject* (*wrap)(Handle);
+  bool (*has_callbacks)();
 
   size_t handle_offset;                // in a Python object
   size_t keys_offset;                  // in an Impl
   std::array<uint64_t, 2> plain_keys;  // of a tensor on the CPU, and on CUDA
+  uint64_t version_key;                // which an inference tensor lacks
   Impl undefined;
 } found;
 
@@ -54,6 +56,7 @@ bool open(nb::handle probe) {
   const nb::object sample = probe[1];
   found.library = dlopen(nb::bytes(probe[0]).c_str(), RTLD_LAZY | RTLD_NOLOAD);
   found.plain_keys = {nb::cast<uint64_t>(probe[3]), nb::cast<uint64_t>(probe[4])};
+  found.version_key = nb::cast<uint64_t>(probe[5]);
   // Python has seen that the sample has these keys, so the search ends inside its Impl.
   constexpr size_t kMostImplBytes = 512;
   const bool usable =
@@ -61,6 +64,7 @@ bool open(nb::handle probe) {
       find(found.requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv") &&
       find(found.tangent, "_ZNK3c1010TensorImpl8_fw_gradEmRKN2at10TensorBaseE") &&
       find(found.bump_version, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE") &&
+      find(found.has_callbacks, "_ZN2at12hasCallbacksEv") &&
       find(found.wrap, "_Z16THPVariable_WrapRKN2at10TensorBaseE") &&
       find_word(sample.ptr(), Py_TYPE(sample.ptr())->tp_basicsize, nb::cast<uint64_t>(probe[2]),
                 found.handle_offset) &&
@@ -78,6 +82,8 @@ const ThreadKeys& thread_keys() {
 
 bool is_watched() { return !is_within(thread_keys()[0], found.plain_keys[0]); }
 
+bool is_profiled() { return found.has_callbacks(); }
+
 bool is_plain(Handle tensor) {
   const uint64_t keys = word_at(impl_of(tensor), found.keys_offset);
   return is_within(keys, found.plain_keys[0]) || is_within(keys, found.plain_keys[1]);
@@ -89,7 +95,9 @@ bool has_tangent(Handle tensor) {
   return impl_of(found.tangent(impl_of(tensor), 0, tensor)) != found.undefined;
 }
 
-void bump_version(Handle tensor) { found.bump_version(tensor); }
+void bump_version(Handle tensor) {
+  if ((word_at(impl_of(tensor), found.keys_offset) & found.version_key) != 0) found.bump_version(tensor);
+}
 
 Handle handle_of(PyObject* tensor) { return reinterpret_cast<char*>(tensor) + found.handle_offset; }
 

@@ -24,12 +24,14 @@ using ThreadKeys = std::array<uint64_t, 2>;
 const ThreadKeys& thread_keys();
 // Whether a mode, a transform or a tracer is active on this thread.
 bool is_watched();
+// Whether a profiler, or anything else, wants to hear of operators.
+bool is_profiled();
 
 // Whether the tensor is dense, on the CPU or CUDA, and neither a subclass with dispatch nor a lazy view.
 bool is_plain(Handle tensor);
 bool requires_grad(Handle tensor);
 bool has_tangent(Handle tensor);
-// Throws for an inference tensor.
+// It ignores an inference tensor, which has no version.
 void bump_version(Handle tensor);
 
 // These need the GIL. The handle is borrowed from the object, which must be a torch.Tensor.

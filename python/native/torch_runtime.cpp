@@ -59,10 +59,9 @@ Answer ask(int32_t (*question)(void*, Answer*), void* tensor) {
 
 TorchRuntime& TorchRuntime::get() {
   // No static's guard: the import lets other threads run, and one that waited here would hold the GIL.
-  static TorchRuntime* runtime = nullptr;
-  if (runtime == nullptr) [[unlikely]]
-    runtime = new TorchRuntime;
-  return *runtime;
+  if (instance == nullptr) [[unlikely]]
+    instance = new TorchRuntime;
+  return *instance;
 }
 
 TorchRuntime::TorchRuntime()
@@ -87,6 +86,8 @@ TorchRuntime::TorchRuntime()
   strided_ = symbols.constant("aoti_torch_layout_strided");
   cpu_ = symbols.constant("aoti_torch_device_type_cpu");
   cuda_ = symbols.constant("aoti_torch_device_type_cuda");
+  is_constant_ =
+      reinterpret_cast<decltype(is_constant_)>(PyCapsule_GetPointer(python("IS_CONSTANT").ptr(), nullptr));
   if (!has_private_names_) return;
 
   symbols.find(is_neg_, "torch_is_neg");
@@ -131,13 +132,7 @@ bool TorchRuntime::has_memory(nb::handle tensor, const DLTensor& view) const {
 }
 
 void TorchRuntime::bump_version(nb::handle tensor) const {
-  if (has_private_names_) {
-    try {
-      return torch_private::bump_version(handle_of(tensor.ptr()));
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-      // It refuses inference tensors, which Python's function accepts.
-    }
-  }
+  if (has_private_names_) return torch_private::bump_version(handle_of(tensor.ptr()));
   python("bump_version")(tensor);
 }
 

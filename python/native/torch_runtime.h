@@ -16,6 +16,10 @@ class TorchRuntime {
  public:
   // It lasts as long as the process.
   static TorchRuntime& get();
+  // False until a direct call has met one of PyTorch's tensors.
+  static bool is_profiling() {
+    return instance != nullptr && instance->has_private_names_ && torch_private::is_profiled();
+  }
 
   // A function of python/dlop/torch/_hooks.py.
   nb::object python(const char* name) const { return hooks_.attr(name); }
@@ -29,6 +33,8 @@ class TorchRuntime {
   bool is_lazy(nb::handle tensor, bool complex) const;
   // Whether the storage is real and reaches the last element of `view`, which is not empty.
   bool has_memory(nb::handle tensor, const DLTensor& view) const;
+  // Whether the bridge knows this memory as a frozen tensor's.
+  bool is_constant(const void* address) const { return is_constant_(address); }
   void bump_version(nb::handle tensor) const;
   nb::object empty(const DLTensor& like);
 
@@ -45,7 +51,10 @@ class TorchRuntime {
   TorchRuntime();
   int32_t code_of(DLDataType dtype);
 
+  static inline TorchRuntime* instance = nullptr;
+
   nb::object hooks_;
+  bool (*is_constant_)(const void*) = nullptr;
   bool has_private_names_;  // without them, no tensor has a Handle
   const DLPackExchangeAPI* exchange_ = nullptr;
   int32_t strided_ = 0;

@@ -163,6 +163,23 @@ void sine_second(OptionalInput tangent_grad_y, OptionalInput tangent_x, Input gr
   });
 }
 
+void swap(Mutable a, Mutable b) {
+  std::swap_ranges(a.data<float>(), a.data<float>() + a.numel(), b.data<float>());
+}
+
+void swap_backward(OpResource& res, Input grad_new_a, Input grad_new_b, Output grad_a, Output grad_b) {
+  res.copy(grad_new_b, grad_a);
+  res.copy(grad_new_a, grad_b);
+}
+
+void exponential(Input x, Output y, Output slope) {
+  for (const Output& each : {y, slope}) fill(each, [&](int64_t i) { return std::exp(at(x, i)); });
+}
+
+void product_tangent(Input tangent_a, Input tangent_b, Input a, Input b, Output y) {
+  fill(y, [&](int64_t i) { return at(tangent_a, i) * at(b, i) + at(a, i) * at(tangent_b, i); });
+}
+
 }  // namespace
 
 DLOP_LIBRARY(real, lib) {
@@ -238,6 +255,24 @@ DLOP_LIBRARY(real, lib) {
          "dot_backward(grad_loss: f32[], early_x: f32[N]?, early_w: f32[M]?) -> (grad_x: f32[N]?, grad_w: "
          "f32[M]?)")
       .compute<dot_backward>();
+
+  lib.def("swap(a: mut f32[N], b: mut f32[N]) -> ()").compute<swap>().backward("swap_backward");
+  lib.def("swap_backward(grad_new_a: f32[N], grad_new_b: f32[N]) -> (grad_a: f32[N], grad_b: f32[N])")
+      .compute<swap_backward>();
+
+  // Its tangent op leaves out that of `slope`, which a Hessian would need.
+  lib.def("exp(x: f32[...]) -> (y: f32[...], slope: saved f32[...])")
+      .compute<exponential>()
+      .backward("exp_backward")
+      .tangent("exp_tangent");
+  lib.def("exp_tangent(tangent_x: f32[...], y: f32[...]) -> (tangent_y: f32[...])").compute<multiply>();
+  lib.def("exp_backward(grad_y: f32[...], slope: f32[...]) -> (grad_x: f32[...])")
+      .compute<multiply>()
+      .tangent("exp_second");
+  lib.def(
+         "exp_second(tangent_grad_y: f32[...], tangent_slope: f32[...], grad_y: f32[...], slope: f32[...]) "
+         "-> (tangent_grad_x: f32[...])")
+      .compute<product_tangent>();
 
   lib.def("sine(x: f32[...]) -> (y: f32[...])")
       .compute<sine>()

@@ -64,6 +64,25 @@ void threads(OpResource& res, Input /*x*/, int64_t workspace, Output y) {
 
 void keep(OpResource& res, Input a, Input /*b*/, Output y) { res.copy(a, y); }
 
+struct Packing {
+  uint64_t identity = 0;
+  uint64_t version = 0;
+  int count = 0;
+  float sum = 0;
+};
+
+// Gives how often this state has packed a weight, which no real op would, and the sum that it found.
+void packed(dlop::State<Packing> state, Input /*x*/, Input w, Output y) {
+  if (!w.is_vouched() || state->count == 0 || w.identity() != state->identity ||
+      w.version() != state->version) {
+    *state = {w.is_vouched() ? w.identity() : 0, w.is_vouched() ? w.version() : 0, state->count + 1};
+    dlop::dispatch<float, dlop::bf16>(w.dtype(), [&](auto zero) {
+      for (int64_t i = 0; i < w.numel(); ++i) state->sum += static_cast<float>(w.data<decltype(zero)>()[i]);
+    });
+  }
+  fill<float>(y, [&](int64_t i) { return i == 0 ? static_cast<float>(state->count) : state->sum; });
+}
+
 void fails(Input /*x*/, Output /*y*/) { dlop::fail(DLOP_FAILED, "out of luck"); }
 
 DLOP_LIBRARY(training, lib) {
@@ -93,6 +112,7 @@ DLOP_LIBRARY(training, lib) {
   lib.def("narrow(a: T[N, 4], b: T[M, 4]) -> (y: T[N, 4]) where T: bf16").compute<keep>();
   lib.def("rounded(a: T[N, 4], b: U[M, 4]) -> (y: T[N, 4]) where T: f32 | bf16, U: f32, autocast T")
       .compute<keep>();
+  lib.def("packed(x: T[2], w: T[M, N]) -> (y: f32[2]) where T: f32 | bf16, autocast T").compute<packed>();
   lib.def("threads(x: f32[N], workspace: int = 0) -> (y: i64[N])").compute<threads>();
   lib.def("fails(x: f32[]) -> (y: f32[])").compute<fails>();
 }

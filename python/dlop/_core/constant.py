@@ -1,5 +1,7 @@
 """Tensors that never change."""
 
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 from dlop import _native
@@ -23,6 +25,9 @@ class Constant(_native.Constant):
             raise blamed(error, "Constant", "array") from error
         super().__init__(private)
         self._array = private
+        _alive.add(self)
+        for observer in _observers:
+            observer(self)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -43,3 +48,14 @@ class Constant(_native.Constant):
 
     def __repr__(self) -> str:
         return f"dlop.Constant(shape={self.shape}, dtype={self.dtype})"
+
+
+_alive: weakref.WeakSet[Constant] = weakref.WeakSet()
+_observers: list[Callable[[Constant], None]] = []
+
+
+def observe(observer: Callable[[Constant], None]) -> None:
+    """Lets a bridge learn of every Constant: those that exist, and each new one."""
+    _observers.append(observer)
+    for each in list(_alive):
+        observer(each)

@@ -1,5 +1,6 @@
 """Plugins as PyTorch operators."""
 
+from dlop.torch._constants import freeze
 from dlop.torch._registry import register
 
-__all__ = ["register"]
+__all__ = ["freeze", "register"]

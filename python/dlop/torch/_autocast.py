@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from dlop._core import dtypes, rules
+from dlop.torch import _constants
 from dlop.torch._primitive import Primitive
 from dlop.torch._runtime import without_autocast
 
@@ -28,7 +29,7 @@ def autocast(primitive: Primitive, device_type: str, *arguments: Any) -> Any:
     )
     with without_autocast():
         inputs = [
-            tensor if dtype is None else tensor.to(dtype)
+            tensor if dtype is None else _constants.cast(tensor, dtype)
             for tensor, dtype in zip(inputs, targets, strict=True)
         ]
         with torch.DisableTorchFunction():

@@ -7,6 +7,7 @@ engine sums the gradient of an input that was broadcast.
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,7 +15,6 @@ import torch
 from dlop._core import rules
 from dlop.torch import _private
 from dlop.torch._primitive import LAYOUTS, MaybeTensor, Primitive
-from dlop.torch._public import signed
 from dlop.torch._runtime import Error, without_autocast
 
 
@@ -44,30 +44,40 @@ def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...
     return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
-class _Plan:
-    """One form's wiring, for a call with so many inputs, in autograd's terms."""
+@dataclass
+class Writes:
+    """Stands for the outputs of a call that wrote to inputs. Both others are by the inputs' positions."""
 
-    def __init__(self, primitive: Primitive, form: int, num_inputs: int) -> None:
-        self.name, self.num_inputs = primitive.name, num_inputs
-        self.wiring = wiring = rules.Wiring(primitive.handle, form, num_inputs)
-        self.sources, self.targets, self.attributes = wiring.sources, wiring.targets, wiring.attributes
+    outputs: tuple[MaybeTensor, ...]
+    followed: list[int]  # those whose new values are results of the node too
+    before: dict[int, torch.Tensor]  # the old values that the backward takes
+
+
+class _Plan:
+    """One form's wiring, for a call with so many tensors, in autograd's terms."""
+
+    def __init__(self, primitive: Primitive, form: int, num_inputs: int, num_outputs: int) -> None:
+        self.forward, self.name, self.num_inputs = primitive, primitive.name, num_inputs
+        self.wiring = wiring = rules.Wiring(primitive.handle, form, num_inputs, num_outputs)
+        self.sources, self.targets, self.written = wiring.sources, wiring.targets, wiring.written
         backward = primitive.forms[form]["backward"]
         self.backward = None if backward is None else primitive.siblings[backward]
         self.key = primitive.num_attributes
-        inputs, outputs = rules.places(primitive.handle, form, num_inputs)
+        inputs, _ = rules.places(primitive.handle, form, num_inputs)
         self.refusals = {
             at: f"{self.name}: cannot differentiate with respect to '{param['name']}', since {why}"
             for at, param in enumerate(inputs.params)
             if (why := wiring.obstacle(at))
         }
-        fates = [wiring.fate(at) for at in range(len(outputs.params))]
+        fates = [wiring.fate(at) for at in range(num_outputs)]
+        num_results = num_outputs + len(self.written)
         self.constant = [at for at, fate in enumerate(fates) if fate == "dropped"]
         self.hidden = [at for at, fate in enumerate(fates) if fate == "refused"]
-        self.needs_types = len(fates) > 1 or bool(self.refusals or self.constant or self.hidden)
+        self.needs_types = num_results > 1 or bool(self.refusals or self.constant or self.hidden)
 
-        # Positions among the outputs, inputs and extras, laid end to end.
-        saved = [at + len(fates) * (role == "input") for role, at, _ in self.sources if role != "grad"]
-        self.pick_saved = _picker(saved + [len(fates) + num_inputs + self.key] * primitive.is_random)
+        # Positions among the results, inputs and extras, laid end to end.
+        saved = [at + num_results * (role == "input") for role, at, _ in self.sources if role != "grad"]
+        self.pick_saved = _picker(saved + [num_results + num_inputs + self.key] * primitive.is_random)
         self.unwanted = functools.lru_cache(16)(wiring.unwanted)
         self.may_skip = bool(self.skipped((False,) * num_inputs))
 
@@ -94,7 +104,27 @@ class _Plan:
         ctx.types = [None if each is None else _type_of(each) for each in outputs]
         ctx.shapes = [None if tensor is None else tensor.shape for tensor in arguments[: self.num_inputs]]
 
+    def record_writes(
+        self, ctx: Any, writes: Writes, arguments: tuple[Any, ...]
+    ) -> tuple[tuple[Any, ...], ...]:
+        """The call's results, its arguments as they were, and the node's outputs."""
+        results = writes.outputs + tuple(arguments[at] for at in self.written)
+        dirty = tuple(arguments[at] for at in writes.followed)
+        ctx.mark_dirty(*dirty)
+        ctx.followed = writes.followed
+        return (
+            results,
+            tuple(writes.before.get(at, each) for at, each in enumerate(arguments)),
+            writes.outputs + dirty,
+        )
+
+    def by_result(self, ctx: Any, grads: Sequence[MaybeTensor]) -> list[MaybeTensor]:
+        count = len(grads) - len(ctx.followed)
+        reached = dict(zip(ctx.followed, grads[count:], strict=True))
+        return [*grads[:count], *map(reached.get, self.written)]
+
     def gradients(self, ctx: Any, grads: Sequence[MaybeTensor]) -> list[MaybeTensor]:
+        grads = self.by_result(ctx, grads) if self.written else grads
         needed = ctx.needs_input_grad[1:]
         results: list[MaybeTensor] = [None] * len(needed)
         if all(grad is None for grad in grads):
@@ -138,11 +168,10 @@ class _Plan:
                 tensor = _in_format(tensor, param["format"])
             inputs.append(tensor)
 
-        extras = [ctx.extras[at] for at in self.attributes]
-        if backward.is_random:
-            extras += [next(saved), ctx.extras[self.key + 1]]
-        if backward.takes_unwanted:
-            extras.append(signed(self.unwanted(needed)))
+        extras = list(ctx.extras) if self.forward.num_extras else []
+        if self.forward.is_random:
+            extras[self.key] = next(saved)
+        extras = backward.extras_from(self.forward, extras, self.wiring, self.unwanted(needed))
         with without_autocast():
             return backward.call(inputs, extras)
 
@@ -162,30 +191,39 @@ def _in_format(grad: torch.Tensor, format: str) -> torch.Tensor:
 def make_recorder(primitive: Primitive) -> Any:
     """A function that adds a call to the graph, once it has run.
 
-    It takes `(outputs, *inputs, *extras)`, all spread out, and returns the outputs as a tuple.
+    It takes `(outputs, *inputs, *extras)`, all spread out, and returns the outputs as a tuple. For an op
+    that writes, `outputs` is a Writes, and the inputs that it follows are returned too.
     """
     plan_for = functools.lru_cache(64)(functools.partial(_Plan, primitive))
     num_extras = primitive.num_extras
-    varies = primitive.is_variadic or len(primitive.forms) > 1
+    varies = len(primitive.forms) > 1 or any(
+        param["variadic"] for param in (*primitive.forms[0]["inputs"], *primitive.forms[0]["outputs"])
+    )
+    mutates = primitive.mutates
     # Made at first use, since the backward may be registered after its forward.
     fixed: _Plan | None = None
 
-    def forward(ctx: Any, outputs: tuple[MaybeTensor, ...], *arguments: Any) -> tuple[MaybeTensor, ...]:
+    def forward(ctx: Any, outputs: Any, *arguments: Any) -> Any:
         nonlocal fixed
         if (plan := fixed) is None:
             count = len(arguments) - num_extras
-            plan = plan_for(primitive.form_index(arguments[:count]), count)
+            plan = plan_for(
+                primitive.form_index(arguments[:count]), count, len(outputs.outputs if mutates else outputs)
+            )
             if varies:
                 ctx.plan = plan
             else:
                 fixed = plan
         ctx.set_materialize_grads(False)
-        saved = plan.pick_saved(outputs + arguments)
+        results = outputs
+        if mutates:
+            results, arguments, outputs = plan.record_writes(ctx, outputs, arguments)
+        saved = plan.pick_saved(results + arguments)
         ctx.save_for_backward(*(plan.without_skipped(ctx, saved) if plan.may_skip else saved))
         if num_extras:
             ctx.extras = arguments[-num_extras:]
         if plan.needs_types:
-            plan.save_types(ctx, outputs, arguments)
+            plan.save_types(ctx, results, arguments)
         return outputs
 
     def backward(ctx: Any, *grads: MaybeTensor) -> tuple[MaybeTensor, ...]:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from dlop._core import rules
 from dlop.torch import _private
-from dlop.torch._backward import refused
+from dlop.torch._backward import Writes, refused
 from dlop.torch._primitive import MaybeTensor, Primitive
-from dlop.torch._runtime import ArgumentError, Error, below_autograd, below_version_counters
+from dlop.torch._runtime import ArgumentError, below_autograd, below_version_counters
+from dlop.torch._tangents import is_dual, push_forward
 
 
 class Overwritten(_private.Node):  # type: ignore[misc]
@@ -30,10 +30,6 @@ class Overwritten(_private.Node):  # type: ignore[misc]
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[MaybeTensor, ...]:
         pairs = zip(ctx.shapes, ctx.needs_input_grad[1:], strict=True)
         return None, *(refused(grads, shape, ctx.message) if needed else None for shape, needed in pairs)
-
-
-def is_dual(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def _written(primitive: Primitive, inputs: Sequence[MaybeTensor]) -> dict[int, tuple[torch.Tensor, str]]:
@@ -53,36 +49,69 @@ def differentiate(primitive: Primitive, record: Callable[..., Any], *arguments: 
 
         return call_sharded(primitive, *arguments)
     if any(map(is_dual, present)):
-        raise Error(
-            f"{primitive.name}: has no forward-mode derivative, since a plugin defines only a backward"
-        )
+        return primitive.result(inputs, push_forward(primitive, inputs, extras))
+    is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in present)
+    if is_tracked and primitive.mutates:
+        return primitive.result(inputs, _write_and_record(primitive, record, inputs, extras))
+    with below_autograd(), torch.DisableTorchFunction():
+        outputs = primitive.call(inputs, extras)
+    if is_tracked and outputs:
+        with _private.in_one_level():
+            outputs = record(tuple(outputs), *inputs, *extras)
+    return primitive.result(inputs, outputs)
 
-    tracked = [tensor for tensor in present if tensor.requires_grad and torch.is_grad_enabled()]
-    written = _written(primitive, inputs) if tracked else {}
-    form = primitive.form(inputs)
-    before = list(inputs)
-    for at, (tensor, name) in written.items():
+
+def _write_and_record(
+    primitive: Primitive, record: Callable[..., Any], inputs: Sequence[MaybeTensor], extras: Sequence[Any]
+) -> list[MaybeTensor]:
+    written, form = _written(primitive, inputs), primitive.form(inputs)
+    for tensor, name in written.values():
         if _private.is_leaf_or_its_view(tensor):
             raise ArgumentError(
                 f"{primitive.name}: '{name}' is written, so it cannot be a leaf that requires grad; "
                 "use torch.no_grad(), as an optimiser does"
             )
-        sources = rules.Wiring(primitive.handle, primitive.form_index(inputs), len(inputs)).sources
-        if any((role, position) == ("input", at) for role, position, _ in sources):
-            before[at] = tensor.clone()
+    wiring = rules.Wiring(primitive.handle, primitive.form_index(inputs), len(inputs))
+    counted = len(primitive.places(inputs)[1].params)
+    followed = {
+        at: written[at][0]
+        for result, at in enumerate(wiring.written, counted)
+        if at in written
+        and form["backward"]
+        and wiring.fate(result) == "taken"
+        and _is_inexact(written[at][0])
+    }
+    # A node can write a view only if that is its first input and its only result.
+    first = next(at for at, tensor in enumerate(inputs) if tensor is not None)
+    is_alone = [*followed] == [first] and not form["outputs"]
+    views = {} if is_alone else {at: each for at, each in followed.items() if _private.may_be_view(each)}
+    inputs = [views[at].clone() if at in views else tensor for at, tensor in enumerate(inputs)]
+    before = {
+        at: written[at][0].clone() for role, at, _ in wiring.sources if role == "input" and at in written
+    }
+    tracked = [tensor for tensor in inputs if tensor is not None and tensor.requires_grad]
 
     with below_autograd(), torch.DisableTorchFunction():
         outputs = primitive.call(inputs, extras)
-    if not tracked:
-        return primitive.result(inputs, outputs)
     with _private.in_one_level():
-        outputs = record(tuple(outputs), *before, *extras) if outputs else outputs
-        for tensor, name in written.values():
+        if outputs or followed:
+            outputs = list(record(Writes(tuple(outputs), [*followed], before), *inputs, *extras))[
+                : len(outputs)
+            ]
+        for at, (tensor, name) in written.items():
             # With a backward, what is written and needs no gradient is state, as running statistics are.
-            if tensor.requires_grad or (form["backward"] is None and tensor.is_floating_point()):
+            if at not in followed and (
+                tensor.requires_grad or (not form["backward"] and _is_inexact(tensor))
+            ):
                 message = f"{primitive.name}: cannot differentiate through what it wrote to '{name}'"
                 Overwritten.apply(message, tensor, *(other for other in tracked if other is not tensor))
-    return primitive.result(inputs, outputs)
+    for at, view in views.items():
+        view.copy_(inputs[at])  # type: ignore[arg-type]
+    return outputs
+
+
+def _is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def bump_versions(primitive: Primitive, *arguments: Any) -> Any:

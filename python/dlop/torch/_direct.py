@@ -11,8 +11,8 @@ from torch.utils import dlpack
 from dlop import _library
 from dlop._core import dtypes, errors, random, sparse
 from dlop._core.constant import Constant
+from dlop.torch._primitive import signed
 from dlop.torch._private import run_while_tracing
-from dlop.torch._public import signed
 from dlop.torch._registry import Registration, registration_of
 from dlop.torch._runtime import ArgumentError
 
@@ -25,7 +25,9 @@ _NEED_NO_CONVERSION = (torch.Tensor, int, float)
 def _describe(registration: Registration, name: str) -> _Route:
     form = registration.library[name]._forms[0]
     types = {param["name"]: "tensor[]" if param["variadic"] else "tensor" for param in form["inputs"]}
-    types |= {attribute["name"]: attribute["type"] for attribute in form["attributes"]}
+    types |= {
+        attribute["name"]: attribute["type"] + "?" * attribute["optional"] for attribute in form["attributes"]
+    }
     return registration.namespace, registration.names[name], tuple(types), tuple(types.values())
 
 
@@ -48,7 +50,8 @@ def _tensor(value: Any) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         return value
     if isinstance(value, Constant):
-        return _tensor(value._array)
+        private = value._array
+        return torch.from_numpy(private) if isinstance(private, np.ndarray) else _tensor(private)
     if isinstance(value, sparse.RowSparse):
         tensor: torch.Tensor = value.to_torch()
         return tensor
@@ -65,6 +68,8 @@ def _convert(value: Any, kind: str) -> Any:
     if kind == "tensor":
         return _tensor(value)
     if kind == "tensor[]":
+        if not isinstance(value, list | tuple):
+            raise errors.ArgumentError(f"must be a list of arrays; got {type(value).__name__}")
         return [_tensor(item) for item in value]
     if kind == "dtype":
         return value if isinstance(value, torch.dtype) else getattr(torch, _dtype_name(value))
@@ -115,8 +120,11 @@ def _convert_all(name: str, route: _Route, arguments: Sequence[Any], named: dict
     values = {}
     for parameter, value in dict(**dict(zip(names, arguments, strict=False)), **named).items():
         try:
+            kind = kinds.get(parameter, "")
             if value is not None:
-                values[parameter] = _convert(value, kinds.get(parameter, ""))
+                values[parameter] = _convert(value, kind.removesuffix("?"))
+            elif kind.endswith("?"):
+                values[parameter] = None
         except errors.ArgumentError as error:
             raise ArgumentError(f"{name}: '{parameter}' {error}") from None
     return values

@@ -10,13 +10,14 @@ import torch
 from dlop._core import dtypes
 from dlop._core.errors import ArgumentError
 from dlop._core.op import Op
+from dlop._torch_bridge import IS_CONSTANT as IS_CONSTANT
 from dlop.torch import _direct
-from dlop.torch._differentiate import is_dual
 from dlop.torch._private import LIBRARY as LIBRARY
 from dlop.torch._private import may_be_watched as may_be_watched
 from dlop.torch._private import native_probe as native_probe
 from dlop.torch._public import KEY_BOUND
 from dlop.torch._registry import _public_operator
+from dlop.torch._tangents import is_dual
 
 _DLPACK_CPU = 1
 
@@ -45,6 +46,12 @@ _scratch = _Scratch()
 def next_key() -> list[int]:
     """The seed and offset that the operator would draw on the CPU, with no new tensor."""
     return _scratch.key.random_(KEY_BOUND).tolist()
+
+
+def profiled(op: Op, run: Callable[[], Any]) -> Any:
+    """Under the name that the op's operator has."""
+    with torch.profiler.record_function(op.__qualname__.replace(".", "::")):
+        return run()
 
 
 def is_tracked(tensor: torch.Tensor) -> bool:

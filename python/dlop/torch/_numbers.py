@@ -1,20 +1,18 @@
-"""Refuses, where an operator takes a number, what would lose its meaning as one.
+"""Sees to an operator's numbers before PyTorch makes them plain, which it does before any kernel runs.
 
-That is a tensor that needs a gradient, or a dynamic size on its way to ONNX. PyTorch turns either into a
-number before any kernel sees the call, so the operator's object checks.
+A tensor that needs a gradient is refused, and a symbolic number goes to the operator that keeps it so.
 """
 
 import functools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from dlop.torch import _onnx
-from dlop.torch._differentiate import is_dual
+from dlop.torch import _onnx, _private, _public, _schema
+from dlop.torch._primitive import Primitive, is_changing
 from dlop.torch._runtime import ArgumentError
-
-if TYPE_CHECKING:
-    from dlop._native import Form
+from dlop.torch._tangents import is_dual
 
 _PLAIN = frozenset((int, float, bool, str, type(None)))
 
@@ -30,27 +28,65 @@ def _check(op: str, name: str, value: Any) -> None:
             )
 
 
+class _Guard:
+    def __init__(self, primitive: Primitive, operator: Any) -> None:
+        self.primitive, self.operator = primitive, operator
+        form = primitive.forms[0]
+        self.names = [param["name"] for param in form["inputs"]] + [
+            each["name"] for each in form["attributes"]
+        ]
+        first = len(form["inputs"])
+        attributes = list(enumerate(form["attributes"], first))
+        self.numbers = [
+            (each["name"], at) for at, each in attributes if not each["type"].startswith(("str", "dtype"))
+        ]
+        self.changing = {first + at: kind for at, kind in primitive.changing.items()}
+        # For an optional attribute, None cannot stand for a default that the schema has no way to spell.
+        self.unspelt = [
+            (each["name"], at)
+            for at, each in attributes
+            if each["optional"] and each["default"] is not None and _schema.default_text(each) is None
+        ]
+
+    def stays_symbolic(self, at: int, value: Any) -> bool:
+        if at not in self.changing or not is_changing(value):
+            return False
+        is_float = self.changing[at] == "float"
+        items = value if isinstance(value, list | tuple) else (value,)
+        # Any other kind of number is for PyTorch to convert, or to refuse.
+        fits = is_float or all(isinstance(item, int | torch.SymInt) for item in items)
+        return fits and not _private.may_be_overridden(self.operator)
+
+    def call_symbolic(self, arguments: Sequence[Any], named: dict[str, Any]) -> Any:
+        rest = list(enumerate(self.names))[len(arguments) :]
+        for name in named.keys() - {name for _, name in rest} - {"key"}:
+            raise ArgumentError(f"{self.primitive.name}: '{name}' is not an argument, or is given twice")
+        values = [*arguments, *(named.get(name, self.primitive.defaults[at]) for at, name in rest)]
+        return _public.call(self.primitive, *values, key=named.get("key"))
+
+
 @functools.cache
-def _checking(base: Any) -> type:
+def _guarded(base: Any) -> type:
     call = base.__call__
 
-    def checked_call(self: Any, /, *arguments: Any, **named: Any) -> Any:
-        op, positions = self.dlop_numbers
-        for name, at in positions:
+    def guarded_call(self: Any, /, *arguments: Any, **named: Any) -> Any:
+        guard, symbolic = self.dlop_guard, False
+        for name, at in guard.numbers:
             value = arguments[at] if at < len(arguments) else named.get(name)
             if type(value) not in _PLAIN:
-                _check(op, name, value)
-        return call(self, *arguments, **named)
+                _check(guard.primitive.name, name, value)
+                symbolic |= guard.stays_symbolic(at, value)
+        for name, at in guard.unspelt:
+            if at >= len(arguments):
+                named.setdefault(name, guard.primitive.defaults[at])
+        return guard.call_symbolic(arguments, named) if symbolic else call(self, *arguments, **named)
 
-    return type(base.__name__, (base,), {"__call__": checked_call})
+    return type(base.__name__, (base,), {"__call__": guarded_call})
 
 
-def guard(operator: Any, form: "Form") -> None:
-    """`operator` is an OpOverload."""
-    attributes = enumerate(form["attributes"], len(form["inputs"]))
-    positions = [
-        (each["name"], at) for at, each in attributes if not each["type"].startswith(("str", "dtype"))
-    ]
-    for subject in (operator, operator.overloadpacket) if positions else ():
-        subject.dlop_numbers = form["name"], positions
-        subject.__class__ = _checking(subject.__class__)
+def guard(primitive: Primitive, operator: Any) -> None:
+    """`operator` is the public OpOverload."""
+    made = _Guard(primitive, operator)
+    for subject in (operator, operator.overloadpacket) if made.numbers or made.unspelt else ():
+        subject.dlop_guard = made
+        subject.__class__ = _guarded(subject.__class__)

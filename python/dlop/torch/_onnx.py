@@ -15,7 +15,7 @@ from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, get_proxy
 from dlop import _bridges
 from dlop._core import dtypes, rules, shapes
 from dlop.torch import _private, _public, _shapes
-from dlop.torch._primitive import MaybeTensor, Primitive
+from dlop.torch._primitive import MaybeTensor, Primitive, is_changing
 from dlop.torch._runtime import ArgumentError
 
 
@@ -44,7 +44,10 @@ def unless_exporting(kernel: Callable[..., Any], primitive: Primitive, *argument
 def fake(primitive: Primitive, *arguments: Any) -> Any:
     """Refuses early, since the exporter drops or rewrites some such calls before they could become nodes."""
     if _is_exporting():
-        _check_expressible(primitive, primitive.split(primitive.completed(arguments))[0])
+        inputs, extras = primitive.split(primitive.completed(arguments))
+        _check_expressible(primitive, inputs)
+        for at in (at for at in primitive.changing if is_changing(extras[at])):
+            raise _varying(primitive.name, primitive.forms[0]["attributes"][at]["name"])
     return _shapes.fake(primitive, *arguments)
 
 
@@ -105,7 +108,7 @@ def _held_to_its_sizes(tensor: MaybeTensor) -> MaybeTensor:
         return None
     shape = list(tensor.shape)
     for dim, size in enumerate(shape):
-        if (example := _private.example_of(size)) is not None and statically_known_true(size == example):
+        if (example := _shapes.example_of(size)) is not None and statically_known_true(size == example):
             shape[dim] = example
     return tensor if str(shape) == str([*tensor.shape]) else torch.ops.aten.view_copy(tensor, shape)
 
@@ -152,7 +155,7 @@ class _Sizes(_shapes.SymInts):
         for dim, size in enumerate(shape):
             if any(name in str(size) for name in self._found):
                 if self._found.get(str(size)) is None:
-                    part = {"start": dim, "end": dim + 1}
+                    part: dict[str, Any] = {"start": dim, "end": dim + 1}
                     found = torch.onnx.ops.symbolic("Shape", [output], part, dtype=torch.int64, shape=[1])
                     self._found[str(size)] = found.item()
                 shape[dim] = self._found[str(size)]
@@ -167,7 +170,7 @@ def _node(primitive: Primitive, *arguments: Any, key: Sequence[int] | None = Non
     with _shapes.described(primitive, inputs, _shapes.shapes_of(inputs), extras, _Sizes) as call:
         types = shapes.infer(*call)
         *_, input_types, given, sizes = call
-    ins, outs = primitive.places(inputs)
+    ins, outs = primitive.places(inputs, types)
     for kind, param in zip(input_types + types, ins.params + outs.params, strict=True):
         if kind and dtypes.to_torch(kind[0]).is_complex:
             raise _refusal(primitive.name, f"'{param['name']}' is complex, which ONNX Runtime lacks")

@@ -82,7 +82,11 @@ def native_probe() -> tuple[Any, ...] | None:
         for device in ("CPU", "CUDA")
     )
     as_expected = keys_of(sample).raw_repr() == cpu
-    return (os.fsencode(LIBRARY), sample, address, cpu, cuda) if as_expected else None
+    return (
+        (os.fsencode(LIBRARY), sample, address, cpu, cuda, key_set("ADInplaceOrView").raw_repr())
+        if as_expected
+        else None
+    )
 
 
 _watching = _find(
@@ -111,15 +115,14 @@ def may_be_watched(tensor: torch.Tensor) -> bool:
 _has_base = _find("torch:Tensor._base")
 
 
+def may_be_view(tensor: torch.Tensor) -> bool:
+    return not _has_base or tensor._base is not None
+
+
 def is_leaf_or_its_view(tensor: torch.Tensor) -> bool:
     """Of a leaf that requires grad. Publicly a view is not seen, and PyTorch refuses it after the write."""
     base = tensor._base if _has_base and tensor._base is not None else tensor
     return base.requires_grad and base.is_leaf
-
-
-def example_of(size: Any) -> int | None:
-    """A symbolic size's value in the call that is being traced, if that can be had. It improves messages."""
-    return getattr(getattr(size, "node", None), "hint", None) if ALLOWED else None
 
 
 _fake_mode = _find("torch._guards:detect_fake_mode")
@@ -142,3 +145,23 @@ def pinned_numbers() -> list[int | float]:
         for a, b in (equation.args, equation.args[::-1])
         if b.is_number and not a.is_Symbol and not (b == 0 and type(a).__name__.endswith("Mod"))
     ]
+
+
+_python_kernels = _find("torch.library:_impls")
+
+
+def _overrides(operator: Any) -> set[str]:
+    return {
+        f"{operator.name().replace('::', '/')}/{key}" for key in ("Autograd", "AutocastCPU", "AutocastCUDA")
+    }
+
+
+def note_own_kernels(operator: Any) -> None:
+    """Forgets that Python has registered the operator's kernels so far, so that a user's stand out."""
+    if _python_kernels:
+        _python_kernels[0].difference_update(_overrides(operator))
+
+
+def may_be_overridden(operator: Any) -> bool:
+    """By torch.library.register_autograd or register_autocast. No public function can rule that out."""
+    return not _python_kernels or not _python_kernels[0].isdisjoint(_overrides(operator))

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from dlop._core import rules
-from dlop.torch._primitive import Primitive
+from dlop.torch._primitive import Primitive, signed
 from dlop.torch._runtime import ArgumentError
+from dlop.torch._tangents import is_dual
 
 KEY_BOUND = 2**62  # of a key's seed and offset
 
@@ -15,22 +16,34 @@ KEY_BOUND = 2**62  # of a key's seed and offset
 def with_defaults(primitive: Primitive, arguments: Sequence[Any]) -> list[Any]:
     form = primitive.forms[0]
     values = primitive.completed(arguments)
-    required = [not param["optional"] for param in form["inputs"]] + [True] * len(form["attributes"])
     for at, param in enumerate((*form["inputs"], *form["attributes"])):
-        values[at] = primitive.defaults[at] if values[at] is None else values[at]
-        if values[at] is None and required[at]:
-            raise ArgumentError(f"{primitive.name}: '{param['name']}' is required")
+        if values[at] is None and not param["optional"]:
+            values[at] = primitive.defaults[at]
+            if values[at] is None:
+                raise ArgumentError(f"{primitive.name}: '{param['name']}' is required")
     return values
 
 
-def call(primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None) -> Any:
+def _wanted(primitive: Primitive, inputs: Sequence[Any], transformed: bool) -> int:
+    """A mask of the input params whose gradients may be needed."""
+    if transformed or any(map(is_dual, inputs)):
+        return 2**64 - 1  # a transform hides which tensors need them
+    if not torch.is_grad_enabled():
+        return 0
+    pairs = zip(primitive.places(inputs)[0].indices, inputs, strict=True)
+    # The last bit keeps outputs that are for no one gradient: an export may be trained later.
+    return sum({1 << 63, *(1 << index for index, each in pairs if each is not None and each.requires_grad)})
+
+
+def call(
+    primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None, transformed: bool = False
+) -> Any:
     """PyTorch traces and differentiates through this.
 
     A key comes from an ordinary random operator, so seeding, checkpointing, vmap's `randomness` and CUDA
     graphs all treat the op as they treat PyTorch's own.
     """
     inputs, extras = primitive.split(with_defaults(primitive, arguments))
-    params = primitive.forms[0]["outputs"]
     if primitive.is_random:
         device = next((tensor.device for tensor in inputs if tensor is not None), "cpu")
         if key is None:
@@ -45,13 +58,7 @@ def call(primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None
             words = [torch.full((), word, dtype=torch.int64, device=device) for word in key[:2]]
             extras += [torch.stack(words), key[2]]
     if primitive.takes_unwanted:
-        dispensable = (
-            1 << index for index, param in enumerate(params) if param["saved"] and param["optional"]
-        )
-        extras.append(0 if torch.is_grad_enabled() else signed(sum(dispensable)))
-    return rules.returned(primitive.places(inputs)[1].shown(primitive.call(inputs, extras)))
-
-
-def signed(word: int) -> int:
-    """64 bits as a schema's int."""
-    return word - 2**64 if word >= 2**63 else word
+        wanted = _wanted(primitive, inputs, transformed)
+        extras.append(signed(rules.needless_outputs(primitive.handle, primitive.form_index(inputs), wanted)))
+    outputs = primitive.call(inputs, extras)
+    return rules.returned(primitive.places(inputs, outputs)[1].shown(outputs))

@@ -81,29 +81,62 @@ def _implement_by_number(registration: Registration, name: str, primitive: Primi
     registration.owner.impl(name, kernel, "CompositeExplicitAutograd")
 
 
-def _implement_primitive(registration: Registration, name: str, primitive: Primitive) -> None:
-    owner, operator = registration.owner, primitive.operator
+def _implement_twin(
+    registration: Registration, name: str, primitive: Primitive, tags: list[torch.Tag]
+) -> str:
+    schema = _schema.primitive(primitive.forms[0], changing=primitive.changing)
+    twin_name, primitive.twin = _define(registration, f"_{name}_changing", schema, tags)
+    first = len(primitive.forms[0]["inputs"])
+    floats = [first + at for at, kind in primitive.changing.items() if kind == "float"]
+
+    def kernel(*arguments: Any) -> Any:
+        plain = list(arguments)
+        with torch.DisableTorchFunction():
+            for at in floats:
+                plain[at] = None if plain[at] is None else plain[at].item()
+            return primitive.operator(*plain)
+
+    registration.owner.impl(twin_name, kernel, "CompositeExplicitAutograd")
+    return twin_name
+
+
+def _implement_primitive(
+    registration: Registration, name: str, primitive: Primitive, tags: list[torch.Tag]
+) -> None:
+    owner = registration.owner
     record = _backward.make_recorder(primitive)
     differentiate = partial(_differentiate.differentiate, primitive, record)
-    number = _torch_bridge.add_kernel(primitive.handle, differentiate, record)
+    bump_versions = partial(_differentiate.bump_versions, primitive)
+    number = _torch_bridge.add_kernel(primitive.handle, differentiate, record, bump_versions)
     has_entry = _private.ALLOWED and number < _torch_bridge.NUM_ENTRIES
-    has_autograd = has_entry and _runtime.HAS_NATIVE_AUTOGRAD and not primitive.mutates
+    has_autograd = has_entry and _runtime.HAS_NATIVE_AUTOGRAD
     if has_entry:
         _torch_bridge.implement(registration.namespace, name, number, has_autograd)
     else:
         _implement_by_number(registration, name, primitive, number)
-    if not has_autograd:
-        owner.impl(name, differentiate, "Autograd")
-    if primitive.mutates:
-        owner.impl(name, partial(_differentiate.bump_versions, primitive), "ADInplaceOrView")
-    for device_type in "cpu", "cuda":
-        key, kernel = f"Autocast{device_type.upper()}", partial(_autocast.autocast, primitive, device_type)
-        owner.impl(name, kernel, key)
-        # torch.library.register_autocast expects to replace one of these too.
-        operator.py_impl(getattr(torch.DispatchKey, key))(kernel)
-    torch.library.register_fake(operator, partial(_onnx.fake, primitive), lib=owner)
-    torch.library.register_vmap(operator, partial(_vmap.vmap, primitive), lib=owner)
-    registration.dtensor_kernels[operator] = partial(_call_sharded, primitive)
+
+    operators = {name: primitive.operator}
+    if primitive.changing:
+        twin_name = _implement_twin(registration, name, primitive, tags)
+        operators[twin_name] = primitive.twin
+    for own, operator in operators.items():
+        if own != name or not has_autograd:
+            owner.impl(own, differentiate, "Autograd")
+            if primitive.mutates:
+                owner.impl(own, bump_versions, "ADInplaceOrView")
+        for device_type in "cpu", "cuda":
+            key, kernel = (
+                f"Autocast{device_type.upper()}",
+                partial(_autocast.autocast, primitive, device_type),
+            )
+            owner.impl(own, kernel, key)
+            # torch.library.register_autocast expects to replace one of these too.
+            operator.py_impl(getattr(torch.DispatchKey, key))(kernel)
+        torch.library.register_fake(operator, partial(_onnx.fake, primitive), lib=owner)
+        torch.library.register_vmap(operator, partial(_vmap.vmap, primitive), lib=owner)
+        registration.dtensor_kernels[operator] = partial(_call_sharded, primitive)
+        if not primitive.forms[0]["outputs"] and not primitive.mutates:
+            torch.fx.node.has_side_effect(operator)  # or the compiler would drop it
 
 
 def _add(registration: Registration, op: Op) -> None:
@@ -115,18 +148,20 @@ def _add(registration: Registration, op: Op) -> None:
     if not is_primitive:
         inner_name, inner = _define(registration, f"_{name}_primitive", _schema.primitive(form), tags)
     primitive = Primitive(op, inner, registration.primitives)
-    _implement_primitive(registration, inner_name, primitive)
+    _implement_primitive(registration, inner_name, primitive, tags)
     if not is_primitive:
         call = partial(_onnx.unless_exporting, _public.call, primitive)
-        # With the second key, it is taken apart before any transform of torch.func sees it.
-        keys = ["CompositeImplicitAutograd", "FuncTorchDynamicLayerFrontMode"]
-        # Only with these does a later torch.library.register_autograd outrank the first key.
-        for key in keys + ["CompositeExplicitAutograd", "Autograd"] * (not primitive.mutates):
+        # Only with the others does a later torch.library.register_autograd outrank the first key.
+        for key in ["CompositeImplicitAutograd"] + ["CompositeExplicitAutograd", "Autograd"] * (
+            not primitive.mutates
+        ):
             registration.owner.impl(name, call, key)
+        # It is taken apart before any transform of torch.func sees it.
+        transformed = partial(_onnx.unless_exporting, partial(_public.call, transformed=True), primitive)
+        registration.owner.impl(name, transformed, "FuncTorchDynamicLayerFrontMode")
         registration.dtensor_kernels[public] = call
-    if not form["outputs"] and not primitive.mutates:
-        torch.fx.node.has_side_effect(inner)  # or the compiler would drop it
-    _numbers.guard(public, form)
+    _numbers.guard(primitive, public)
+    _private.note_own_kernels(public)
     _onnx.add(primitive, public, registration.owner)
     registration.names[op.__name__] = name
     registration.primitives[op.__name__] = primitive

@@ -1,6 +1,7 @@
 """Signatures as PyTorch's schemas. bridges/torch/call.h reads a primitive's arguments in this order."""
 
 import math
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,10 +16,10 @@ def _input(param: "Param", position: int) -> str:
 
 
 def _type(attribute: "Attribute") -> str:
-    return "ScalarType" if attribute["type"] == "dtype" else attribute["type"]
+    return ("ScalarType" if attribute["type"] == "dtype" else attribute["type"]) + "?" * attribute["optional"]
 
 
-def _default(attribute: "Attribute") -> str | None:
+def default_text(attribute: "Attribute") -> str | None:
     """None if there is no default, or none that every version of PyTorch reads back as it was."""
     value: Any = attribute["default"]
     if value is None or attribute["type"] in ("dtype", "str[]", "bool[]"):
@@ -48,11 +49,12 @@ def _parameters(form: "Form") -> list[str]:
         optional |= param["optional"]
         parameters.append(_input({**param, "optional": optional}, position) + ("" if required else "=None"))
     for attribute in form["attributes"]:
-        optional |= attribute["default"] is not None
-        if (default := _default(attribute)) is not None:
+        optional |= not attribute["required"]
+        if (default := default_text(attribute)) is not None:
             parameters.append(f"{_type(attribute)} {attribute['name']}={default}")
         else:
-            parameters.append(f"{_type(attribute)}{'?' * optional} {attribute['name']}{'=None' * optional}")
+            kind = _type(attribute).removesuffix("?") + "?" * optional
+            parameters.append(f"{kind} {attribute['name']}{'=None' * optional}")
     return parameters
 
 
@@ -66,9 +68,12 @@ def is_its_own_primitive(form: "Form") -> bool:
     return kept and not any(param["saved"] for param in form["outputs"])
 
 
-def _primitive_parameters(form: "Form") -> list[str]:
+def _primitive_parameters(form: "Form", changing: Container[int] = ()) -> list[str]:
     parameters = [_input(param, position) for position, param in enumerate(form["inputs"])]
-    parameters += [f"{_type(attribute)} {attribute['name']}" for attribute in form["attributes"]]
+    for at, attribute in enumerate(form["attributes"]):
+        kind = _type(attribute)
+        kind = kind.replace("int", "SymInt").replace("float", "Tensor") if at in changing else kind
+        parameters.append(f"{kind} {attribute['name']}")
     if form["draws"]:
         parameters += ["Tensor key", "int key_first"]
     if any(param["optional"] for param in form["outputs"]):
@@ -76,8 +81,8 @@ def _primitive_parameters(form: "Form") -> list[str]:
     return parameters
 
 
-def primitive(form: "Form", numbered: bool = False) -> str:
-    parameters = ["int _dlop_kernel"] * numbered + _primitive_parameters(form)
+def primitive(form: "Form", numbered: bool = False, changing: Container[int] = ()) -> str:
+    parameters = ["int _dlop_kernel"] * numbered + _primitive_parameters(form, changing)
     returns = ["Tensor[]" if param["variadic"] else "Tensor" for param in form["outputs"]]
     return f"({', '.join(parameters)}) -> {_returns(returns)}"
 
@@ -97,6 +102,7 @@ def tags(forms: list["Form"]) -> list[torch.Tag]:
     dynamic = any(param["data_dependent"] for param in outputs)
     wanted = {
         torch.Tag.pt2_compliant_tag: True,
+        torch.Tag.needs_exact_strides: True,  # since the outputs' follow from them
         torch.Tag.dynamic_output_shape: dynamic,
         torch.Tag.cudagraph_unsafe: dynamic or any(form["synchronizes"] for form in forms),
     }

@@ -12,11 +12,15 @@ import torch.compiler.config
 from dlop._core import dtypes, errors, rules, shapes
 from dlop._core.shapes import Size, Type
 from dlop._library import Library
-from dlop.torch import _private
-from dlop.torch._primitive import LAYOUTS, MaybeTensor, Primitive
+from dlop.torch._primitive import LAYOUTS, MaybeTensor, Primitive, is_changing
 from dlop.torch._runtime import ArgumentError
 
 Shapes = Sequence[Sequence[Size] | None]
+
+
+def example_of(size: Size) -> int | None:
+    """A symbolic size's value in the call that is being traced, unless it depends on the data."""
+    return size if isinstance(size, int) else size.node.hint
 
 
 def number(size: Size) -> Size:
@@ -68,7 +72,12 @@ def described(
     """A call as the core takes it. A refusal becomes a RuntimeError too."""
     form = primitive.form_index(inputs)
     own = primitive.forms[form]
-    attributes = {each["name"]: value for each, value in zip(own["attributes"], extras, strict=False)}
+    attributes = {
+        each["name"]: shapes.Changing(None if each["type"] == "float" else value)
+        if is_changing(value)
+        else value
+        for each, value in zip(own["attributes"], extras, strict=False)
+    }
     algebra = algebra_of(f"{primitive.name}: the inputs' shapes do not fit {own['signature']}")
     try:
         types: list[Type] = [
@@ -93,30 +102,64 @@ def axes(
         return rules.axes(*call, mapped)
 
 
+def _orders(
+    primitive: Primitive, inputs: Sequence[MaybeTensor], sizes: Shapes, outputs: Sequence[Sequence[Size]]
+) -> list[list[int]]:
+    """The rule needs only to compare numbers, so examples serve for symbolic ones."""
+    layouts = [
+        (shape, tensor.stride()[tensor.dim() - len(shape) :])
+        if tensor is not None and shape is not None and tensor.layout == torch.strided
+        else None
+        for tensor, shape in zip(inputs, sizes, strict=True)
+    ]
+    lists = [*outputs, *(part for layout in layouts for part in layout or ())]
+    is_known = all(example_of(size) is not None for each in lists for size in each)
+
+    def plain(values: Sequence[Size]) -> list[Any]:
+        if is_known:
+            return [*map(example_of, values)]
+        # Any size above 1 keeps the order of a tensor's strides, if it stands for every symbol.
+        exprs = [size if isinstance(size, int) else size.node.expr for size in values]
+        return [x if isinstance(x, int) else int(x.subs(dict.fromkeys(x.free_symbols, 7))) for x in exprs]
+
+    given = [layout and (plain(layout[0]), plain(layout[1])) for layout in layouts]
+    return rules.output_orders(primitive.handle, primitive.form_index(inputs), given, [*map(plain, outputs)])
+
+
 def infer(
     primitive: Primitive, inputs: Sequence[MaybeTensor], sizes: Shapes, extras: Sequence[Any]
 ) -> list[MaybeTensor]:
     """Empty outputs for inputs that are as `inputs` are, but have `sizes`."""
     # Numbers give a better message than a failed condition would.
-    examples = [
-        shape and [size if isinstance(size, int) else _private.example_of(size) for size in shape]
-        for shape in sizes
-    ]
+    examples = [shape and [example_of(size) for size in shape] for shape in sizes]
     if all(size is not None for shape in examples for size in shape or ()):
-        axes(primitive, inputs, examples, extras)
+        axes(
+            primitive,
+            inputs,
+            examples,
+            [example_of(each) or each if isinstance(each, torch.SymInt) else each for each in extras],
+        )
     with described(primitive, inputs, sizes, extras) as call:
         types = shapes.infer(*call)
 
     device = next((tensor.device for tensor in inputs if tensor is not None), "cpu")
     unwanted = extras[-1] if primitive.takes_unwanted else 0
-    places = primitive.places(inputs)[1]
+    places = primitive.places(inputs, types)[1]
+    wanted = [[*map(number, kind[1])] if kind else [] for kind in types]
+    orders = _orders(primitive, inputs, sizes, wanted)
     outputs: list[MaybeTensor] = []
-    for kind, index, param in zip(types, places.indices, places.params, strict=True):
+    for kind, shape, order, index in zip(types, wanted, orders, places.indices, strict=True):
+        param = places.declared[index]
         if kind is None or (param["optional"] and unwanted >> index & 1):
             outputs.append(None)
-        else:
-            dtype, layout = dtypes.to_torch(kind[0]), LAYOUTS[param["format"]]
-            outputs.append(torch.empty([*map(number, kind[1])], dtype=dtype, layout=layout, device=device))
+            continue
+        made = {"dtype": dtypes.to_torch(kind[0]), "layout": LAYOUTS[param["format"]], "device": device}
+        make = (
+            torch.empty
+            if order == sorted(order)
+            else functools.partial(torch.empty_permuted, physical_layout=order)
+        )
+        outputs.append(make(shape, **made))
     return outputs
 
 

@@ -1,6 +1,5 @@
 """DTensor: each rank runs the op on its own slices, along the axes of src/rules/axes.h."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -101,8 +100,11 @@ def call_sharded(primitive: Primitive, *arguments: Any) -> Any:
                 sizes = (inputs[source].shape[dim] for source, dim in enumerate(axis.inputs) if dim >= 0)
                 shape[axis.outputs[at]] = next(sizes)
         placements = _placements([None if axis is None else axis.outputs[at] for axis in chosen], SUMMED)
-        strides = tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
-        return DTensor.from_local(local, mesh, placements, shape=torch.Size(shape), stride=strides)
+        strides, step = [0] * len(shape), 1
+        inward = [0] * len(shape) if local.is_contiguous() else local.stride()
+        for dim in sorted(range(len(shape)), key=lambda dim: (inward[dim], -dim)):
+            strides[dim], step = step, step * shape[dim]
+        return DTensor.from_local(local, mesh, placements, shape=torch.Size(shape), stride=tuple(strides))
 
     shards = [None if tensor is None else to_local(at, tensor) for at, tensor in enumerate(inputs)]
     if primitive.is_random:

@@ -32,22 +32,22 @@ def vmap(primitive: Primitive, info: Any, in_dims: Sequence[Any], *arguments: An
         each if dim is None else each.movedim(dim, 0) for each, dim in zip(inputs, input_dims, strict=True)
     ]
     mapped = [dim is not None for dim in input_dims]
-    input_places, output_places = primitive.places(inputs)
-    for tensor, is_mapped, param in zip(inputs, mapped, input_places.params, strict=True):
+    for tensor, is_mapped, param in zip(inputs, mapped, primitive.places(inputs)[0].params, strict=True):
         if param["mut"] and tensor is not None and not is_mapped:
             raise ArgumentError(f"{primitive.name}: '{param['name']}' is written, so vmap must map it too")
     shapes = [None if each is None else each.shape[own:] for each, own in zip(inputs, mapped, strict=True)]
     axes = _shapes.axes(primitive, inputs, shapes, extras, mapped)
 
     def run_entry(entry: int) -> list[MaybeTensor]:
-        own = list(extras)
-        if primitive.is_random and (dim := extra_dims[key := primitive.num_attributes]) is not None:
-            own[key] = own[key].select(dim, entry).contiguous()
+        own = [
+            each.select(dim, entry).contiguous() if isinstance(dim, int) else each
+            for each, dim in zip(extras, extra_dims, strict=False)
+        ]
         return primitive.call(
             [each[entry] if is_mapped else each for each, is_mapped in zip(inputs, mapped, strict=True)], own
         )
 
-    if axes.folds:
+    if axes.folds and not any(isinstance(dim, int) for dim in extra_dims):
         aligned = [
             each[(slice(None), *[None] * (axes.batch_rank - depth))] if is_mapped else each
             for each, is_mapped, depth in zip(inputs, mapped, axes.depths, strict=True)
@@ -57,9 +57,8 @@ def vmap(primitive: Primitive, info: Any, in_dims: Sequence[Any], *arguments: An
         entry = _shapes.infer(primitive, inputs, shapes, extras)
         outputs = [each if each is None else each.expand(0, *each.shape) for each in entry]
     else:
-        by_output = zip(*map(run_entry, range(info.batch_size)), strict=True)
-        outputs = [
-            _stack(primitive.name, *pair) for pair in zip(output_places.params, by_output, strict=True)
-        ]
+        by_output = list(zip(*map(run_entry, range(info.batch_size)), strict=True))
+        params = primitive.places(inputs, by_output)[1].params
+        outputs = [_stack(primitive.name, *pair) for pair in zip(params, by_output, strict=True)]
     dims = [None if each is None else 0 for each in outputs]
     return primitive.result(inputs, outputs), primitive.result(inputs, dims)

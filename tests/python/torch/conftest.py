@@ -29,3 +29,9 @@ def compiled():
 @pytest.fixture(scope="session")
 def standard():
     return dlop.torch.register(dlop.library.load(Path(dlop.__file__).with_name("lib") / "dlop/ops.so"))
+
+
+@pytest.fixture(params=["operator", "direct"])
+def real(request, plugin, ops):
+    """tests/plugins/real.cpp, in both ways to call it."""
+    return ops("real") if request.param == "operator" else plugin("real")

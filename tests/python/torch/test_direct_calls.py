@@ -63,11 +63,14 @@ def test_autocast_applies_without_grad_too(plugin):
     assert out.equal(a)
 
 
-def test_plain_calls_stay_off_the_bridge(basics):
+def test_plain_calls_stay_off_the_bridge_and_show_in_the_profiler(basics):
     x = torch.ones(2)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         basics.add(x, x)
         with torch.inference_mode():
             basics.add(x, x)
         basics.square(x.requires_grad_())
-    assert {event.name for event in profile.events() if event.name.startswith("basics")} == {"basics::square"}
+    events = [
+        (each.name, each.is_user_annotation) for each in profile.events() if each.name.startswith("basics")
+    ]
+    assert events == [("basics::add", True), ("basics::add", True), ("basics::square", False)]

@@ -9,10 +9,10 @@ from toolchain import ROOT
 
 from dlop.torch import _private, _runtime
 
-# What only private names give: torch.func.grad, seeing a view's base, and direct calls that skip the operator.
+# What only private names give: torch.func.grad, a view's base, and direct calls that skip the operator.
 NEEDS_PRIVATE_NAMES = (
-    "a_gradient_is_never_lost or a_write_never_loses or stay_off or without_memory or autograd_sees or negated"
-    " or inference_tensors"
+    "a_gradient_is_never_lost or a_write_never_loses or stay_off or without_memory or autograd_sees"
+    " or negated or inference_tensors"
 )
 
 

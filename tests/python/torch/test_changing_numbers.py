@@ -1,0 +1,71 @@
+"""A number that changes does not recompile."""
+
+import io
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.testing import assert_close
+
+
+@pytest.fixture(params=["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
+def backend(request):
+    torch.compiler.reset()
+    return CompileCounterWithBackend(request.param)
+
+
+def test_a_step_and_a_rate(real, backend):
+    def step(w, x, count, lr):
+        real.sgd([w], [x.detach()], lr)
+        return real.clamp(real.decay(x, count, lr=lr / 2), hi=lr * 100)
+
+    fast, x, w = (
+        torch.compile(step, backend=backend, fullgraph=True),
+        torch.rand(3, requires_grad=True),
+        torch.zeros(3),
+    )
+    for count in range(1, 13):
+        lr, before = 0.1 * count**2, w.clone()
+        y = fast(w, x, count, lr)
+        assert_close((y, w), (x * lr / 2 / count, before - lr * x))
+        assert_close(torch.autograd.grad(y.sum(), x)[0], torch.full((3,), lr / 2 / count))
+    assert backend.frame_count == 2  # PyTorch takes each number to be fixed until it has seen it change
+
+
+def test_a_rate_may_be_a_tensor(ops, backend):
+    decay = ops("real").decay
+    fast = torch.compile(lambda x, lr: decay(x, 2, lr), backend=backend, fullgraph=True)
+    assert [fast(torch.ones(()), torch.tensor(lr)).item() for lr in (1.0, 3.0)] == [0.5, 1.5]
+    assert backend.frame_count == 1
+
+
+def test_a_size_stays_symbolic(real, backend):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return real.decay(real.head(x, x.shape[0] - 3), x.shape[0], 1 / x.shape[0])
+
+    exported = torch.export.export(
+        Model(), (torch.ones(7, 2),), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]
+    )
+    torch.export.save(exported, stored := io.BytesIO())
+    stored.seek(0)
+    models = (
+        torch.compile(Model(), backend=backend, fullgraph=True, dynamic=True),
+        torch.export.load(stored).module(),
+    )
+    for size in 7, 9, 12:
+        x = torch.rand(size, 2, requires_grad=True)
+        for model in models:
+            y, expected = model(x), x[:-3] / size**2
+            assert_close(
+                (y, torch.autograd.grad(y.sum(), x)), (expected, torch.autograd.grad(expected.sum(), x))
+            )
+    assert backend.frame_count == 1
+
+
+def test_a_users_own_backward_is_not_bypassed(ops, compiled):
+    operator, x = ops("real").decay.default, torch.ones(2, requires_grad=True)
+    with torch.library._scoped_library(operator.namespace, "FRAGMENT") as owner:
+        torch.library.register_autograd(operator, lambda ctx, grad: (7 * grad, None, None), lib=owner)
+        y = compiled(lambda x, step: operator(x, step, 1.0))(x, 4)
+        assert torch.autograd.grad(y.sum(), x)[0].tolist() == [7, 7]

@@ -1,0 +1,47 @@
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
+from torch.testing import assert_close
+
+import dlop
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: lambda x: jvp(f, (x,), (x.flip(0),)),
+        jacfwd,
+        lambda f: hessian(lambda x: f(x).prod()),
+        lambda f: vmap(jacfwd(grad(f))),
+    ],
+)
+def test_forward_mode_agrees_with_pytorchs(real, transform):
+    x = torch.randn(3)
+    assert_close(transform(lambda x: real.sine(x * x))(x), transform(lambda x: torch.sin(x * x))(x))
+
+
+def test_a_tangent_through_a_write(real):
+    def turn(x):
+        hidden = x * 2
+        real.rope(hidden, angle)
+        return hidden
+
+    angle, x = torch.randn(3), torch.randn(3, 2)
+    assert_close(jacfwd(turn)(x), jacrev(turn)(x))
+    with forward_ad.dual_level():
+        assert_close(
+            tuple(forward_ad.unpack_dual(turn(forward_ad.make_dual(x, x.flip(0))))),
+            (turn(x), turn(x.flip(0))),
+        )
+        with pytest.raises(dlop.Error, match=r"rope: has no forward-mode .* takes no tangent of 'angle'"):
+            real.rope(x, forward_ad.make_dual(angle, angle))
+
+
+def test_a_hessian_through_a_saved_output_is_never_zero(real):
+    x = torch.tensor([1.0])
+    assert_close(jacfwd(real.exp)(x), x.exp()[None])
+    with pytest.raises(
+        dlop.Error, match=r"exp_backward: .* the tangent op of exp gives no tangent of 'slope'"
+    ):
+        hessian(lambda x: real.exp(x).sum())(x)
