@@ -9,6 +9,6 @@ if(NOT DLOP_XLA_INCLUDE_DIR)
   return()
 endif()
 
-dlop_add_bridge(xla handlers.cpp services.cpp site.cpp site_cache.cpp)
+dlop_add_bridge(xla handlers.cpp services.cpp site.cpp site_cache.cpp small_copies.cpp)
 target_include_directories(dlop_xla SYSTEM PRIVATE ${DLOP_XLA_INCLUDE_DIR})
 set_target_properties(dlop_xla PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)

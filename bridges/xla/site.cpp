@@ -1,11 +1,12 @@
 #include "xla/site.h"
 
+#include <bit>
 #include <cstring>
 #include <map>
 #include <mutex>
 
-#include "shared/attribute_list.h"
 #include "shared/dtype_map.h"
+#include "xla/small_copies.h"
 
 namespace dlop::bridge::xla {
 namespace {
@@ -33,13 +34,23 @@ KnownOps& known_ops() {
   return *ops;
 }
 
-std::string_view text_of(const XLA_FFI_CallFrame& frame, std::string_view name) {
-  const auto view = [](const XLA_FFI_ByteSpan* span) { return std::string_view(span->ptr, span->len); };
+constexpr size_t kKeyWords = 4;
+
+std::string_view view(const void* span) {
+  const auto* bytes = static_cast<const XLA_FFI_ByteSpan*>(span);
+  return {bytes->ptr, bytes->len};
+}
+
+std::optional<std::string_view> find_text(const XLA_FFI_CallFrame& frame, std::string_view name) {
   for (int64_t i = 0; i < frame.attrs.size; ++i) {
-    if (view(frame.attrs.names[i]) == name && frame.attrs.types[i] == XLA_FFI_AttrType_STRING) {
-      return view(static_cast<const XLA_FFI_ByteSpan*>(frame.attrs.attrs[i]));
-    }
+    if (view(frame.attrs.names[i]) == name && frame.attrs.types[i] == XLA_FFI_AttrType_STRING)
+      return view(frame.attrs.attrs[i]);
   }
+  return std::nullopt;
+}
+
+std::string_view text_of(const XLA_FFI_CallFrame& frame, std::string_view name) {
+  if (const auto text = find_text(frame, name)) return *text;
   throw std::invalid_argument(fmt::format("dlop: the custom call lacks the text attribute '{}'", name));
 }
 
@@ -51,22 +62,24 @@ const DlopOp& op_of(const XLA_FFI_CallFrame& frame) {
   throw std::invalid_argument(fmt::format("{}: give its library to dlop.jax.register first", name));
 }
 
-host::BoundCall bind(const XLA_FFI_CallFrame& frame, const DlopOp& op, const DlopServices& services) {
-  AttributeList attrs(op);
-  for (int i = 0; i < op.num_attrs; ++i) {
-    attrs.add_text(*op.attrs[i], text_of(frame, fmt::format("attr_{}", op.attrs[i]->name)));
-  }
-  return {host::Context(&services), op, attrs.all()};
+DlopAttr traced(char kind, const uint32_t* words) {
+  const uint64_t both = words[0] | uint64_t{words[1]} << 32;
+  if (kind == 'f') return host::attr(nullptr, double{std::bit_cast<float>(words[0])});
+  if (kind == 'd') return host::attr(nullptr, std::bit_cast<double>(both));
+  return host::attr(nullptr,
+                    kind == 'i' ? int64_t{std::bit_cast<int32_t>(words[0])} : std::bit_cast<int64_t>(both));
 }
 
-// Makes a tensor for each 1 in `present`, and lists them with a null for each 0.
+// Makes a tensor for each mark in `present` but 0, and lists them with a null for each 0.
 std::vector<const DlopTensor*> spread(std::string_view present, std::vector<DlopTensor>& tensors) {
-  tensors.assign(std::ranges::count(present, '1'), host::tensor({}));
+  tensors.assign(present.size() - std::ranges::count(present, '0'), host::tensor({}));
   std::vector<const DlopTensor*> list;
   const DlopTensor* next = tensors.data();
-  for (const char mark : present) list.push_back(mark == '1' ? next++ : nullptr);
+  for (const char mark : present) list.push_back(mark != '0' ? next++ : nullptr);
   return list;
 }
+
+host::Context context_with(const DlopServices& services) { return host::Context(&services); }
 
 void point(std::vector<DlopTensor>& tensors, void* const* buffers, DLDevice device) {
   for (DlopTensor& tensor : tensors) {
@@ -89,7 +102,9 @@ void add_op(std::string name, const DlopOp& op) {
 Site::Site(const XLA_FFI_CallFrame& frame, DLDeviceType platform)
     : op_(op_of(frame)),
       platform_(platform),
-      call_(bind(frame, op_, services_.table(platform))),
+      context_(context_with(services_.table(platform))),
+      given_(op_),
+      kinds_(find_text(frame, "kinds").value_or("")),
       inputs_(spread(text_of(frame, "inputs"), operands_)),
       outputs_(spread(text_of(frame, "outputs"), results_)),
       key_{.first = std::stoull(std::string(text_of(frame, "first")))},
@@ -99,11 +114,55 @@ Site::Site(const XLA_FFI_CallFrame& frame, DLDeviceType platform)
                  .num_inputs = static_cast<int32_t>(inputs_.size()),
                  .num_outputs = static_cast<int32_t>(outputs_.size()),
                  .unwanted = std::stoull(std::string(text_of(frame, "unwanted"))),
-                 .random = op_.draws > 0 ? &key_ : nullptr} {}
+                 .allocate = allocate,
+                 .allocate_context = this,
+                 .random = op_.draws > 0 ? &key_ : nullptr} {
+  kinds_.resize(op_.num_attrs, '-');
+  attrs_.resize(op_.num_attrs);
+  for (int i = 0; i < op_.num_attrs; ++i) {
+    if (kinds_[i] == '-') {
+      given_.add_text(*op_.attrs[i], text_of(frame, fmt::format("attr_{}", op_.attrs[i]->name)));
+      attrs_[i] = given_.all().back();
+    } else if (kinds_[i] != 'n') {
+      words_.resize(words_.size() + 2);
+    }
+  }
+  for (int64_t i = 0; i < frame.attrs.size; ++i) {
+    constexpr std::string_view kPrefix = "constant_";
+    const std::string name(view(frame.attrs.names[i]));
+    if (!name.starts_with(kPrefix)) continue;
+    DlopTensor& tensor = operands_.at(inputs_.at(std::stoul(name.substr(kPrefix.size()))) - operands_.data());
+    tensor.flags |= DLOP_TENSOR_VOUCHED;
+    tensor.identity = std::stoull(std::string(text_of(frame, name)));
+  }
+  const std::string_view marks = text_of(frame, "outputs");
+  for (int32_t at = 0; at < std::ssize(marks); ++at) {
+    if (marks[at] >= 'A') open_.push_back({at, marks[at] - 'A', std::exchange(outputs_[at], nullptr)});
+  }
+}
+
+void Site::bind(const uint32_t* words) {
+  for (int i = 0; i < op_.num_attrs; ++i) {
+    if (kinds_[i] == '-' || kinds_[i] == 'n') continue;
+    attrs_[i] = traced(kinds_[i], words);
+    words += 2;
+  }
+  call_ ? call_->rebind(attrs_) : void(call_.emplace(context_, op_, attrs_));
+}
+
+DlopStatus Site::allocate(void* self, int32_t output, DlopPart /*part*/, DLTensor* tensor) {
+  std::vector<Open>& open = static_cast<Site*>(self)->open_;
+  const auto found = std::ranges::find(open, output, &Open::position);
+  if (found == open.end()) return DLOP_FAILED;
+  found->size = tensor->shape[found->dimension];
+  tensor->data = found->buffer->dl.data;
+  return DLOP_OK;
+}
 
 void Site::run(const XLA_FFI_CallFrame& frame) {
   const bool random = arguments_.random != nullptr;
-  if (frame.args.size != std::ssize(operands_) + random || frame.rets.size < std::ssize(results_)) {
+  if (frame.args.size != std::ssize(operands_) + (random || !words_.empty()) ||
+      frame.rets.size < std::ssize(results_) + std::ssize(open_)) {
     refuse(op_, "its custom call has {} operands and {} results, unlike its attributes say", frame.args.size,
            frame.rets.size);
   }
@@ -115,19 +174,24 @@ void Site::run(const XLA_FFI_CallFrame& frame) {
   }
   point(operands_, frame.args.args, device);
   point(results_, frame.rets.rets, device);
-  if (random) {
-    const auto* words = static_cast<const XLA_FFI_Buffer*>(frame.args.args[operands_.size()])->data;
-    if (platform_ == kDLCPU) {
-      std::memcpy(&key_, words, 2 * sizeof(uint64_t));
-    } else {
-      key_.on_device = static_cast<const uint64_t*>(words);
-    }
+  const auto buffer = [](void* given) { return static_cast<const XLA_FFI_Buffer*>(given)->data; };
+  const void* words =
+      frame.args.size > std::ssize(operands_) ? buffer(frame.args.args[operands_.size()]) : nullptr;
+  if (random && platform_ == kDLCPU) std::memcpy(&key_, words, 2 * sizeof(uint64_t));
+  if (random && platform_ != kDLCPU) key_.on_device = static_cast<const uint64_t*>(words);
+  if (!words_.empty()) {
+    read_buffer(device, arguments_.stream, static_cast<const uint32_t*>(words) + random * kKeyWords,
+                words_.data(), words_.size() * sizeof(uint32_t));
   }
+  if (!call_ || !words_.empty()) bind(words_.data());
   try {
-    call_.run(arguments_);
+    call_->run(arguments_);
   } catch (const host::Error& error) {
     services_.rethrow_explained(error);
   }
+  void* const* sizes = frame.rets.rets + frame.rets.size - open_.size();
+  for (const Open& open : open_)
+    write_word(device, arguments_.stream, static_cast<uint32_t>(open.size), buffer(*sizes++));
 }
 
 }  // namespace dlop::bridge::xla

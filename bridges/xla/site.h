@@ -1,9 +1,11 @@
 #pragma once
 
 #include <dlop/host.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "shared/attribute_list.h"
 #include "xla/services.h"
 
 namespace dlop::bridge::xla {
@@ -13,14 +15,20 @@ void add_op(std::string name, const DlopOp& op);
 
 // A custom call, bound. It serves one thread at a time.
 //
-// dlop/jax/_ffi.py writes the call. Its operands are the inputs that are present, and then a random op's seed
-// and offset. Its results are the outputs that are present, and then the `mut` inputs, which are aliased. Its
-// attributes are text:
+// dlop/jax/_ffi.py writes the call. Its operands are the inputs that are present, and then any words of
+// dlop/jax/_words.py. Its results are the outputs that are present, then the `mut` inputs, which are aliased,
+// and last an i32 for each data-dependent output's size. Its attributes are text:
 //
 //   op                  the name given to add_op
-//   inputs, outputs     for each tensor of the op, 1 if it is present and 0 if not
+//   inputs, outputs     for each tensor of the op, 1 if it is present and 0 if not. A data-dependent output
+//   has
+//                       'A' plus the dimension; its buffer has the bound there, and gets the elements with no
+//                       gaps
 //   unwanted, first     as in DlopArguments and DlopRandomKey
 //   attr_NAME           as AttributeList::add_text reads it
+//   kinds               if it is there, a letter for each attribute: '-' for text, 'n' for None, or a traced
+//                       number's type, as _words.py has it
+//   constant_POSITION   the identity of an input that never changes
 class Site {
  public:
   Site(const XLA_FFI_CallFrame& frame, DLDeviceType platform);
@@ -30,10 +38,27 @@ class Site {
   void run(const XLA_FFI_CallFrame& frame);
 
  private:
+  // A data-dependent output.
+  struct Open {
+    int32_t position;
+    int dimension;
+    const DlopTensor* buffer;
+    int64_t size = 0;
+  };
+
+  void bind(const uint32_t* words);
+  static DlopStatus allocate(void* self, int32_t output, DlopPart part, DLTensor* tensor);
+
   const DlopOp& op_;
   const DLDeviceType platform_;
   Services services_;
-  host::BoundCall call_;
+  host::Context context_;
+  AttributeList given_;
+  std::string kinds_;
+  std::vector<uint32_t> words_;  // of the traced attributes
+  std::vector<DlopAttr> attrs_;
+  std::optional<host::BoundCall> call_;
+  std::vector<Open> open_;
   std::vector<DlopTensor> operands_;
   std::vector<DlopTensor> results_;
   std::vector<const DlopTensor*> inputs_;

@@ -28,6 +28,21 @@ bool gives(const int32_t* targets, const DlopOp* derivative, int index) {
   return derivative != nullptr && std::count(targets, targets + derivative->num_outputs, index) > 0;
 }
 
+// A backward that takes a saved output needs its true tangent, which only its forward's tangent op can give.
+std::string missing_saved_tangent(const DlopOp& backward, int input) {
+  for (const DlopOp* first : std::span(backward.library->ops, backward.library->num_ops)) {
+    for (const DlopOp* form = first; form != nullptr; form = form->next_form) {
+      if (form->backward != &backward || form->tangent == nullptr) continue;
+      const auto [role, index] = form->backward_inputs[input];
+      if (role != DLOP_WIRE_OUTPUT || index >= form->num_outputs) continue;
+      if (has(*form->outputs[index], DLOP_PARAM_SAVED) && !gives(form->tangent_outputs, form->tangent, index))
+        return fmt::format("the tangent op of {} gives no tangent of '{}'", form->name,
+                           form->outputs[index]->name);
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 std::vector<int> only_for(const DlopOp& op) {
@@ -105,7 +120,7 @@ std::string Wiring::obstacle(int position) const {
                ? ""
                : fmt::format("its backward gives '{}' no gradient", name);
   return takes_wire(form_->tangent_inputs, derivative_, {DLOP_WIRE_INPUT_TANGENT, index})
-             ? ""
+             ? missing_saved_tangent(*form_, index)
              : fmt::format("its tangent op takes no tangent of '{}'", name);
 }
 

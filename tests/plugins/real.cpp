@@ -180,6 +180,18 @@ void product_tangent(Input tangent_a, Input tangent_b, Input a, Input b, Output 
   fill(y, [&](int64_t i) { return at(tangent_a, i) * at(b, i) + at(a, i) * at(tangent_b, i); });
 }
 
+// The columns whose first element is positive, and their numbers.
+void columns(Input x, dlop::DynamicOutput y, dlop::DynamicOutput index) {
+  const int64_t width = x.size(1);
+  const auto count =
+      std::count_if(x.data<float>(), x.data<float>() + width, [](float each) { return each > 0; });
+  int32_t* const chosen = index.allocate(count).data<int32_t>();
+  for (int32_t column = 0, next = 0; column < width; ++column) {
+    if (at(x, column) > 0) chosen[next++] = column;
+  }
+  fill(y.allocate(count), [&](int64_t i) { return at(x, i / count * width + chosen[i % count]); });
+}
+
 }  // namespace
 
 DLOP_LIBRARY(real, lib) {
@@ -273,6 +285,8 @@ DLOP_LIBRARY(real, lib) {
          "exp_second(tangent_grad_y: f32[...], tangent_slope: f32[...], grad_y: f32[...], slope: f32[...]) "
          "-> (tangent_grad_x: f32[...])")
       .compute<product_tangent>();
+
+  lib.def("columns(x: f32[M, N]) -> (y: f32[M, n <= N], index: i32[n]) where M >= 1").compute<columns>();
 
   lib.def("sine(x: f32[...]) -> (y: f32[...])")
       .compute<sine>()

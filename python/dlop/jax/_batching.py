@@ -21,13 +21,13 @@ def batch_rule(
         for x, own in zip(inputs, mapped, strict=True)
     )
     found = call.axes(entries, [bool(own) for own in mapped])
-    if found.folds:
+    if found.folds and not key_is_mapped:
         # The mapped axis goes before all the dimensions of `...`. Unmapped inputs broadcast along it.
         folded = (
             jnp.expand_dims(x, range(1, 1 + found.batch_rank - depth)) if own else x
             for x, depth, own in zip(inputs, found.depths, mapped, strict=True)
         )
-        results = bind(call, tuple(folded), None)
+        results = bind(call, tuple(folded), key)
     else:
         results = _looped(call, (*inputs, key), (*mapped, key_is_mapped))
     leaves = jax.tree.leaves(results)

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 
 from dlop._core import dtypes, rules, shapes
 from dlop._core.errors import ArgumentError, blamed
+from dlop.jax import _words
 from dlop.library import Library, Op
 
 if TYPE_CHECKING:
@@ -17,11 +18,25 @@ if TYPE_CHECKING:
 Tensors = tuple[Any, ...]
 
 
+class Traced(NamedTuple):
+    """Stands for an attribute whose value is among the call's words."""
+
+    code: str
+
+
+class Open(NamedTuple):
+    """A size that depends on the data. Its number tells it from the call's others."""
+
+    bound: shapes.Size
+    number: int
+
+
 @dataclasses.dataclass
 class _Dimensions(shapes.Algebra):
     """Sizes are symbolic only in an export. Conditions on them are checked when the op runs."""
 
     op: str
+    num_open: int = 0
 
     def combine(self, operation: str, a: shapes.Size, b: shapes.Size) -> shapes.Size:
         if operation in ("==", "!=", "<", "<="):
@@ -29,6 +44,10 @@ class _Dimensions(shapes.Algebra):
         if operation in ("min", "max"):
             return getattr(jax.core, f"{operation}_dim")(a, b)
         return super().combine(operation, a, b)
+
+    def data_dependent(self, bound: shapes.Size) -> Open:
+        self.num_open += 1
+        return Open(bound, self.num_open)
 
 
 def dense_form(op: Op) -> int:
@@ -39,24 +58,19 @@ def dense_form(op: Op) -> int:
             f"{op.__name__}: JAX cannot run it, since '{sparse[0][0]['name']}' is {sparse[0][0]['format']} "
             "and XLA's buffers are dense"
         )
-    index = sparse.index([])
-    for param in op._forms[index]["outputs"]:
-        if param["data_dependent"]:
-            raise ArgumentError(
-                f"{op.__name__}: JAX cannot run it, since the size of '{param['name']}' depends on the data "
-                "and XLA's shapes are static"
-            )
-    return index
+    return sparse.index([])
 
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    """A call's results are its outputs, and then the new values of its `mut` inputs."""
+    """A call's results are its outputs, the new values of its `mut` inputs, and its data-dependent sizes."""
 
     library: Library
     op: Op
     attributes: dict[str, Any] = dataclasses.field(compare=False)
     unwanted: int = 0  # a bit for each output of the signature
+    constants: tuple[tuple[int, int], ...] = ()  # the position and identity of each input that never changes
+    num_outputs: int | None = None  # once it is settled
     # Stands for the attributes in comparisons, where 0.0 must differ from -0.0, and NaN equal itself.
     _spelling: str = dataclasses.field(init=False)
 
@@ -71,22 +85,50 @@ class Call:
         return self.op._forms[dense_form(self.op)]
 
     def places(self, inputs: Tensors) -> tuple[rules.Places, rules.Places]:
-        return rules.places(self.op._handle, dense_form(self.op), len(inputs))
+        return rules.places(self.op._handle, dense_form(self.op), len(inputs), self.num_outputs)
 
-    def wiring(self, inputs: Tensors) -> rules.Wiring:
-        return rules.Wiring(self.op._handle, dense_form(self.op), len(inputs))
+    def settled(self, inputs: Tensors) -> Self:
+        """Checks the call against the signature, and counts its outputs."""
+        return dataclasses.replace(self, num_outputs=len(shapes.infer(*self._described(inputs))))
 
-    def backward(self, wiring: rules.Wiring, wanted: Sequence[bool]) -> Self:
-        attributes = list(self.attributes.items())
-        op = self.library[self.form["backward"] or ""]
-        return type(self)(
-            self.library, op, dict(attributes[at] for at in wiring.attributes), wiring.unwanted(wanted)
+    def wiring(self, inputs: Tensors, tangent: bool = False) -> rules.Wiring:
+        return rules.Wiring(self.op._handle, dense_form(self.op), len(inputs), self.num_outputs, tangent)
+
+    def keeping_for(self, wanted: int) -> Self:
+        """The call that also makes the saved outputs which the gradients of these input params need."""
+        needless = [
+            rules.needless_outputs(self.op._handle, dense_form(self.op), mask) for mask in (0, wanted)
+        ]
+        return dataclasses.replace(self, unwanted=self.unwanted & ~(needless[0] & ~needless[1]))
+
+    def derivative(
+        self, name: str | None, wiring: rules.Wiring, wanted: Sequence[bool], words: jax.Array | None
+    ) -> tuple[Self, jax.Array | None]:
+        """The call of its backward or its tangent op, and that one's words."""
+        op, attributes = self.library[name or ""], list(self.attributes.items())
+        constants = dict(self.constants)
+        sources = enumerate(wiring.sources)
+        kept = tuple(
+            (at, constants[own]) for at, (role, own, _) in sources if role == "input" and own in constants
         )
+        call = type(self)(
+            self.library, op, dict(attributes[at] for at in wiring.attributes), wiring.unwanted(wanted), kept
+        )
+        if words is None:
+            return call, None
+        first = _words.KEY_LENGTH * bool(self.form["draws"])
+        starts = [first + 2 * self.traced.index(name) for name in call.traced]
+        parts = [words[:first]] * bool(call.form["draws"]) + [words[at : at + 2] for at in starts]
+        return call, _words.joined(parts)
+
+    @property
+    def traced(self) -> list[str]:
+        return [name for name, value in self.attributes.items() if isinstance(value, Traced)]
 
     def written(self, inputs: Tensors) -> list[int]:
         """The positions of the `mut` inputs."""
         params = self.places(inputs)[0].params
-        return [at for at, param in enumerate(params) if param["mut"] and inputs[at] is not None]
+        return [at for at, param in enumerate(params) if param["mut"]]
 
     def _described(
         self, inputs: Tensors
@@ -98,13 +140,28 @@ class Call:
                 types.append(None if x is None else (dtypes.name_of(x.dtype), x.shape))
             except ArgumentError as error:
                 raise blamed(error, self.op.__name__, param["name"]) from None
-        return self.op._handle, dense_form(self.op), types, self.attributes, _Dimensions(self.op.__name__)
+        attributes = self.attributes | dict.fromkeys(self.traced, shapes.Changing())
+        return self.op._handle, dense_form(self.op), types, attributes, _Dimensions(self.op.__name__)
 
     def axes(self, inputs: Tensors, mapped: Sequence[bool] = ()) -> rules.Axes:
         return rules.axes(*self._described(inputs), mapped)
 
+    def open_sizes(self, inputs: Tensors) -> dict[int, tuple[int, int]]:
+        """For each data-dependent output that is made, by position: the dimension, and its size's number."""
+        if not any(param["data_dependent"] for param in self.form["outputs"]):
+            return {}
+        outputs = enumerate(
+            zip(shapes.infer(*self._described(inputs)), self.places(inputs)[1].indices, strict=True)
+        )
+        return {
+            at: (dim, size.number)
+            for at, (output, index) in outputs
+            if output is not None and not self.unwanted >> index & 1
+            for dim, size in enumerate(output[1])
+            if isinstance(size, Open)
+        }
+
     def result_types(self, inputs: Tensors) -> Tensors:
-        """Checks the call against the signature."""
         places = self.places(inputs)[1]
         types: list[Any] = []
         for output, index in zip(shapes.infer(*self._described(inputs)), places.indices, strict=True):
@@ -117,8 +174,12 @@ class Call:
                     f"{self.op.__name__}: '{places.declared[index]['name']}' is {output[0]}, which JAX has "
                     "only with jax_enable_x64"
                 )
-            types.append(jax.ShapeDtypeStruct(output[1], dtype))
+            types.append(
+                jax.ShapeDtypeStruct([x.bound if isinstance(x, Open) else x for x in output[1]], dtype)
+            )
+        written = (inputs[at] for at in self.written(inputs))
         return (
             *types,
-            *(jax.ShapeDtypeStruct(inputs[at].shape, inputs[at].dtype) for at in self.written(inputs)),
+            *(None if x is None else jax.ShapeDtypeStruct(x.shape, x.dtype) for x in written),
+            *[jax.ShapeDtypeStruct((), "int32")] * len(self.open_sizes(inputs)),
         )

@@ -2,14 +2,17 @@
 
 import ctypes
 import hashlib
+import itertools
+import math
 import threading
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dlop import _bridges
-from dlop.jax._call import Call, Tensors
+from dlop.jax._call import Call, Tensors, Traced
 from dlop.library import Op
 
 _TARGET = "dlop"
@@ -43,37 +46,59 @@ def add_op(op: Op) -> None:
 
 def _aliases(call: Call, inputs: Tensors, results: Tensors) -> dict[int, int]:
     """From operands to the results that take their buffers."""
-    written = call.written(inputs)
-    count = len(results) - len(written)
-    sources = {at: result for result, at in enumerate(written, count)}
-    for result, param in enumerate(call.places(inputs)[1].params):
-        at = param["views"] if param["reuses"] is None else param["reuses"]
-        if at is None or at >= len(inputs) or inputs[at] is None or results[result] is None:
+    ins, outs = call.places(inputs)
+    written = enumerate(call.written(inputs), len(outs.params))
+    sources = {at: result for result, at in written if inputs[at] is not None}
+    for result, param in enumerate(outs.params):
+        index = param["views"] if param["reuses"] is None else param["reuses"]
+        if index is None or inputs[at := ins.ranges[index].start] is None or results[result] is None:
             continue
         if (inputs[at].shape, inputs[at].dtype) == (results[result].shape, results[result].dtype):
             sources.setdefault(at, result)
 
-    def among_present(tensors: Tensors, at: int) -> int:
-        return sum(tensor is not None for tensor in tensors[:at])
+    operand, among_results = (
+        [0, *itertools.accumulate(tensor is not None for tensor in tensors)] for tensors in (inputs, results)
+    )
+    return {operand[at]: among_results[result] for at, result in sources.items()}
 
-    return {among_present(inputs, at): among_present(results, result) for at, result in sources.items()}
+
+def _padded(buffer: jax.Array, dim: int, size: jax.Array) -> jax.Array:
+    """From elements that lie with no gaps, as if `dim` had `size`, to zeros after that size."""
+    outer, bound, inner = math.prod(buffer.shape[:dim]), buffer.shape[dim], math.prod(buffer.shape[dim + 1 :])
+    rows = buffer.reshape(outer * bound, inner)
+    own = jnp.arange(bound)
+    spaced = (
+        rows[jnp.arange(outer)[:, None] * size + own]
+        if dim and buffer.size
+        else rows.reshape(outer, bound, inner)
+    )
+    return jnp.where((own < size)[:, None], spaced, jnp.zeros((), buffer.dtype)).reshape(buffer.shape)
 
 
 def custom_call(call: Call, inputs: Tensors, key: jax.Array | None, first: int = 0) -> Tensors:
-    """`key` is a random op's seed and offset as four uint32s, and `first` the index of its first element."""
+    """`key` has the call's words, as in _words.py. `first` is the index of a random op's first element."""
     types = call.result_types(inputs)
     operands = [x for x in (*inputs, key) if x is not None]
 
-    def presence(tensors: Tensors) -> str:
-        return "".join("0" if tensor is None else "1" for tensor in tensors)
-
+    open_sizes, count = call.open_sizes(inputs), len(call.places(inputs)[1].params)
+    marks = {at: chr(ord("A") + dim) for at, (dim, _) in open_sizes.items()}
+    kinds = {
+        name: value.code if isinstance(value, Traced) else "n" if value is None else "-"
+        for name, value in call.attributes.items()
+    }
     attributes: dict[str, Any] = {
         "op": _names[call.op],
-        "inputs": presence(inputs),
-        "outputs": presence(types[: len(types) - len(call.written(inputs))]),
+        "inputs": "".join("0" if x is None else "1" for x in inputs),
+        "outputs": "".join("0" if x is None else marks.get(at, "1") for at, x in enumerate(types[:count])),
         "unwanted": str(call.unwanted),
         "first": str(first),
-        **{f"attr_{name}": _bridges.as_text(value) for name, value in call.attributes.items()},
+        "kinds": "".join(kinds.values()),
+        **{
+            f"attr_{name}": _bridges.as_text(call.attributes[name])
+            for name, kind in kinds.items()
+            if kind == "-"
+        },
+        **{f"constant_{at}": str(identity) for at, identity in call.constants},
     }
     spelling = repr((attributes, [(x.dtype.name, x.shape) for x in operands]))
     digest = int.from_bytes(hashlib.blake2b(spelling.encode(), digest_size=8).digest(), signed=True)
@@ -87,7 +112,10 @@ def custom_call(call: Call, inputs: Tensors, key: jax.Array | None, first: int =
     present = [jax.ShapeDtypeStruct(t.shape, t.dtype, **kind) for t in types if t is not None]
     run = jax.ffi.ffi_call(_TARGET, present, has_side_effect=not present, input_output_aliases=aliases)
     results = iter(run(*operands, **attributes))
-    return tuple(None if t is None else next(results) for t in types)
+    spread: list[Any] = [None if t is None else next(results) for t in types]
+    for (at, (dim, _)), size in zip(open_sizes.items(), spread[len(spread) - len(open_sizes) :], strict=True):
+        spread[at] = _padded(spread[at], dim, size)
+    return tuple(spread)
 
 
 def varying_axes(x: jax.Array) -> frozenset[str]:

@@ -1,6 +1,8 @@
 """An op as a function of JAX arrays."""
 
 import inspect
+import os
+import weakref
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -11,25 +13,35 @@ from jax.interpreters import ad, batching
 
 from dlop import _bridges
 from dlop._core import rules, sparse
+from dlop._core.constant import Constant
 from dlop._core.errors import ArgumentError, blamed
-from dlop._core.random import Key, checked_key
-from dlop.jax import _ffi
+from dlop.jax import _ffi, _words
 from dlop.jax._batching import batch_rule
-from dlop.jax._call import Call, Tensors, dense_form
+from dlop.jax._call import Call, Tensors, Traced, dense_form
 from dlop.jax._gradients import jvp_rule
 from dlop.jax._primitive import bind, call_p
 from dlop.library import Library, Op
 
 if TYPE_CHECKING:
-    from dlop._native import Param
+    from dlop._native import Form, Param
 
 ad.primitive_jvps[call_p] = jvp_rule
 batching.primitive_batchers[call_p] = batch_rule
 _run = jax.jit(bind, static_argnums=0, inline=True)
 _registered: dict[Library, ModuleType] = {}
+# An identity is drawn at random, since an export takes it to other processes.
+_identities: weakref.WeakKeyDictionary[Constant, int] = weakref.WeakKeyDictionary()
+jax.tree_util.register_static(Constant)
 
 
 def _array(value: Any) -> jax.Array:
+    if isinstance(value, Constant):
+        private = value._array
+        return _array(
+            private
+            if isinstance(private, jax.Array | np.ndarray) or sparse.format_of(private) != "dense"
+            else jnp.from_dlpack(private)
+        )
     if not isinstance(value, jax.Array) and sparse.format_of(value) != "dense":
         raise ArgumentError("must be dense, as XLA's buffers are")
     if not isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex):
@@ -45,20 +57,8 @@ def _argument(param: "Param", value: Any) -> jax.Array | list[jax.Array] | None:
     return [_array(each) for each in value or ()]
 
 
-def _key_words(key: Any) -> jax.Array:
-    """A seed and an offset, each as two uint32s."""
-    if isinstance(key, Key):
-        seed, offset, first = checked_key(key)
-        if first:
-            raise ArgumentError(f"must have first=0, since the sharding decides that; got {first}")
-        return jnp.asarray(np.array([seed, offset], np.uint64).view(np.uint32))
-    if not isinstance(key, jax.Array | np.ndarray):
-        raise ArgumentError(f"must be a JAX key, such as jax.random.key(0); got {key!r}")
-    return jnp.pad(jax.random.bits(key, (2,), jnp.uint32), (0, 2))
-
-
 class Function:
-    """`op(*inputs, *attributes)`, with `key=` if it is random. Attributes are static."""
+    """`op(*inputs, *attributes)`, with `key=` if it is random."""
 
     def __init__(self, library: Library, op: Op) -> None:
         self._library, self._op = library, op
@@ -79,20 +79,42 @@ class Function:
             raise ArgumentError(f"{self.__name__}: {error}") from None
         bound.apply_defaults()
         given = bound.arguments
-        values = (self._read(p["name"], _argument, p, given[p["name"]]) for p in form["inputs"])
+        values = [self._read(p["name"], _argument, p, given[p["name"]]) for p in form["inputs"]]
+        rules.check_lengths(self.__name__, form["inputs"], values)
         inputs = tuple(rules.spread(form["inputs"], values))
-        key = self._read("key", _key_words, given["key"]) if form["draws"] else None
+        words = [self._read("key", _words.of_key, given["key"])] if form["draws"] else []
+        attributes = self._attributes(form, given, words)
+        needless = rules.needless_outputs(self._op._handle, dense_form(self._op), 0)
+        constants = _constants(form, [given[p["name"]] for p in form["inputs"]])
+        # Settled here too, so that a refusal does not come from deep inside JAX.
+        call = Call(self._library, self._op, attributes, needless, constants).settled(inputs)
+        call.result_types(inputs)
+        return _grouped(call, inputs, _run(call, inputs, _words.joined(words)))
 
-        attributes = {attribute["name"]: given[attribute["name"]] for attribute in form["attributes"]}
-        for name, value in attributes.items():
-            if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
-                raise ArgumentError(
-                    f"{self.__name__}: '{name}' is an attribute, which XLA fixes when it compiles, so it "
-                    "must be a Python value and not a JAX array; under jit, list it in static_argnames"
+    def _attributes(self, form: "Form", given: dict[str, Any], words: list[jax.Array]) -> dict[str, Any]:
+        """Plain values, but for traced numbers, whose words it appends."""
+        values, traced = {}, {}
+        for attribute in form["attributes"]:
+            name, kind = attribute["name"], attribute["type"]
+            value = values[name] = given[name]
+            if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+                continue
+            if kind not in ("int", "float") or attribute["role"] != "free":
+                why = (
+                    "XLA fixes when it compiles"
+                    if attribute["role"] == "free"
+                    else "the outputs' types may depend on"
                 )
-        call = Call(self._library, self._op, rules.plain_attributes(self._op._handle, attributes))
-        call.result_types(inputs)  # so that a refusal does not come from deep inside JAX
-        return _grouped(call, inputs, _run(call, inputs, key))
+                raise ArgumentError(
+                    f"{self.__name__}: '{name}' is an attribute that {why}, so it must be a Python value and "
+                    "not a JAX array; under jit, list it in static_argnames"
+                )
+            code, own = self._read(
+                name, _words.of_number, f"{self.__name__}: '{name}'", kind, jnp.asarray(value)
+            )
+            words.append(own)
+            values[name], traced[name] = 0, Traced(code)
+        return rules.plain_attributes(self._op._handle, values) | traced
 
     def _read(self, name: str, read: Any, *values: Any) -> Any:
         try:
@@ -121,9 +143,28 @@ def _unpickled(library: Library, name: str) -> Any:
     return getattr(register(library), name)
 
 
+def _constants(form: "Form", values: list[Any]) -> tuple[tuple[int, int], ...]:
+    pairs = zip(form["inputs"], values, strict=True)
+    given = [
+        None if param["mut"] else each
+        for param, value in pairs
+        for each in (value or () if param["variadic"] else [value])
+    ]
+    return tuple(
+        (at, _identities.setdefault(value, int.from_bytes(os.urandom(8))))
+        for at, value in enumerate(given)
+        if isinstance(value, Constant)
+    )
+
+
 def _grouped(call: Call, inputs: Tensors, results: Tensors) -> Any:
-    """The outputs that users see, and then the new value of each `mut` input."""
+    """The outputs that users see, the new value of each `mut` input, and each data-dependent size."""
     ins, outs = call.places(inputs)
-    updated = dict(zip(call.written(inputs), results[len(outs.params) :], strict=True))
+    updated = dict(zip(call.written(inputs), results[len(outs.params) :], strict=False))
     written = zip(ins.declared, ins.gather([updated.get(at) for at in range(len(inputs))]), strict=True)
-    return rules.returned(outs.shown(results) + [value for param, value in written if param["mut"]])
+    open_sizes = call.open_sizes(inputs)
+    found = zip(open_sizes.items(), results[len(results) - len(open_sizes) :], strict=True)
+    sizes = {number: size for (at, (_, number)), size in found if not outs.params[at]["saved"]}
+    return rules.returned(
+        [*outs.shown(results), *(value for param, value in written if param["mut"]), *sizes.values()]
+    )

@@ -1,11 +1,13 @@
-"""An op's backward as its reverse-mode rule. The backward is called as any op is, so it may have its own.
+"""An op's backward and its tangent op. Each is called as any op is, so it may have its own.
 
-JAX differentiates in reverse by transposing tangents. So a call's tangents come from a primitive that can be
-transposed, and nothing else.
+JAX differentiates in reverse by transposing tangents. So a call's tangents come from one primitive, which
+runs the tangent op, and whose transpose runs the backward.
 """
 
+import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -15,22 +17,44 @@ from jax.interpreters import ad, batching, mlir
 from dlop._core.errors import ArgumentError
 from dlop._core.rules import Wiring
 from dlop.jax._call import Call, Tensors
-from dlop.jax._primitive import bind, call_p
+from dlop.jax._primitive import bind
+
+if TYPE_CHECKING:
+    from dlop._native import Param
 
 _tangent_p = Primitive("dlop_tangent")
 _tangent_p.multiple_results = True
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Inputs:
+    """The shape and dtype of each, for the tangents of those that do not move."""
+
+    types: tuple[Any, ...]
+
+
 def jvp_rule(operands: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
     call: Call = params["call"]
-    leaves = call_p.bind(*operands, **params)
-    inputs, key = params["in_tree"].unflatten(operands)
+    inputs, words = params["in_tree"].unflatten(operands)
+    moving, _ = params["in_tree"].unflatten([None if isinstance(t, ad.Zero) else t for t in tangents])
+    pairs = zip(call.places(inputs)[0].indices, moving, strict=True)
+    results = bind(call.keeping_for(sum({1 << index for index, t in pairs if t is not None})), inputs, words)
+    # The rule's results are those of the call as it was made.
+    slots = params["out_tree"].unflatten(range(params["out_tree"].num_leaves))
+    leaves = [x for x, slot in zip(results, slots, strict=True) if slot is not None]
     if not leaves:
         return [], []
-    forward = {"input": inputs, "output": params["out_tree"].unflatten(leaves)}
-    kept = [None if role == "grad" else forward[role][at] for role, at, _ in call.wiring(inputs).sources]
-    moving, _ = params["in_tree"].unflatten([None if isinstance(t, ad.Zero) else t for t in tangents])
-    linear, tree = jax.tree.flatten((kept, key, moving))
+    forward = {"input": inputs, "output": results}
+    kept = [
+        [
+            forward[role][at] if role in forward else None
+            for role, at, _ in call.wiring(inputs, tangent).sources
+        ]
+        for tangent in (False, True)
+    ]
+    likes = _Inputs(tuple(None if x is None else (jnp.shape(x), jax.typeof(x).dtype) for x in inputs))
+    linear, tree = jax.tree.flatten((*kept, words, moving, likes))
     types = tuple(jax.typeof(leaf).to_tangent_aval() for leaf in leaves)
     found = _tangent_p.bind(*linear, call=call, in_tree=tree, out_tree=params["out_tree"], types=types)
     return leaves, [
@@ -43,26 +67,46 @@ def _transpose(
 ) -> list[Any]:
     if all(isinstance(each, ad.Zero) for each in cotangents):
         return [None] * len(operands)
-    kept, key, moving = in_tree.unflatten(operands)
+    kept, _, key, moving, _ = in_tree.unflatten(operands)
     wanted = tuple(x.aval.to_ct_aval() if ad.is_undefined_primal(x) else None for x in moving)
     grads = _backward(call, kept, key, wanted, out_tree.unflatten(cotangents))
     linear = [_fitted(grads.get(at), wanted[at]) for at, x in enumerate(moving) if x is not None]
     return [None] * (len(operands) - len(linear)) + linear
 
 
+def _result_params(call: Call, inputs: Tensors) -> list["Param"]:
+    ins, outs = call.places(inputs)
+    return outs.params + [ins.params[at] for at in call.written(inputs)]
+
+
+def _check_size(call: Call, wiring: Wiring, inputs: Tensors) -> None:
+    params = _result_params(call, inputs)
+    for role, at, _ in wiring.sources:
+        if role in ("output", "grad") and params[at]["data_dependent"]:
+            raise ArgumentError(
+                f"{call.op.__name__}: JAX cannot differentiate it, since the size of '{params[at]['name']}' "
+                "depends on the data, and its derivative would take the padding for elements"
+            )
+
+
 def _check(call: Call, wiring: Wiring, wanted: Tensors, grads: Tensors) -> None:
-    name, (inputs, outputs) = call.op.__name__, call.places(wanted)
-    for at, param in enumerate(inputs.params):
-        if wanted[at] is not None and (obstacle := wiring.obstacle(at)):
+    name = call.op.__name__
+    for at, each in enumerate(wanted):
+        if each is not None and (obstacle := wiring.obstacle(at)):
             raise ArgumentError(f"{name}: {obstacle}, so it cannot be differentiated")
-        if param["mut"]:
-            raise ArgumentError(f"{name}: it writes '{param['name']}', so it cannot be differentiated")
-    for at, param in enumerate(outputs.params):
-        if not isinstance(grads[at], ad.Zero | None) and wiring.fate(at) == "refused":
+    _check_size(call, wiring, wanted)
+    for at, param in enumerate(_result_params(call, wanted)):
+        if isinstance(grads[at], ad.Zero | None) or wiring.fate(at) != "refused":
+            continue
+        if param["saved"]:
             raise ArgumentError(
                 f"{name}: it has no second derivative, since its backward takes no gradient of the saved "
                 f"output '{param['name']}'"
             )
+        what = f"what it writes to '{param['name']}'" if param["mut"] else f"'{param['name']}'"
+        raise ArgumentError(
+            f"{name}: its backward takes no gradient of {what}, so it cannot be differentiated"
+        )
 
 
 def _backward(call: Call, kept: Sequence[Any], key: Any, wanted: Tensors, grads: Tensors) -> dict[int, Any]:
@@ -73,9 +117,11 @@ def _backward(call: Call, kept: Sequence[Any], key: Any, wanted: Tensors, grads:
         _conjugate(_materialised(grads[at], optional)) if role == "grad" else x
         for x, (role, at, optional) in zip(kept, wiring.sources, strict=True)
     )
-    backward = call.backward(wiring, [each is not None for each in wanted])
-    results = bind(backward, inputs, key if backward.form["draws"] else None)
-    return dict(zip(wiring.targets, map(_conjugate, results), strict=True))
+    backward, words = call.derivative(
+        call.form["backward"], wiring, [each is not None for each in wanted], key
+    )
+    results = bind(backward, inputs, words)
+    return dict(zip(wiring.targets, map(_conjugate, results), strict=False))
 
 
 def _materialised(grad: Any, optional: bool) -> Any:
@@ -103,17 +149,67 @@ def _fitted(grad: Any, like: Any) -> Any:
     return jnp.asarray(grad, like.dtype)
 
 
-def _refuse_forward_mode(*_: Any, call: Call, **__: Any) -> NoReturn:
-    if call.form["backward"] is None:
-        raise ArgumentError(f"{call.op.__name__}: it has no backward, so it cannot be differentiated")
-    raise ArgumentError(
-        f"{call.op.__name__}: it has only a reverse-mode derivative; use grad or jacrev, not jvp or jacfwd"
+def _push_forward(*operands: Any, call: Call, in_tree: Any, out_tree: Any, types: Sequence[Any]) -> list[Any]:
+    _, kept, words, moving, likes = in_tree.unflatten(operands)
+    name, wiring = call.op.__name__, call.wiring(moving, tangent=True)
+    if call.form["tangent"] is None:
+        if call.form["backward"] is None:
+            raise ArgumentError(f"{name}: it has no backward, so it cannot be differentiated")
+        raise ArgumentError(
+            f"{name}: it has only a reverse-mode derivative, since it has no tangent op; use grad or jacrev, "
+            "not jvp or jacfwd"
+        )
+    _check_size(call, wiring, moving)
+    for at, tangent in enumerate(moving):
+        if tangent is not None and (obstacle := wiring.obstacle(at)):
+            raise ArgumentError(f"{name}: it has no forward-mode derivative, since {obstacle}")
+    wanted = out_tree.unflatten(types)
+    for at, param in enumerate(_result_params(call, moving)):
+        varies = wanted[at] is not None and wanted[at].dtype != jax.dtypes.float0
+        if varies and not param["saved"] and wiring.fate(at) == "refused":
+            raise ArgumentError(
+                f"{name}: it has no forward-mode derivative, since its tangent op gives no tangent of "
+                f"'{param['name']}'"
+            )
+
+    def tangent_of(at: int, optional: bool) -> Any:
+        if moving[at] is not None or optional or likes.types[at] is None:
+            return moving[at]
+        return jnp.zeros(*likes.types[at])
+
+    pairs = zip(kept, wiring.sources, strict=True)
+    inputs = tuple(tangent_of(at, optional) if role == "tangent" else x for x, (role, at, optional) in pairs)
+    derivative, own = call.derivative(
+        call.form["tangent"], wiring, [each is not None for each in wanted], words
     )
+    found = dict(zip(wiring.targets, bind(derivative, inputs, own), strict=False))
+    return [
+        ad.instantiate_zeros(ad.Zero(like))
+        if found.get(at) is None or like.dtype == jax.dtypes.float0
+        else jnp.broadcast_to(found[at], like.shape)
+        for at, like in enumerate(wanted)
+        if like is not None
+    ]
+
+
+def _push_batch(operands: Sequence[Any], axes: Sequence[int | None], **params: Any) -> tuple[Any, Any]:
+    found = jax.vmap(functools.partial(_push_forward, **params), tuple(axes))(*operands)
+    return found, [0] * len(found)
+
+
+def _push_twice(operands: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
+    moving = [at for at, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+    def push(*values: Any) -> list[Any]:
+        given = dict(zip(moving, values, strict=True))
+        return _push_forward(*(given.get(at, x) for at, x in enumerate(operands)), **params)
+
+    return jax.jvp(push, [operands[at] for at in moving], [tangents[at] for at in moving])
 
 
 _tangent_p.def_abstract_eval(lambda *_, types, **__: types)
-_tangent_p.def_impl(_refuse_forward_mode)
+_tangent_p.def_impl(_push_forward)
 ad.primitive_transposes[_tangent_p] = _transpose
-ad.primitive_jvps[_tangent_p] = _refuse_forward_mode
-batching.primitive_batchers[_tangent_p] = _refuse_forward_mode
-mlir.register_lowering(_tangent_p, _refuse_forward_mode)
+ad.primitive_jvps[_tangent_p] = _push_twice
+batching.primitive_batchers[_tangent_p] = _push_batch
+mlir.register_lowering(_tangent_p, mlir.lower_fun(_push_forward))

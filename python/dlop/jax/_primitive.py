@@ -7,6 +7,7 @@ mapped call is one call of the backward.
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 
@@ -19,6 +20,8 @@ call_p.multiple_results = True
 
 def bind(call: Call, inputs: Tensors, key: jax.Array | None) -> Tensors:
     """The primitive's operands and results are the leaves of `(inputs, key)` and of the call's results."""
+    inputs = jax.tree.map(jnp.asarray, inputs)  # a rule may be given Python's numbers
+    call = call.settled(inputs)
     jaxpr, types = jax.make_jaxpr(sharded_call, static_argnums=0, return_shape=True)(call, inputs, key)
     operands, in_tree = jax.tree.flatten((inputs, key))
     out_tree: Any = jax.tree.structure(types)

@@ -1,5 +1,6 @@
 """A call on a mesh: it is split along its axes, and each device runs the op on its own slices."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -67,7 +68,7 @@ class _Plan:
             self.types, [axis.outputs + [axis.inputs[at] for at in written] for axis in axes]
         )
         self.splittable = range(len(axes))
-        if key is not None:
+        if call.form["draws"]:
             # A shard draws what the whole call would only if its elements are one run of the call's.
             entries = {math.prod(x.shape[depth:]) for x, depth in _batched(call, inputs)}
             self.splittable = range(
@@ -102,7 +103,9 @@ class _Plan:
             for x, own in zip(operands, self.operands, strict=True)
         )
         *inputs, key = (next(given) if present else None for present in self.present)
-        results = [x for x in _shard_call(self.call, tuple(inputs), key, _names(split)) if x is not None]
+        # The slices of a constant differ.
+        call = dataclasses.replace(self.call, constants=()) if split else self.call
+        results = [x for x in _shard_call(call, tuple(inputs), key, _names(split)) if x is not None]
         return [
             jax.lax.psum(x, names) if (names := own.names(SUMMED, split)) else x
             for x, own in zip(results, self.results, strict=True)
@@ -115,7 +118,7 @@ class _Plan:
 
 def _shard_call(call: Call, inputs: Tensors, key: jax.Array | None, names: tuple[str, ...]) -> Tensors:
     """Each shard along the axes `names` takes the random numbers that follow those of the one before."""
-    if key is None or not names:
+    if not call.form["draws"] or not names:
         return custom_call(call, inputs, key)
     tensors = [x for x, _ in _batched(call, inputs)] or jax.tree.leaves(inputs + call.result_types(inputs))
     elements = max(x.size for x in tensors)

@@ -26,21 +26,6 @@ def _refusal(primitive: Primitive, why: str) -> Error:
     return Error(f"{primitive.name}: has no forward-mode derivative, since {why}")
 
 
-def _check_saved_inputs(backward: Primitive) -> None:
-    """A backward that reads a saved output is right only if that came with its true tangent."""
-    for forward in backward.siblings.values():
-        for index, form in enumerate(forward.forms):
-            if form["backward"] != backward.name or form["tangent"] is None:
-                continue
-            counts = len(form["inputs"]), len(form["outputs"])  # with one tensor to a list
-            tangents = rules.Wiring(forward.handle, index, *counts, tangent=True)
-            for role, at, _ in rules.Wiring(forward.handle, index, *counts).sources:
-                if role == "output" and at < counts[1] and tangents.fate(at) == "refused":
-                    name = form["outputs"][at]["name"]
-                    why = f"the tangent op of {forward.name} gives no tangent of '{name}'"
-                    raise _refusal(backward, why)
-
-
 def push_forward(
     primitive: Primitive, duals: Sequence[MaybeTensor], extras: Sequence[Any]
 ) -> list[MaybeTensor]:
@@ -51,7 +36,6 @@ def push_forward(
     for at, tangent in enumerate(tangents):
         if tangent is not None and (why := early.obstacle(at)):
             raise _refusal(primitive, why)
-    _check_saved_inputs(primitive)
 
     # It writes to copies: the tangent op may read the old values, and only `copy_` writes a tangent too.
     copies = [

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,14 +136,27 @@ def test_handles_and_pools_are_made_under_capture(runtime):
     assert done.stdout == "[12, 12, 12, 6] []\n", done.stderr
 
 
-def call_from_xla(simulated, x, budget):
-    """`fourth_power` keeps its squares in workspace."""
-    y, plugin = simulated.empty(x.shape, x.dtype), os.fsencode(simulated.plugin("kernels").__file__)
+def call_from_xla(simulated, x, budget, op=None, words=None):
+    """By default `fourth_power`, which keeps its squares in workspace."""
+    library, name = op or (simulated.plugin("kernels").__file__, "fourth_power")
+    y = simulated.empty(x.shape, x.dtype)
     addresses = P(x.memory.address), P(y.memory.address)
-    rest = c.c_int64(x.size), P(simulated.streams[0].ptr), c.c_size_t(budget)
-    return y, simulated.call(
-        "xla_call", plugin, b"fourth_power", *addresses, *rest, gives=c.c_char_p
-    ).decode()
+    rest = (
+        c.c_int64(x.size),
+        P(simulated.streams[0].ptr),
+        c.c_size_t(budget),
+        P(None if words is None else words.memory.address),
+    )
+    error = simulated.call(
+        "xla_call", os.fsencode(library), name.encode(), *addresses, *rest, gives=c.c_char_p
+    )
+    return y, error.decode()
+
+
+def test_xla_reads_a_traced_number_in_the_streams_order(simulated):
+    scale = Path(dlop.__file__).with_name("lib") / "dlop/ops.so", "scale"
+    y, error = call_from_xla(simulated, simulated.array([1, 2]), 0, scale, simulated.array([2.5, 0]))
+    assert (error, y.tolist()) == ("", [2.5, 5])
 
 
 def test_xla_lends_workspace(simulated):

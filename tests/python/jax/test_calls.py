@@ -178,18 +178,14 @@ def test_registering_again_and_after_an_edit(ops, basics, tmp_path):
         (lambda ops: ops("basics").square("x"), "square: 'x' must be a JAX or NumPy array; got str"),
         (lambda ops: ops("basics").square(X, out=X), "square: got an unexpected keyword argument 'out'"),
         (lambda ops: jax.jit(ops("gemm_relu").gemm_relu)(X, X), "gemm_relu: 'b' must be f32[K=3, N]"),
-        (
-            lambda ops: ops("basics").nonzero(X[0]),
-            "nonzero: JAX cannot run it, since the size of 'index' depends on the data",
-        ),
         (lambda ops: ops("sparse").spmm(X, X.T), "spmm: JAX cannot run it, since 'a' is csr"),
         (lambda ops: ops("sparse").transpose(scipy.sparse.csr_array(X)), "transpose: 'a' must be dense"),
         (lambda ops: ops("dropout").dropout(X), "dropout: missing a required argument: 'key'"),
         (lambda ops: ops("dropout").dropout(X, key=3), "dropout: 'key' must be a JAX key"),
         (lambda ops: ops("dropout").dropout(X, 2, key=jax.random.key(0)), "dropout: 0 <= p <= 1 must hold"),
         (
-            lambda ops: jax.jit(ops("dropout").dropout)(X, 0.5, key=jax.random.key(0)),
-            "dropout: 'p' is an attribute, which XLA fixes when it compiles",
+            lambda ops: jax.jit(ops("real").head)(X, 1),
+            "head: 'n' is an attribute that the outputs' types may depend on, so it must be a Python value",
         ),
         (
             lambda ops: ops("bindings").address(X),

@@ -1,4 +1,5 @@
 // Stands in for XLA's GPU runtime, so that the JAX bridge's own code runs a call on the simulated device.
+#include <cstring>
 #include <map>
 #include <string>
 #include <string_view>
@@ -6,6 +7,7 @@
 
 #include "machine.h"
 #include "xla/site.h"
+#include "xla/small_copies.h"
 
 struct XLA_FFI_Error {
   std::string message;
@@ -66,10 +68,20 @@ XLA_FFI_ByteSpan span_of(std::string_view text) { return {text.data(), text.size
 
 }  // namespace
 
-// Runs an op from f32[count] to f32[count], with no block of memory larger than `budget`. Returns the error's
-// message, which is empty for a success.
+void dlop::bridge::xla::read_buffer(DLDevice /*device*/, void* stream, const void* from, void* to,
+                                    size_t bytes) {
+  machine().queue(stream, [=] { std::memcpy(to, from, bytes); });
+  machine().wait(stream);
+}
+
+void dlop::bridge::xla::write_word(DLDevice /*device*/, void* stream, uint32_t word, void* to) {
+  machine().queue(stream, [=] { std::memcpy(to, &word, sizeof word); });
+}
+
+// Runs an op from f32[count] to f32[count], with no block of memory larger than `budget`. `words` is null, or
+// has the op's one attribute as a traced f32. Returns the error's message, which is empty for a success.
 extern "C" DLOP_API const char* simulated_xla_call(const char* plugin, const char* name, void* x, void* y,
-                                                   int64_t count, void* stream, size_t budget) {
+                                                   int64_t count, void* stream, size_t budget, void* words) {
   static const auto kApi = make_api<XLA_FFI_Api>();
   static std::string message;
   call_stream = stream;
@@ -77,16 +89,16 @@ extern "C" DLOP_API const char* simulated_xla_call(const char* plugin, const cha
   XLA_FFI_Buffer input{.dtype = XLA_FFI_DataType_F32, .data = x, .rank = 1, .dims = &count};
   XLA_FFI_Buffer output = input;
   output.data = y;
-  void* buffers[] = {&input, &output};
+  XLA_FFI_Buffer traced{.data = words};
+  void* buffers[] = {&input, &traced, &output};
   XLA_FFI_CallFrame frame{.api = &kApi};
-  frame.args.size = frame.rets.size = 1;
+  frame.args.size = words != nullptr ? 2 : 1;
+  frame.rets.size = 1;
   frame.args.args = &buffers[0];
-  frame.rets.rets = &buffers[1];
-  XLA_FFI_ByteSpan texts[][2] = {{span_of("op"), span_of(name)},
-                                 {span_of("inputs"), span_of("1")},
-                                 {span_of("outputs"), span_of("1")},
-                                 {span_of("unwanted"), span_of("0")},
-                                 {span_of("first"), span_of("0")}};
+  frame.rets.rets = &buffers[2];
+  XLA_FFI_ByteSpan texts[][2] = {{span_of("op"), span_of(name)},      {span_of("inputs"), span_of("1")},
+                                 {span_of("outputs"), span_of("1")},  {span_of("kinds"), span_of("f")},
+                                 {span_of("unwanted"), span_of("0")}, {span_of("first"), span_of("0")}};
   std::vector<XLA_FFI_AttrType> types(std::size(texts), XLA_FFI_AttrType_STRING);
   std::vector<XLA_FFI_ByteSpan*> names;
   std::vector<void*> values;
