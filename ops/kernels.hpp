@@ -20,7 +20,8 @@ struct Rows {
 // y = (x - mean) / deviation * weight + bias, within each row. Any output may be the array of x.
 struct Norm {
   Rows rows;
-  bool centred;  // otherwise the mean is taken as 0, and not stored
+  DType parameters;  // of weight and bias: that of the rows, or its wide type
+  bool centred;      // otherwise the mean is taken as 0, and not stored
   double eps;
   const void* x;
   const void* other;   // or null; x + other, rounded, then takes the place of x
@@ -34,6 +35,7 @@ struct Norm {
 // Each output may be null. grad_x may be the array of grad_y.
 struct NormBackward {
   Rows rows;
+  DType parameters;  // of weight, grad_weight and grad_bias
   bool centred;
   const void* grad_y;
   const void* x;
@@ -44,6 +46,15 @@ struct NormBackward {
   void* grad_weight;
   void* grad_bias;
 };
+
+// Calls `body(T{}, P{})` with the types of a norm's rows and of its parameters.
+template <class Job, class Body>
+void dispatch_norm(const Job& job, Body body) {
+  dlop::dispatch_float(job.rows.dtype, [&](auto zero) {
+    if (job.parameters == job.rows.dtype) return body(zero, zero);
+    body(zero, Wide<decltype(zero)>{});
+  });
+}
 
 // grad_x is the activation's gradient, and grad_bias the sum of its rows. With no activation, grad_y's rows
 // are summed, and x and grad_x are not used. grad_x may be the array of grad_y.

@@ -15,8 +15,8 @@ const T* row_or(OpResource& res, const void* row, int64_t width, float value) {
   return filled;
 }
 
-template <class T>
-void norm_row(const Norm& job, const T* weight, const T* bias, int64_t row) {
+template <class T, class P>
+void norm_row(const Norm& job, const P* weight, const P* bias, int64_t row) {
   using W = Wide<T>;
   const int64_t width = job.rows.width;
   const T* x = static_cast<const T*>(job.x) + row * width;
@@ -39,8 +39,8 @@ void norm_row(const Norm& job, const T* weight, const T* bias, int64_t row) {
 }
 
 // `totals` holds the weight's gradient and then the bias's.
-template <class T>
-void norm_backward_row(const NormBackward& job, const T* weight, int64_t row, Wide<T>* totals) {
+template <class T, class P>
+void norm_backward_row(const NormBackward& job, const P* weight, int64_t row, Wide<T>* totals) {
   using W = Wide<T>;
   const int64_t width = job.rows.width;
   const T* x = static_cast<const T*>(job.x) + row * width;
@@ -72,25 +72,25 @@ void norm_backward_row(const NormBackward& job, const T* weight, int64_t row, Wi
 }  // namespace
 
 void norm(OpResource& res, const Norm& job) {
-  dlop::dispatch_float(job.rows.dtype, [&]<class T>(T) {
-    const T* weight = row_or<T>(res, job.weight, job.rows.width, 1);
-    const T* bias = row_or<T>(res, job.bias, job.rows.width, -0.0F);  // which leaves a zero's sign
+  dispatch_norm(job, [&]<class T, class P>(T, P) {
+    const P* weight = row_or<P>(res, job.weight, job.rows.width, 1);
+    const P* bias = row_or<P>(res, job.bias, job.rows.width, -0.0F);  // which leaves a zero's sign
     const int64_t grain = divide_up(kElementsPerThread, std::max<int64_t>(job.rows.width, 1));
     res.parallel_for(job.rows.count, grain, [&](int64_t begin, int64_t end) {
       dlop::vectorized([&] {
-        for (int64_t row = begin; row < end; ++row) norm_row(job, weight, bias, row);
+        for (int64_t row = begin; row < end; ++row) norm_row<T>(job, weight, bias, row);
       });
     });
   });
 }
 
 void norm_backward(OpResource& res, const NormBackward& job) {
-  dlop::dispatch_float(job.rows.dtype, [&]<class T>(T) {
+  dispatch_norm(job, [&]<class T, class P>(T, P) {
     const int64_t width = job.rows.width;
-    const T* weight = row_or<T>(res, job.weight, width, 1);
-    const ColumnSums<T> sums(res, job.rows, 2 * width);
+    const P* weight = row_or<P>(res, job.weight, width, 1);
+    const ColumnSums<P> sums(res, job.rows, 2 * width);
     sums.run([&](int64_t begin, int64_t end, Wide<T>* totals) {
-      for (int64_t row = begin; row < end; ++row) norm_backward_row(job, weight, row, totals);
+      for (int64_t row = begin; row < end; ++row) norm_backward_row<T>(job, weight, row, totals);
     });
     sums.store(0, width, job.grad_weight);
     sums.store(width, width, job.grad_bias);

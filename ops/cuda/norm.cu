@@ -37,11 +37,12 @@ struct Columns {
     each_later([&](int64_t column) { visit(load(column), column); });
   }
 
-  __device__ Pack<T> load_or(const void* row, int64_t column, float value) const {
-    if (row != nullptr) return at(column).load(static_cast<const T*>(row) + column);
-    Pack<T> pack;
+  template <class P>
+  __device__ Pack<P, kSize> load_or(const void* row, int64_t column, P value) const {
+    if (row != nullptr) return at(column).load(static_cast<const P*>(row) + column);
+    Pack<P, kSize> pack;
     DLOP_UNROLL
-    for (int i = 0; i < kSize; ++i) pack.set(i, T(value));
+    for (int i = 0; i < kSize; ++i) pack.set(i, value);
     return pack;
   }
 
@@ -49,7 +50,7 @@ struct Columns {
   bool aligned;
 };
 
-template <class T, bool Plain>
+template <class T, class P, bool Plain>
 struct Forward {
   using W = Wide<T>;
   static constexpr int kSize = kPackSize<T>;
@@ -92,8 +93,8 @@ struct Forward {
     const W scale = 1 / sqrt(squares[0] / count + eps);
 
     columns.each(held, load, [&](const Pack<T>& x, int64_t column) {
-      const Pack<T> weight = columns.load_or(job.weight, column, 1);
-      const Pack<T> bias = columns.load_or(job.bias, column, -0.0F);
+      const Pack<P, kSize> weight = columns.load_or(job.weight, column, P(1.0F));
+      const Pack<P, kSize> bias = columns.load_or(job.bias, column, P(-0.0F));
       Pack<T> y;
       DLOP_UNROLL
       for (int i = 0; i < kSize; ++i) y.set(i, T((W(x[i]) - mean) * scale * W(weight[i]) + W(bias[i])));
@@ -113,7 +114,7 @@ struct Forward {
 };
 
 // A block's rows make one slice of the parameters' gradients.
-template <class T, bool Plain>
+template <class T, class P, bool Plain>
 struct Backward {
   using W = Wide<T>;
   static constexpr int kSize = kPackSize<T>;
@@ -121,7 +122,7 @@ struct Backward {
   struct Data {
     Pack<T> x;
     Pack<T> grad_y;
-    Pack<T> weight;
+    Pack<P, kSize> weight;
   };
 
   struct Totals {
@@ -149,7 +150,8 @@ struct Backward {
       return columns.at(column).load(static_cast<const T*>(tensor) + start + column);
     };
     const auto load = [&](int64_t column) {
-      return Data{read(job.x, column), read(job.grad_y, column), columns.load_or(job.weight, column, 1)};
+      return Data{read(job.x, column), read(job.grad_y, column),
+                  columns.load_or(job.weight, column, P(1.0F))};
     };
     const Data held = columns.has_first() ? load(columns.first()) : Data{};
     const W* statistics = static_cast<const W*>(job.statistics) + row * (job.centred ? 2 : 1);
@@ -201,24 +203,24 @@ struct Backward {
 };
 
 // Plain rows get a kernel of their own, which needs far fewer registers.
-template <template <class, bool> class Kernel, class T, class Job, class... Rest>
+template <template <class, class, bool> class Kernel, class T, class P, class Job, class... Rest>
 void launch_rows(OpResource& res, int64_t blocks, const Job& job, bool aligned, Rest... rest) {
   const int64_t width = job.rows.width;
   aligned = aligned && width % kPackSize<T> == 0;
   if (aligned && width <= kMostThreads * kPackSize<T>) {
-    return launch_blocks(res, blocks, threads_for<T>(width), Kernel<T, true>{job, {width, true}, rest...});
+    return launch_blocks(res, blocks, threads_for<T>(width), Kernel<T, P, true>{job, {width, true}, rest...});
   }
-  launch_blocks(res, blocks, threads_for<T>(width), Kernel<T, false>{job, {width, aligned}, rest...});
+  launch_blocks(res, blocks, threads_for<T>(width), Kernel<T, P, false>{job, {width, aligned}, rest...});
 }
 
-template <class T>
+template <class T, class P>
 void launch_forward(OpResource& res, const Norm& job) {
-  launch_rows<Forward, T>(res, std::min<int64_t>(job.rows.count, INT32_MAX), job,
-                          are_aligned(job.x, job.other, job.weight, job.bias, job.sum, job.y),
-                          Wide<T>(std::max<int64_t>(job.rows.width, 1)), Wide<T>(job.eps));
+  launch_rows<Forward, T, P>(res, std::min<int64_t>(job.rows.count, INT32_MAX), job,
+                             are_aligned(job.x, job.other, job.weight, job.bias, job.sum, job.y),
+                             Wide<T>(std::max<int64_t>(job.rows.width, 1)), Wide<T>(job.eps));
 }
 
-template <class T>
+template <class T, class P>
 void launch_backward(OpResource& res, const NormBackward& job) {
   const int64_t width = job.rows.width;
   const int threads = threads_for<T>(width);
@@ -227,20 +229,20 @@ void launch_backward(OpResource& res, const NormBackward& job) {
   const int64_t slices = std::clamp<int64_t>(divide_up(job.rows.count, sums ? 4 : 1), 1,
                                              int64_t{multiprocessors(res)} * (kMostThreads / threads));
   Wide<T>* partial = sums ? res.workspace<Wide<T>>(slices * 2 * width) : nullptr;
-  launch_rows<Backward, T>(res, slices, job,
-                           are_aligned(job.x, job.grad_y, job.weight, job.grad_extra, job.grad_x),
-                           1 / Wide<T>(width), partial);
-  if (sums) sum_slices(res, job.rows.dtype, partial, slices, width, true, job.grad_weight, job.grad_bias);
+  launch_rows<Backward, T, P>(res, slices, job,
+                              are_aligned(job.x, job.grad_y, job.weight, job.grad_extra, job.grad_x),
+                              1 / Wide<T>(width), partial);
+  if (sums) sum_slices(res, job.parameters, partial, slices, width, true, job.grad_weight, job.grad_bias);
 }
 
 }  // namespace
 
 void norm(OpResource& res, const Norm& job) {
-  dlop::dispatch_float(job.rows.dtype, [&](auto zero) { launch_forward<decltype(zero)>(res, job); });
+  dispatch_norm(job, [&](auto x, auto weight) { launch_forward<decltype(x), decltype(weight)>(res, job); });
 }
 
 void norm_backward(OpResource& res, const NormBackward& job) {
-  dlop::dispatch_float(job.rows.dtype, [&](auto zero) { launch_backward<decltype(zero)>(res, job); });
+  dispatch_norm(job, [&](auto x, auto weight) { launch_backward<decltype(x), decltype(weight)>(res, job); });
 }
 
 }  // namespace standard::cuda

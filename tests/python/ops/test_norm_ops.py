@@ -41,6 +41,19 @@ def test_parameters_are_optional(ops, present):
     )
 
 
+@pytest.mark.parametrize("name", NORMS)
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("width", [24, 13])
+def test_half_rows_take_f32_parameters(ops, name, half, width):
+    grad, x = random(half, (5, width), (5, width))
+    inputs, norm = [x, *random(torch.float32, *[(width,)] * NORMS[name])], reference(name, [width])
+    op, settings = getattr(ops, name), {"normalized_shape": [width], "eps": 1e-3}
+    assert_near(op(*inputs, **settings), exact(norm, *inputs), half)
+    got, expected = op.vjp(*inputs, grad, **settings), exact_gradients(norm, inputs, grad)
+    assert_near(got[0], expected[0], half)
+    assert_near(got[1:], expected[1:], torch.float32)
+
+
 def test_rows_need_no_alignment(ops, dtype):
     grad, x, weight = (one[1:].view(-1, 16) for one in random(dtype, (49,), (49,), (17,)))
     inputs, norm = [x, weight[0]], reference("rms_norm", [16])
@@ -117,5 +130,9 @@ def test_bad_arguments_are_named(standard):
     x = torch.ones(2, 3)
     with pytest.raises(dlop.ArgumentError, match=r"layer_norm: 'x' must be .*\[4\].*; got f32\[2, 3\]"):
         standard.layer_norm(x, normalized_shape=[4])
+    with pytest.raises(dlop.ArgumentError, match="'weight' must be bf16 or f32, since 'x' is bf16; got f16"):
+        standard.rms_norm(x.bfloat16(), x[0].half(), [3])
+    with pytest.raises(dlop.ArgumentError, match="'bias' must be bf16, since 'x' is and there is no 'weight'"):
+        standard.layer_norm(x.bfloat16(), None, x[0], [3])
     with pytest.raises(dlop.ArgumentError, match="'statistics' must be f32, since 'grad_y' is f32; got f64"):
         standard.rms_norm_backward(x, x, None, torch.ones(2, 1).double(), [3])
