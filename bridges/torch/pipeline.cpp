@@ -5,8 +5,6 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-#include <ranges>
 #include <utility>
 
 #include "step.h"
@@ -14,19 +12,26 @@
 namespace dlop::torch {
 namespace {
 
+template <typename Item, typename Convert>
+nb::tuple tuple_of(const Item* items, int64_t count, Convert convert) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(count));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (int64_t i = 0; i < count; ++i) PyTuple_SET_ITEM(tuple.ptr(), i, convert(items[i]).release().ptr());
+  return tuple;
+}
+
 // What a step's plan and shapes follow from, which is all that a backward step needs but the saved tensors.
 class Tape {
  public:
   // The name of its dtype, its shape, and whether its gradient is wanted.
   using Described = std::tuple<std::string, std::vector<int64_t>, bool>;
 
-  Tape(size_t inputs, nb::handle key) : key_(from_python(key)) {
+  explicit Tape(size_t inputs) {
     types_.reserve(inputs);
     list_.reserve(inputs);
     wanted_.reserve(inputs);
   }
-  Tape(const std::vector<Described>& inputs, std::optional<int32_t> cuda_device, nb::handle key)
-      : Tape(inputs.size(), key) {
+  Tape(const std::vector<Described>& inputs, std::optional<int32_t> cuda_device) : Tape(inputs.size()) {
     const DLDevice device{cuda_device ? kDLCUDA : kDLCPU, cuda_device.value_or(0)};
     for (const auto& [dtype, shape, wanted] : inputs)
       add(device, dlop_dtype_from_name(dtype.c_str()), shape, wanted);
@@ -49,35 +54,26 @@ class Tape {
             .wanted = wanted_.data(),
             .num_inputs = static_cast<int32_t>(list_.size())};
   }
-  Handle key() const { return key_.get(); }
+
+  nb::tuple wanted() const {
+    return tuple_of(wanted_.data(), std::ssize(wanted_), [](uint8_t each) { return nb::bool_(each != 0); });
+  }
+
+  std::vector<std::tuple<std::string, std::vector<int64_t>>> types() {
+    std::vector<std::tuple<std::string, std::vector<int64_t>>> types;
+    for (const DlopTensor* input : std::span(step().inputs, list_.size())) {
+      const DLTensor& dl = input->dl;
+      types.emplace_back(dlop_dtype_name(dl.dtype), std::vector(dl.shape, dl.shape + dl.ndim));
+    }
+    return types;
+  }
 
  private:
   std::vector<int64_t> sizes_;
   std::vector<DlopTensor> types_;
   std::vector<const DlopTensor*> list_;
   std::vector<uint8_t> wanted_;
-  Tensor key_;
 };
-
-template <typename Convert>
-nb::object tuple_of(const DlopStepTensor* tensors, int32_t count, Convert convert) {
-  nb::object tuple = nb::steal(PyTuple_New(count));
-  if (!tuple.is_valid()) throw nb::python_error();
-  for (int32_t i = 0; i < count; ++i) PyTuple_SET_ITEM(tuple.ptr(), i, convert(tensors[i]).release().ptr());
-  return tuple;
-}
-
-// A second derivative runs through the saved tensors, so autograd must know that those made here come from
-// the inputs. It is enough that the last real one be among the node's outputs. Gives it, if it is not.
-nb::tuple hidden_output(const Stepper& stepper, std::span<const DlopStepTensor> saved) {
-  for (const DlopStepTensor& each : std::views::reverse(saved)) {
-    if (!stepper.is_made(each)) continue;
-    const uint8_t code = each.tensor->dtype.code;
-    if (code == kDLInt || code == kDLUInt || code == kDLBool) continue;
-    return stepper.is_hidden(each) ? nb::make_tuple(stepper.buffer(each)) : nb::tuple();
-  }
-  return {};
-}
 
 // A leaf takes a tensor that nothing else holds as its `grad`, and adds to it later. So gradients that share
 // a buffer must be one tensor, which the engine then copies, or else be copied here.
@@ -93,6 +89,13 @@ nb::object gradients_apart(Stepper& stepper, const DlopStepResult& result) {
     }
     return tensor == each.tensor ? object : stepper.result(each).attr("clone")();
   });
+}
+
+bool are_ordinary(const nb::list& tensors) {
+  for (const nb::handle tensor : tensors) {
+    if (!is_tensor(tensor) || need_of(from_python(tensor).get()) == Need::kPython) return false;
+  }
+  return true;
 }
 
 // Threads that step at once each get a Stepper of their own. The GIL guards the idle ones.
@@ -111,43 +114,32 @@ class Pipeline {
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 
-  nb::object forward(const nb::list& inputs, nb::handle key, nb::handle forced) {
-    if (forced.is_none() && is_watched()) return nb::none();
+  nb::tuple forward(const nb::list& inputs, nb::handle key, nb::handle forced) {
     const Lease stepper(*this);
-    std::vector<uint8_t> wanted;
-    wanted.reserve(inputs.size());
-    for (const nb::handle input : inputs) {
-      const Need need = is_tensor(input) ? need_of(stepper->give(from_python(input))) : Need::kPython;
-      if (need == Need::kPython) return nb::none();
-      wanted.push_back(forced.is_none() ? need == Need::kRecording : nb::cast<bool>(forced[wanted.size()]));
-    }
-    const bool records = std::ranges::count(wanted, 1) > 0;
+    for (const nb::handle input : inputs) stepper->give(from_python(input));
     const std::vector<const DlopTensor*>& views = stepper->view_given(written_);
-    auto tape = std::make_unique<Tape>(views.size(), key);
+    auto tape = std::make_unique<Tape>(views.size());
+    bool records = false;
     for (size_t i = 0; i < views.size(); ++i) {
       const DLTensor& dl = views[i]->dl;
-      tape->add(dl.device, dl.dtype, {dl.shape, static_cast<size_t>(dl.ndim)}, wanted[i] != 0);
+      const bool wanted = forced.is_none() ? stepper->wants_gradient(i) : nb::cast<bool>(forced[i]);
+      tape->add(dl.device, dl.dtype, {dl.shape, static_cast<size_t>(dl.ndim)}, wanted);
+      records |= wanted;
     }
     DlopStep step = tape->step();
     step.inputs = views.data();
-    const DlopStepResult& result = stepper->run(step, /*forward=*/true, tape->key());
+    const DlopStepResult& result = stepper->run(step, /*forward=*/true, from_python(key).get());
 
-    nb::object outputs =
-        tuple_of(result.outputs, result.num_outputs, [&](auto& each) { return stepper->result(each); });
-    nb::object saved = tuple_of(result.saved, result.num_saved, [&](auto& each) {
-      return forced.is_none() ? stepper->buffer(each) : stepper->result(each);
-    });
+    const auto convert = [&](const DlopStepTensor& each) { return stepper->result(each); };
+    nb::object outputs = tuple_of(result.outputs, result.num_outputs, convert);
+    nb::object saved = tuple_of(result.saved, result.num_saved, convert);
     return nb::make_tuple(outputs, saved,
-                          hidden_output(*stepper, {result.saved, static_cast<size_t>(result.num_saved)}),
                           records ? nb::cast(tape.release(), nb::rv_policy::take_ownership) : nb::none());
   }
 
-  nb::object backward(Tape& tape, const nb::tuple& gradients, const std::vector<uint8_t>& donated,
-                      nb::list& saved) {
+  nb::object backward(Tape& tape, const nb::tuple& gradients, nb::handle key, nb::list& saved) {
     const Lease stepper(*this);
-    for (const nb::handle gradient : gradients) {
-      if (need_of(stepper->give(from_python(gradient))) == Need::kPython) return nb::none();
-    }
+    for (const nb::handle gradient : gradients) stepper->give(from_python(gradient));
     for (const nb::handle tensor : saved) stepper->give(from_python(tensor));
     DlopStep step = tape.step();
     step.num_gradients = static_cast<int32_t>(gradients.size());
@@ -155,8 +147,7 @@ class Pipeline {
     saved.clear();
     step.gradients = stepper->view_given().data();
     step.saved = step.gradients + step.num_gradients;
-    step.donated = donated.empty() ? nullptr : donated.data();
-    return gradients_apart(*stepper, stepper->run(step, /*forward=*/false, tape.key()));
+    return gradients_apart(*stepper, stepper->run(step, /*forward=*/false, from_python(key).get()));
   }
 
   nb::tuple plan(Tape* tape) {
@@ -202,13 +193,17 @@ class Pipeline {
 }  // namespace
 
 void define_pipeline(nb::module_& module) {
+  module.def("is_watched", is_watched);
+  module.def("are_ordinary", are_ordinary);
   nb::class_<Tape>(module, "Tape")
-      .def(nb::init<const std::vector<Tape::Described>&, std::optional<int32_t>, nb::handle>(), nb::arg(),
-           nb::arg().none(), nb::arg().none());
+      .def(nb::init<const std::vector<Tape::Described>&, std::optional<int32_t>>(), nb::arg(),
+           nb::arg().none())
+      .def_prop_ro("wanted", &Tape::wanted)
+      .def_prop_ro("types", &Tape::types);
   nb::class_<Pipeline>(module, "Pipeline")
       .def(nb::init<const std::vector<std::tuple<nb::capsule, uint64_t>>&, std::vector<int32_t>, bool>())
       .def("forward", &Pipeline::forward, nb::arg(), nb::arg().none(), nb::arg().none())
-      .def("backward", &Pipeline::backward)
+      .def("backward", &Pipeline::backward, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("plan", &Pipeline::plan, nb::arg().none());
 }
 

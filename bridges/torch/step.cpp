@@ -79,16 +79,6 @@ nb::object Stepper::result(const DlopStepTensor& tensor) {
   return to_python(whole).attr("detach")().attr("view")(shape);
 }
 
-bool Stepper::is_hidden(const DlopStepTensor& tensor) const {
-  return is_made(tensor) && !shown_[tensor.buffer - buffers_.size()];
-}
-
-nb::object Stepper::buffer(const DlopStepTensor& tensor) const {
-  if (tensor.tensor == nullptr) return nb::none();
-  const auto made = tensor.buffer - std::ssize(buffers_);
-  return to_python(made < 0 ? buffers_[tensor.buffer].handle() : made_[made].get());
-}
-
 void Stepper::clear() {
   buffers_.clear();
   views_.clear();

@@ -15,7 +15,8 @@ class Stepper {
   host::Pipeline& pipeline() { return pipeline_; }
 
   // Adds the next buffer of the step. It may be null.
-  Handle give(Tensor tensor) { return buffers_.emplace_back(std::move(tensor)).handle(); }
+  void give(Tensor tensor) { buffers_.emplace_back(std::move(tensor)); }
+  bool wants_gradient(size_t given) const { return need_of(buffers_[given].handle()) == Need::kRecording; }
   // Describes those that were given, in order. The list lasts until `clear`.
   const std::vector<const DlopTensor*>& view_given(std::span<const int32_t> written = {});
 
@@ -24,11 +25,6 @@ class Stepper {
 
   // Results that share a buffer share a version counter too, so that autograd notices a write to any of them.
   nb::object result(const DlopStepTensor& tensor);
-  // Whether it lies in a buffer that the step made; and whether no result so far lies there too.
-  bool is_made(const DlopStepTensor& tensor) const { return tensor.buffer >= std::ssize(buffers_); }
-  bool is_hidden(const DlopStepTensor& tensor) const;
-  // The buffer that a saved tensor lies in, which may have another shape.
-  nb::object buffer(const DlopStepTensor& tensor) const;
 
   // Lets go of every tensor.
   void clear();

@@ -32,35 +32,38 @@ def find_constant(address: int, /) -> tuple[int, int] | None: ...  # its key and
 
 IS_CONSTANT: object  # a capsule of bool (*)(const void* address), for the extension
 
+# Whether a mode, a transform or a tracer is active on this thread; and whether a Pipeline takes the tensors.
+def is_watched() -> bool: ...
+def are_ordinary(tensors: list[Any], /) -> bool: ...
+
 class Tape:
-    """Each input's dtype, shape and whether its gradient is wanted; the CUDA device; and the random key."""
+    """Each input's dtype, shape and whether its gradient is wanted; and the CUDA device."""
 
     def __init__(
-        self, inputs: Sequence[tuple[str, Sequence[int], bool]], cuda_device: int | None, key: object, /
+        self, inputs: Sequence[tuple[str, Sequence[int], bool]], cuda_device: int | None, /
     ) -> None: ...
+    @property
+    def wanted(self) -> tuple[bool, ...]: ...
+    @property
+    def types(self) -> list[tuple[str, Sequence[int]]]: ...
 
 class Pipeline:
-    """Each stage comes with its mask of absent inputs. `written` counts the pipeline's inputs.
-
-    A step gives None, and runs nothing, if it meets a tensor, a mode or a transform that only PyTorch's own
-    operators can serve.
-    """
+    """Each stage comes with its mask of absent inputs. `written` counts the pipeline's inputs."""
 
     def __init__(
         self, stages: Sequence[tuple[object, int]], written: Sequence[int], fuse: bool, /
     ) -> None: ...
 
-    # Gives the outputs, the saved tensors, those of them that autograd must take for outputs too, and a tape
-    # if any gradient is wanted. Without `wanted`, it goes by `requires_grad`, and a saved tensor may be the
-    # whole of its buffer, in another shape.
+    # Gives the outputs, the saved tensors, and a tape if any gradient is wanted. Without `wanted`, it goes by
+    # `requires_grad`.
     def forward(
         self, inputs: list[Any], key: object, wanted: Sequence[bool] | None, /
-    ) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...], Tape | None] | None: ...
+    ) -> tuple[tuple[Any, ...], tuple[Any, ...], Tape | None]: ...
 
     # It empties `saved`, so that each tensor can be freed after its last use.
     def backward(
-        self, tape: Tape, gradients: tuple[Any, ...], donated: Sequence[int], saved: list[Any], /
-    ) -> tuple[Any, ...] | None: ...
+        self, tape: Tape, gradients: tuple[Any, ...], key: object, saved: list[Any], /
+    ) -> tuple[Any, ...]: ...
 
     # The text, saved sources and serial number of DlopPlan, for a tape or for the latest step.
     def plan(self, tape: Tape | None, /) -> tuple[str, list[tuple[int, int]], int]: ...

@@ -7,6 +7,11 @@ from torch.testing import assert_close
 from dlop import nn
 
 
+def mlp(nn):
+    """`nn` is torch.nn or dlop.nn."""
+    return nn.Sequential(nn.Linear(6, 8), nn.GELU(), nn.LayerNorm(8), nn.Linear(8, 3))
+
+
 def gated(activation, x):
     a, b = x.chunk(2, -1)
     return activation(a) * b
@@ -65,6 +70,21 @@ def outcome(function, model, inputs):
 def check(model, *inputs, function=None, **tolerances):
     expected = outcome(lambda *given: reference(model, *given), model, inputs)
     assert_close(outcome(model if function is None else function, model, inputs), expected, **tolerances)
+
+
+def check_second_derivatives(model, *inputs):
+    """The gradients of a loss, and of a penalty on them. One that PyTorch leaves out counts as zeros."""
+    leaves = [tensor for tensor in (*inputs, *model.parameters()) if tensor.requires_grad]
+
+    def derivatives(function):
+        outputs = function(*(tensor.clone() for tensor in inputs))
+        loss = sum(y.sin().sum() for y in (outputs if isinstance(outputs, tuple) else (outputs,)))
+        first = torch.autograd.grad(loss, leaves, create_graph=True)
+        penalty = sum(grad.square().sum() for grad in first)
+        return first, torch.autograd.grad(penalty, leaves, materialize_grads=True)
+
+    if leaves:
+        assert_close(derivatives(model), derivatives(lambda *given: reference(model, *given)))
 
 
 def randomised(model):

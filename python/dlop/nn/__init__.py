@@ -1,11 +1,11 @@
 """PyTorch modules whose operators fuse, forward and backward, when they stand in a `Sequential`."""
 
-from dlop.nn._branches import Add, AddInPlace, MakeExtraOutput
-from dlop.nn._layers import Bias, LayerNorm, Linear, RMSNorm
-from dlop.nn._op import Op
-from dlop.nn._pointwise import GEGLU, GELU, ConstantScale, Dropout, ReLU, Reshape, SiLU, SwiGLU
-from dlop.nn._precision import fp8
-from dlop.nn._sequential import Sequential
+from dlop.nn._modules.branches import Add, AddInPlace, MakeExtraOutput
+from dlop.nn._modules.layers import Bias, LayerNorm, Linear, RMSNorm
+from dlop.nn._modules.op import Op
+from dlop.nn._modules.pointwise import GEGLU, GELU, ConstantScale, Dropout, ReLU, Reshape, SiLU, SwiGLU
+from dlop.nn._modules.sequential import Sequential
+from dlop.nn._steps.precision import fp8
 
 __all__ = [
     "GEGLU",

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch.autograd import forward_ad
+from torch.utils.module_tracker import ModuleTracker
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -165,3 +167,52 @@ def note_own_kernels(operator: Any) -> None:
 def may_be_overridden(operator: Any) -> bool:
     """By torch.library.register_autograd or register_autocast. No public function can rule that out."""
     return not _python_kernels or not _python_kernels[0].isdisjoint(_overrides(operator))
+
+
+_phases = _find("torch._C:_is_fwd_grad_enabled", "torch._C:_current_graph_task_id")
+
+
+def is_in_function() -> bool:
+    """Whether this runs in an autograd.Function's `forward`, as a reentrant checkpoint's first run does."""
+    if torch.is_inference_mode_enabled():
+        return False
+    if _phases is not None:
+        return not _phases[0]()
+    # Such a `forward` sees no tangents.
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(RuntimeError):  # the caller has entered the only level
+            stack.enter_context(forward_ad.dual_level())
+        zero = torch.zeros((), device="cpu")
+        return forward_ad.unpack_dual(forward_ad.make_dual(zero, zero)).tangent is None  # type: ignore[no-untyped-call]
+
+
+def is_in_backward() -> bool:
+    return bool(ModuleTracker().is_bw if _phases is None else _phases[1]() != -1)
+
+
+# What dlop.nn needs to fuse modules. Without it each module runs PyTorch's own functions, and none of the
+# functions below is called.
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_global_hooks = _find(*(f"torch.nn.modules.module:_global{name}" for name in _HOOKS))
+_fusing = _find(
+    "torch.overrides:_get_current_function_mode_stack",
+    "torch.utils._device:DeviceContext",
+    "torch._C:_are_functorch_transforms_active",
+    "torch._C:_FunctionBase.maybe_clear_saved_tensors",
+)
+CAN_FUSE = bool(_global_hooks and _fusing and _has_base) and set(_HOOKS) <= set(vars(torch.nn.Module()))
+_function_modes, _DeviceMode, are_transforms_active, release_saved_tensors = _fusing or [Any] * 4
+
+
+def hooks_of(module: torch.nn.Module | None) -> list[dict[int, Any]]:
+    """The tables of a module's hooks; or with None, of those on all modules."""
+    return (_global_hooks or []) if module is None else [getattr(module, name) for name in _HOOKS]
+
+
+def has_function_mode() -> bool:
+    """The mode behind `torch.set_default_device` does not count, since it changes no result of a step."""
+    return not all(isinstance(mode, _DeviceMode) for mode in _function_modes())
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._base is not None

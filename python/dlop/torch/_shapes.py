@@ -164,14 +164,14 @@ def infer(
 
 
 @functools.cache
-def _fingerprint(lib: Library) -> str:
+def fingerprint(lib: Library) -> str:
     digest = hashlib.sha256(ascii([lib.__file__, *(op._forms for op in lib)]).encode())
     return f";dlop:{digest.hexdigest()[:32]}"
 
 
 def _key_compile_caches(lib: Library) -> None:
     """torch.compile's disk caches know an operator by its name, which outlives an edit to its signature."""
-    if (mark := _fingerprint(lib)) not in torch.compiler.config.cache_key_tag:
+    if (mark := fingerprint(lib)) not in torch.compiler.config.cache_key_tag:
         torch.compiler.config.cache_key_tag += mark
 
 

@@ -5,21 +5,27 @@ import gc
 import io
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-import nn_workers
 import pytest
 import torch
-from nn_reference import calls, check, leaf, outcome, randomised, reference
-from nn_workers import mlp, train
+from nn_reference import calls, check, leaf, mlp, outcome, randomised, reference
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 
 from dlop import nn
 
 
+def train(model, x):
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    for _ in range(5):
+        optimiser.zero_grad()
+        (model(x) - 1).square().mean().backward()
+        optimiser.step()
+
+
 def serial(model):
     """How many plans the first step's pipeline had made before the latest."""
-    return model._planned.by_autocast[0][0].run._latest.plan(None)[2]
+    return model._planned.steps[0]._fused.latest[0].plan(None)[2]
 
 
 def test_it_trains_and_saves_as_torch_nn_does(place):
@@ -106,18 +112,6 @@ def test_dropout_follows_the_seed_the_mode_and_its_own_mask(fuse, place):
     assert torch.equal(model.eval()(x)[0], x)
 
 
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_checkpointing_replays_it(reentrant):
-    model, x = nn.Sequential(mlp(nn), nn.Dropout()), leaf(4, 6)
-    grads = []
-    for run in model, lambda x: checkpoint(model, x, use_reentrant=reentrant):
-        torch.manual_seed(1)
-        x.grad = None
-        run(x).square().sum().backward()
-        grads.append(x.grad)
-    assert_close(*grads)
-
-
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_autocast_gives_the_dtypes_that_pytorch_does(dtype, place):
     model = nn.Sequential(
@@ -136,6 +130,54 @@ def test_autocast_casts_for_an_op_that_lacks_the_dtype(basics):
         y = model(torch.ones(2, 4))
     y.sum().backward()
     assert (y.dtype, model[0].weight.grad.dtype) == (torch.bfloat16, torch.float32)
+
+
+def test_an_op_is_rounded_under_autocast_only_if_it_says_so(plugin):
+    training, a, b = plugin("training"), torch.full((2, 4), 1001.0), torch.ones(3, 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        for op, dtype in (training.first, torch.float32), (training.rounded, torch.bfloat16):
+            model = nn.Sequential(nn.ReLU(), nn.Op(op), nn.ReLU())
+            assert_close((model(a, b), model[1](a, b)), (a.to(dtype),) * 2)
+            assert "since" not in model.plan().replace("it has no backward", "")
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.RMSNorm])
+@pytest.mark.filterwarnings("ignore:Mismatch dtype")
+def test_a_norm_with_f32_weights_fuses_on_bf16(norm, autocast):
+    model = randomised(nn.Sequential(nn.Add(), norm(8)))
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        check(model, *(leaf(4, 8, dtype=torch.bfloat16) for _ in range(2)), atol=0.05, rtol=0.05)
+    assert calls(model, "forward")[0].startswith("add_")
+
+
+@pytest.mark.parametrize("kind", ["ReLU", "SiLU", "Dropout"])
+@pytest.mark.parametrize("before", [None, "", "MakeExtraOutput", "AddInPlace", "Dropout"])
+def test_inplace_writes_whatever_can_be_seen(kind, before):
+    module = getattr(nn, kind)(inplace=True)
+    first = [getattr(nn, before)().eval()] if before else []
+    model = module if before is None else nn.Sequential(*first, module)
+    x = leaf(500)
+    seen = x * 1
+    y = model(torch.zeros(500), seen) if before == "AddInPlace" else model(seen)
+    y = y[0] if before == "MakeExtraOutput" else y
+    expected = x * 2 * (y != 0) if kind == "Dropout" else getattr(torch.nn, kind)()(x)
+    assert y.data_ptr() == seen.data_ptr()
+    assert not torch.equal(seen, x)
+    assert_close(*((each, torch.autograd.grad(each.sum(), x)) for each in (y, expected)))
+
+
+def test_inplace_still_fuses_within_a_step():
+    model = nn.Sequential(nn.Linear(6, 6), nn.ReLU(inplace=True))
+    check(model, leaf(4, 6))
+    assert calls(model, "forward") == ["linear_relu"]
+
+
+def test_a_model_that_an_earlier_release_pickled_opens():
+    stored = torch.load(Path(__file__).with_name("earlier_model.pt"), weights_only=False)
+    assert_close(stored["model"](*stored["inputs"]), stored["outputs"])
+    assert_close(stored["model"].state_dict(), stored["state_dict"])
+    assert "linear_gelu" in calls(stored["model"], "forward")
 
 
 def saved_and_loaded(model):
@@ -255,15 +297,6 @@ def test_threads_share_one_model():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda x: outcome(model, model, x), inputs))
     assert_close(results, [outcome(lambda x: reference(model, x), model, x) for x in inputs])
-
-
-def test_ddp_trains_to_the_single_process_result(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    model, x = mlp(nn), torch.randn(8, 6)
-    torch.multiprocessing.spawn(nn_workers.work, (tmp_path, copy.deepcopy(model), x), 2)
-    train(model, x)
-    for rank in range(2):
-        assert_close(torch.load(tmp_path / f"{rank}.pt"), model.state_dict())
 
 
 @pytest.mark.gpu

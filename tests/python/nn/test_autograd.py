@@ -1,14 +1,10 @@
 """What a fused step tells autograd, what it keeps for the backward, and what it hands back."""
 
-import contextlib
-
 import pytest
 import torch
 from nn_reference import check, leaf, reference
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
-import dlop
 from dlop import nn
 
 
@@ -70,43 +66,18 @@ def test_a_frozen_layer_compiles():
     check(model, leaf(4, 6), function=compiled(model))
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: [nn.Linear(6, 6)],
-        lambda: [nn.Bias(6), nn.GELU()],
-        lambda: [nn.Bias(6), nn.GELU(), nn.Reshape([-1]), nn.MakeExtraOutput()],
-        lambda: [nn.Bias(6), nn.MakeExtraOutput(), nn.SiLU()],
-    ],
-)
-def test_a_second_derivative_raises_whatever_it_is_for(make):
-    model, x = nn.Sequential(*make()), leaf(4, 6)
-    y, expected = (each[0] if isinstance(each, tuple) else each for each in (model(x), reference(model, x)))
-    (grad,) = torch.autograd.grad(y.sum(), x, create_graph=True)
-    assert_close(grad, torch.autograd.grad(expected.sum(), x)[0])
-    penalised = y.sum() + grad.square().sum()
-    for wanted in x, next(model.parameters()):
-        with pytest.raises(dlop.Error, match="no second derivative"):
-            torch.autograd.grad(penalised, wanted, retain_graph=True)
-
-
-class Keeping(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.kept = []
-
-    def __torch_dispatch__(self, function, types, arguments=(), named=None):
-        self.kept.append(function(*arguments, **(named or {})))
-        return self.kept[-1]
-
-
-def test_a_mode_in_the_first_backward_does_not_blur_who_owns_a_gradient():
-    nn._node._sole_holders.cache_clear()
-    model, x, kept = nn.Sequential(nn.ConstantScale(2)), leaf(4), []
-    for mode in Keeping(), contextlib.nullcontext():
-        y = model(x)
-        y.register_hook(kept.append)
-        loss = (y * 3).sum()
-        with mode:
-            loss.backward()
-    assert_close(kept, [torch.full((4,), 3.0)] * 2)
+@pytest.mark.parametrize("wrap", [lambda model: model, compiled], ids=["eager", "compiled"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_what_only_an_unused_output_depends_on_gets_no_gradient(wrap, nested):
+    rest = nn.Add(), nn.Linear(4, 4), nn.GELU()
+    model = nn.Sequential(
+        nn.Linear(4, 4), nn.SiLU(), nn.MakeExtraOutput(), *([torch.nn.Identity()] * nested), *rest
+    )
+    x, other = leaf(3, 4), torch.full((3, 4), torch.inf, requires_grad=True)
+    leaves = [x, other, *model.parameters()]
+    got, expected = (
+        torch.autograd.grad(branch(x, other).sum(), leaves, allow_unused=True)
+        for branch in (wrap(lambda *given: model(*given)[1]), lambda *given: reference(model, *given)[1])
+    )
+    assert [each is None for each in got] == [False, True, False, False, True, True]
+    assert_close(got, expected)

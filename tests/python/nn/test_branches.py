@@ -1,4 +1,4 @@
-"""Extra inputs and outputs, writes in place, and who owns a gradient."""
+"""Extra inputs and outputs, and writes in place."""
 
 import weakref
 
@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import dlop
 from dlop import nn
+from dlop.nn._steps.stage import STANDARD
 
 
 @pytest.fixture
@@ -28,46 +29,11 @@ def test_the_sum_goes_into_the_extra_input_in_one_node(model, place):
     assert_close(y, expected)
 
 
-def test_an_owned_gradient_takes_the_sum_in_place(model, place):
-    x = leaf(4, 8, device=place)
-    y, linear_in = model(x, torch.zeros_like(x))
-    addresses = []
-    for tensor in linear_in, x:
-        tensor.register_hook(lambda grad: addresses.append(grad.data_ptr()))
-    (y.sum() + (linear_in * 3).sum()).backward()
-    assert addresses[0] == addresses[1]
-    assert_close(x.grad, (model[1].weight.sum(0) + 3).expand(4, 8))
-
-
-@pytest.mark.parametrize("holder", ["caller", "hook", "view", "sibling", "numpy", "captured"])
-def test_a_gradient_that_anything_else_holds_is_left_alone(holder):
-    model = nn.Sequential(nn.MakeExtraOutput(), nn.Linear(8, 8), nn.GELU())
-    x, other, array = leaf(4, 8), leaf(4, 8), np.full((4, 8), 3, np.float32)
-    y, linear_in = model(x)
-    kept = []
-    loss = (y * 3).sum() + (linear_in * 3).sum()
-    if holder == "caller":
-        kept = [torch.full((4, 8), 3.0), torch.full((4, 8), 3.0)]
-        torch.autograd.backward([y, linear_in], kept)
-    elif holder == "sibling":
-        delayed = other * 1
-        y, linear_in = model(x)
-        ((y + linear_in + delayed) * 3).sum().backward()
-        kept = [other.grad]
-    elif holder == "captured":
-        *kept, x.grad = torch.autograd.grad(loss, [y, linear_in, x])
-    else:
-        hooks = {
-            "hook": kept.append,
-            "view": lambda grad: kept.append(grad.detach().view(4, 8)),
-            "numpy": lambda grad: torch.from_numpy(array),
-        }
-        for tensor in y, linear_in:
-            tensor.register_hook(hooks[holder])
-        loss.backward()
-        kept.append(torch.from_numpy(array))
-    for grad in kept:
-        assert torch.equal(grad, torch.full((4, 8), 3.0))
+def test_a_backward_leaves_the_gradients_that_it_is_given_alone():
+    model, x = nn.Sequential(nn.MakeExtraOutput(), nn.Linear(8, 8), nn.GELU()), leaf(4, 8)
+    given = [torch.full((4, 8), 3.0), torch.full((4, 8), 3.0)]
+    torch.autograd.backward(model(x), given)
+    assert_close(given, [torch.full((4, 8), 3.0)] * 2)
     assert_close(x.grad, torch.autograd.grad(sum(reference(model, x)).sum() * 3, x)[0])
 
 
@@ -153,7 +119,7 @@ def test_branches_keep_their_order_across_ordinary_and_nested_modules(place):
     check(model, *(leaf(4, 8, device=place) for _ in range(4)))
 
 
-def test_an_unused_output_counts_as_zeros(model, place):
+def test_an_extra_output_may_go_unused(model, place):
     x = leaf(4, 8, device=place)
     model(x, torch.zeros_like(x))[0].sum().backward()
     assert_close(x.grad, model[1].weight.sum(0).expand(4, 8))
@@ -184,7 +150,7 @@ def test_an_op_may_own_tensors_and_give_integers(plugin, fusing):
 
 
 def test_an_attribute_may_be_an_array():
-    assert nn.Op(nn._stage.STANDARD.reshape, shape=np.array([3, 2]))(torch.ones(6)).shape == (3, 2)
+    assert nn.Op(STANDARD.reshape, shape=np.array([3, 2]))(torch.ones(6)).shape == (3, 2)
 
 
 def test_an_optional_input_is_extra_only_if_asked(plugin):
@@ -197,7 +163,6 @@ def test_an_optional_input_is_extra_only_if_asked(plugin):
 def test_an_op_that_no_step_can_hold_runs_by_itself(basics):
     model = nn.Sequential(nn.ReLU(), nn.Op(basics.nonzero))
     assert model(torch.tensor([-1.0, 5, 0, 7])).tolist() == [1, 3]
-    assert model.plan().endswith("Op(nonzero)\n  called by itself")
 
 
 def test_an_op_with_no_backward_raises_when_differentiated(fusing):
@@ -233,7 +198,7 @@ def test_a_backward_frees_what_it_saved():
             lambda m, x: m(x[:, :5], x),
             r"linear \(stage 1\): 'weight' must be f32\[N, K=5\], since 'x' is f32\[4, 5\]",
         ),
-        (lambda m, x: m(x, x.double()), r"add_in_place \(stage 2\): 'other' must be f32"),
+        (lambda m, x: m(x.double(), x), r"linear \(stage 1\): 'weight' must be f64"),
         (lambda m, x: m(x, x[:1].expand(4, 8).detach()), "is written, so its elements must not share memory"),
         (
             lambda m, x: nn.Sequential(nn.GELU("fast")),
@@ -241,7 +206,7 @@ def test_a_backward_frees_what_it_saved():
         ),
         (lambda m, x: nn.Sequential(nn.ConstantScale("2")), "'scale' must be"),
         (lambda m, x: nn.Op(len), "Op: 'op' must be an op of a library"),
-        (lambda m, x: nn.Op(dlop.nn._stage.STANDARD.scale, by=2), "Op: scale takes scale; got 'by'"),
+        (lambda m, x: nn.Op(STANDARD.scale, by=2), "Op: scale takes scale; got 'by'"),
     ],
 )
 def test_bad_input_is_named_and_writes_nothing(call, message):

@@ -1,9 +1,8 @@
-"""torch.compile keeps each fused step, and an export has the plain ops."""
+"""torch.compile keeps each fused step, and an export has PyTorch's ops."""
 
 import pytest
 import torch
-from nn_reference import check, leaf, randomised, reference
-from nn_workers import mlp
+from nn_reference import check, leaf, mlp, randomised, reference
 from torch.testing import assert_close
 
 from dlop import nn
@@ -62,19 +61,27 @@ def test_modes_and_edits_reach_the_compiled_model():
         assert compiled(x).dtype == torch.bfloat16
 
 
+def test_what_the_standard_ops_refuse_compiles_unfused():
+    model = nn.Sequential(nn.Linear(6, 6), nn.Add(), nn.ConstantScale(2), nn.ReLU(inplace=True))
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    check(model, leaf(4, 6), leaf(4, 6, dtype=torch.float64), function=compiled, atol=1e-5, rtol=1e-5)
+    model.to("meta")
+    assert compiled(*(torch.empty(4, 6, device="meta") for _ in range(2))).shape == (4, 6)
+
+
 def test_a_lone_module_compiles():
     model = randomised(nn.LayerNorm(6))
     check(model, leaf(4, 6), function=torch.compile(model, backend="aot_eager", fullgraph=True))
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_an_export_has_each_op(strict):
+def test_an_export_has_only_pytorchs_ops(strict):
     model = nn.Sequential(mlp(nn), nn.Add())
     batch = torch.export.Dim("batch")
     program = torch.export.export(
         model, (torch.randn(4, 6), torch.randn(3)), dynamic_shapes=({0: batch}, (None,)), strict=strict
     )
-    assert "torch.ops.dlop.layer_norm" in str(program.graph)
-    assert "_step" not in str(program.graph)
+    assert "torch.ops.aten.layer_norm" in str(program.graph)
+    assert "dlop" not in str(program.graph)
     inputs = torch.randn(9, 6), torch.randn(3)
     assert_close(program.module()(*inputs), reference(model, *inputs)[0])

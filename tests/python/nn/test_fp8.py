@@ -1,12 +1,15 @@
 """`dlop.nn.fp8()` against the same recipe, written with PyTorch's FP8 dtypes."""
 
+import contextlib
 import threading
+from functools import partial
 
 import pytest
 import torch
 from nn_reference import calls, leaf, outcome, randomised, step
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import CheckpointError, checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from dlop import nn
 
@@ -108,9 +111,61 @@ def test_a_compiled_model_follows_the_context(inside):
             assert_close(compiled(*inputs), model(*inputs))
 
 
-def test_checkpointing_replays_a_context_that_is_within_it():
+def gradients(function, model, inputs, around_backward=contextlib.nullcontext):
+    leaves = [*inputs, *model.parameters()]
+    loss = sum(each.square().sum() for each in function(*inputs))
+    with around_backward():
+        loss.backward()
+    grads = [each.grad for each in leaves]
+    for each in leaves:
+        each.grad = None
+    return grads
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize(
+    "around", [contextlib.nullcontext, lambda: FlopCounterMode(display=False)], ids=["", "mode"]
+)
+def test_checkpointing_replays_a_context_that_is_within_it(reentrant, around):
     model, inputs = block()
-    assert_emulated(lambda *given: checkpoint(in_fp8(model), *given, use_reentrant=False), model, inputs)
+    checkpointed = partial(checkpoint, in_fp8(model), use_reentrant=reentrant)
+    expected = gradients(emulated(model), model, inputs)
+    assert_close(gradients(checkpointed, model, inputs, around), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda model: model, partial(torch.compile, backend="aot_eager")], ids=["eager", "compiled"]
+)
+def test_a_context_around_a_checkpoint_is_an_error(wrap):
+    torch.compiler.reset()
+    model, inputs = block()
+    with pytest.raises(RuntimeError, match="must be inside a checkpointed function"):
+        gradients(in_fp8(partial(checkpoint, wrap(model), use_reentrant=True)), model, inputs)
+    with pytest.raises(CheckpointError):
+        gradients(in_fp8(partial(checkpoint, wrap(model), use_reentrant=False)), model, inputs)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_context_around_the_backward_does_not_reach_a_checkpoint(reentrant):
+    model, inputs = block()
+    checkpointed = partial(checkpoint, model, use_reentrant=reentrant)
+    assert_close(gradients(checkpointed, model, inputs, nn.fp8), gradients(model, model, inputs))
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.no_grad, torch.inference_mode, lambda: FlopCounterMode(display=False)]
+)
+def test_it_applies_under_modes(mode):
+    model, inputs = block()
+    with nn.fp8(), mode():
+        outputs = model(*inputs)
+    assert_close(outputs, emulated(model)(*inputs), atol=1e-4, rtol=1e-4)
+
+
+def test_a_dtype_that_it_lacks_is_multiplied_as_it_is():
+    model, x = nn.Sequential(nn.Linear(4, 4)).double(), leaf(3, 4, dtype=torch.float64)
+    assert_close(in_fp8(model)(x), x @ model[0].weight.T + model[0].bias)
+    assert "not fused, since it was refused: linear_fp8" in model.plan()
 
 
 def test_the_new_precision_is_planned_once():
@@ -119,7 +174,7 @@ def test_the_new_precision_is_planned_once():
     for enabled in False, True, False, True:
         with nn.fp8(enabled):
             model(*inputs)
-        pipeline = model._planned.by_autocast[0][0].run._latest
+        pipeline = model._planned.steps[0]._fused.latest[0]
         seen.append((pipeline, pipeline.plan(None)[2]))
     assert seen[2:] == seen[:2]
     assert seen[0][0] is not seen[1][0]

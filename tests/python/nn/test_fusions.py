@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import dlop
 from dlop import nn
+from dlop.nn._steps.step import Step
 
 SHIFT, SHIFT_BACKWARD, TWICE, TWICE_BACKWARD, SHIFT_TWICE, BOTH_BACKWARD, TILE = range(1, 8)
 ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "gelu_tanh": lambda: nn.GELU("tanh"), "silu": nn.SiLU}
@@ -106,7 +107,7 @@ def test_the_plan_is_there_before_any_call():
         "  backward\n"
         "    dlop.linear_add_backward = dlop.linear_backward + dlop.make_extra_output_backward\n"
         "Tanh\n"
-        "  called by itself"
+        "  called by itself, since it is not a module of dlop.nn"
     )
 
 
@@ -148,9 +149,11 @@ def test_a_fusion_that_would_drop_an_attribute_is_not_used(fusing):
 
 
 def test_a_fused_backward_draws_what_its_chain_would(fusing):
-    model, x = nn.Sequential(nn.Op(fusing.jitter), nn.Dropout(0.5)), torch.ones(200, requires_grad=True)
-    y = model(x)
-    assert calls(model, "backward") == ["fusing.dropout_jitter_backward"]
+    """A Sequential would part two random ops, but a pipeline in C need not."""
+    step = Step((nn.Op(fusing.jitter)._stage(), nn.Dropout(0.5)._stage()), fuse=True)
+    x = torch.ones(200, requires_grad=True)
+    (y,) = step([x])
+    assert "fusing.dropout_jitter_backward =" in step.plan([None], x)
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], 2.0 * (y != 0))
 
 

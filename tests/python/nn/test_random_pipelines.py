@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from nn_reference import check, randomised
+from nn_reference import check, check_second_derivatives, randomised
 
 from dlop import nn
 
@@ -67,6 +67,7 @@ def test_any_pipeline_computes_what_pytorch_does(examples):
     def run(drawn):
         model, inputs = drawn
         check(model, *inputs, check_stride=False)
+        check_second_derivatives(model, *inputs)
         with torch.no_grad():
             check(model, *inputs)
 

@@ -132,7 +132,9 @@ def test_bad_arguments_are_named(standard):
         standard.layer_norm(x, normalized_shape=[4])
     with pytest.raises(dlop.ArgumentError, match="'weight' must be bf16 or f32, since 'x' is bf16; got f16"):
         standard.rms_norm(x.bfloat16(), x[0].half(), [3])
-    with pytest.raises(dlop.ArgumentError, match="'bias' must be bf16, since 'x' is and there is no 'weight'"):
+    with pytest.raises(
+        dlop.ArgumentError, match="'bias' must be bf16, since 'x' is and there is no 'weight'"
+    ):
         standard.layer_norm(x.bfloat16(), None, x[0], [3])
     with pytest.raises(dlop.ArgumentError, match="'statistics' must be f32, since 'grad_y' is f32; got f64"):
         standard.rms_norm_backward(x, x, None, torch.ones(2, 1).double(), [3])

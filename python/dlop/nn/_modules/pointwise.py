@@ -1,11 +1,12 @@
 """The modules that have one input, one output and no parameters."""
 
+import numbers
 from collections.abc import Sequence
 
 import torch
 
-from dlop.nn._module import Fusible
-from dlop.nn._stage import Stage
+from dlop.nn._modules.base import Fusible
+from dlop.nn._steps.stage import Stage
 from dlop.torch._runtime import ArgumentError
 
 
@@ -16,24 +17,30 @@ def _approximated(op: str, approximate: str) -> Stage:
 
 
 class ReLU(Fusible, torch.nn.ReLU):
-    """As `torch.nn.ReLU`. Whatever `inplace` says, it overwrites only what nothing else can see."""
+    """As `torch.nn.ReLU`."""
 
-    def _stage(self, dtype: torch.dtype, fp8: bool) -> Stage:
+    def _stage(self) -> Stage:
         return Stage("relu")
+
+    def _in_place(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.relu(x, inplace=True)
 
 
 class GELU(Fusible, torch.nn.GELU):
     """As `torch.nn.GELU`."""
 
-    def _stage(self, dtype: torch.dtype, fp8: bool) -> Stage:
+    def _stage(self) -> Stage:
         return _approximated("gelu", self.approximate)
 
 
 class SiLU(Fusible, torch.nn.SiLU):
-    """As `torch.nn.SiLU`. Whatever `inplace` says, it overwrites only what nothing else can see."""
+    """As `torch.nn.SiLU`."""
 
-    def _stage(self, dtype: torch.dtype, fp8: bool) -> Stage:
+    def _stage(self) -> Stage:
         return Stage("silu")
+
+    def _in_place(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.silu(x, inplace=True)
 
 
 class GEGLU(Fusible):
@@ -46,24 +53,22 @@ class GEGLU(Fusible):
     def extra_repr(self) -> str:
         return f"approximate={self.approximate!r}"
 
-    def _stage(self, dtype: torch.dtype, fp8: bool) -> Stage:
+    def _stage(self) -> Stage:
         return _approximated("geglu", self.approximate)
 
 
 class SwiGLU(Fusible):
     """`silu(a) * b`, where `a` and `b` are the first and second halves of the last dimension."""
 
-    def _stage(self, dtype: torch.dtype, fp8: bool) -> Stage:
+    def _stage(self) -> Stage:
         return Stage("swiglu")
 
 
 class Dropout(Fusible, torch.nn.Dropout):
     """As `torch.nn.Dropout`, but it keeps no mask: the backward draws it again."""
 
-    _is_random = True
-
-    def _stage(self, dtype: torch.dtype, fp8: bool) -> Stage | None:
-        return Stage("dropout", (("p", self.p),)) if self.training and self.p != 0 else None
+    def _stage(self) -> Stage | None:
+        return Stage("dropout", (("p", self.p),), is_random=True) if self.training and self.p != 0 else None
 
 
 class ConstantScale(Fusible):
@@ -71,12 +76,14 @@ class ConstantScale(Fusible):
 
     def __init__(self, scale: float) -> None:
         super().__init__()
+        if not isinstance(scale, numbers.Number | torch.Tensor):
+            raise ArgumentError(f"ConstantScale: 'scale' must be a number; got {type(scale).__name__}")
         self.scale = scale
 
     def extra_repr(self) -> str:
         return str(self.scale)
 
-    def _stage(self, dtype: torch.dtype, fp8: bool) -> Stage:
+    def _stage(self) -> Stage:
         return Stage("scale", (("scale", self.scale),))
 
 
@@ -90,8 +97,5 @@ class Reshape(Fusible):
     def extra_repr(self) -> str:
         return str(self.shape)
 
-    def _stage(self, dtype: torch.dtype, fp8: bool) -> Stage:
-        return Stage("reshape", (("shape", tuple(self.shape)),))
-
-    def _unfused(self, x: torch.Tensor, extras: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        return (x.reshape(self.shape),)
+    def _stage(self) -> Stage:
+        return Stage("reshape", (("shape", tuple(self.shape)),), is_view=True)

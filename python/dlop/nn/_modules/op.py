@@ -3,35 +3,30 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from dlop import library
+from dlop._core import rules
 from dlop._elementwise import Elementwise
-from dlop.nn._module import Fusible
-from dlop.nn._stage import EXTRA, Stage
-from dlop.torch._direct import call
+from dlop.nn._modules.base import Fusible, gather, operands_of
+from dlop.nn._steps import bodies
+from dlop.nn._steps.stage import EXTRA, Stage
 from dlop.torch._runtime import ArgumentError
 
 
-def _is_regular(op: library.Op) -> bool:
-    """Whether a fused step can hold it. The others run on their own, through `torch.ops`."""
+def _irregularity(op: library.Op) -> str:
+    """Why a step cannot hold it. Such an op runs on its own, through `torch.ops`."""
     form = op._forms[0]
     backward = op._library[form["backward"]]._forms[0] if form["backward"] else form
-    return (
-        len(op._forms) == 1
-        and not any(param["mut"] for param in form["inputs"])
-        and not any(param["optional"] and not param["saved"] for param in form["outputs"])
-        and not any(
-            param["format"] != "dense" or param["variadic"] or param["data_dependent"]
-            for param in (*form["inputs"], *form["outputs"], *backward["outputs"])
-        )
-    )
-
-
-def _hashable(value: object) -> object:
-    plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    return tuple(plain) if isinstance(plain, list) else plain
+    params = *form["inputs"], *form["outputs"], *backward["outputs"]
+    faults = {
+        "a sparse tensor": len(op._forms) > 1 or any(param["format"] != "dense" for param in params),
+        "a list of tensors": any(param["variadic"] for param in params),
+        "an input that it writes": any(param["mut"] for param in form["inputs"]),
+        "an optional output": any(param["optional"] and not param["saved"] for param in form["outputs"]),
+        "an output whose size depends on the data": any(param["data_dependent"] for param in params),
+    }
+    return next((f"it has {fault}" for fault, is_there in faults.items() if is_there), "")
 
 
 class Op(Fusible):
@@ -65,20 +60,19 @@ class Op(Fusible):
             self._adopt(param["name"], named.pop(param["name"], None if param["optional"] else ...))
             for param in form["inputs"][1:]
         )
-        self._attributes = tuple((name, _hashable(value)) for name, value in named.items())
-        self._counts = self._operands.count(EXTRA), len(shown) - 1
-        self._is_regular = _is_regular(op)
-        self._is_random = form["draws"] > 0
-        self._is_unary = not self._operands and all(
-            param["type"] == "T[...]" and {"f16", "bf16", "f32"} <= set(param["dtypes"])
-            for param in (form["inputs"][0], shown[0])
-        )
+        plain = rules.plain_attributes(op._handle, named)
+        self._attributes = tuple((name, plain[name]) for name in named)
+        self._describe()
 
     def _find(self) -> library.Op:
-        """Notes the op as strings, which torch.compile can trace, and which hold only in this process."""
-        op = self._source._op if isinstance(self._source, Elementwise) else self._source
-        self._name, self._address = op.__name__, op._address
-        return op
+        return self._source._op if isinstance(self._source, Elementwise) else self._source
+
+    def _describe(self) -> None:
+        """Notes the op as constants, which torch.compile can trace, and which hold only in this process."""
+        op = self._find()
+        first, *others = (param for param in op._forms[0]["outputs"] if not param["saved"])
+        self._name, self._address, self._irregularity = op.__name__, op._address, _irregularity(op)
+        self._traits = len(others), op._forms[0]["draws"] > 0, first["views"] is not None
 
     def _adopt(self, name: str, value: object) -> str | None:
         if value is None or value is ...:
@@ -93,28 +87,25 @@ class Op(Fusible):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._find()
+        self._describe()
 
     def extra_repr(self) -> str:
-        op = Stage(self._name, library=self._address).find()
-        return ", ".join([op.__qualname__, *(f"{name}={value!r}" for name, value in self._attributes)])
+        attributes = (f"{name}={value!r}" for name, value in self._attributes)
+        return ", ".join([self._find().__qualname__, *attributes])
 
-    def _branches(self) -> tuple[int, int]:
-        return self._counts
+    def _stage(self) -> Stage:
+        return Stage(self._name, self._attributes, self._operands, self._address, *self._traits)
 
-    def _fuses(self, autocast: bool) -> bool:
-        # The bridge has the policy for autocast, which leaves a unary op's dtype as it is.
-        return self._is_regular and (self._is_unary or not autocast)
+    def _why_alone(self) -> str:
+        return self._irregularity
 
-    def _stage(self, dtype: torch.dtype, fp8: bool) -> Stage:
-        return Stage(self._name, self._attributes, self._operands, self._address)
-
-    def _unfused(self, x: torch.Tensor, extras: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        operands = self._inputs(self._operands, extras)
-        outputs = call(self._address, self._name, x, *operands, **dict(self._attributes))
-        return outputs if self._counts[1] else (outputs,)
+    def _run(self, x: Any, extras: Sequence[Any]) -> Any:
+        if not self._irregularity:
+            return super()._run(x, extras)
+        stage = self._stage()
+        return bodies.forward(stage, gather(x, operands_of(self, stage), extras), None)
 
     def _check_call(self, x: object, extras: Sequence[object], expected: int) -> None:
         # The op itself checks a list or a sparse array.
-        if self._is_regular or len(extras) != expected:
+        if not self._irregularity or len(extras) != expected:
             super()._check_call(x, extras, expected)

@@ -1,0 +1,1 @@
+"""The modules. Each says which op it is, and a Sequential groups them into steps."""
