@@ -1,4 +1,4 @@
-"""The commands of an unpacked bundle: `commands.py NAME OPTION...`. docs/cuda.md describes them."""
+"""The commands of an unpacked bundle: `commands.py NAME OPTION...`. docs/gpu-tests.md has more."""
 
 import argparse
 import math

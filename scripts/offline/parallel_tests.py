@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import processes
-from processes import has_ended, is_past
+from processes import has_ended, is_past, why_stopped
 
 MOST_IN_A_PROCESS = 40
 WORKER = Path(__file__).with_name("worker.py")
@@ -121,7 +121,7 @@ class Runner:
     def _events(self, batch: Batch, *arguments: str) -> Iterator[dict[str, Any]]:
         """The worker's events as they come, and then one of the kind "ended"."""
         if is_past(self.deadline):
-            yield {"kind": "ended", "cut_short": True, "how": "out of time", "output": ""}
+            yield {"kind": "ended", "cut_short": True, "how": why_stopped(), "output": ""}
             return
         with tempfile.TemporaryDirectory(prefix="dlop-tests-") as name:
             folder = Path(name)
@@ -141,7 +141,7 @@ class Runner:
                         heard = time.monotonic()
                         yield json.loads(line)
             cut_short = not ended and is_past(self.deadline)
-            silence = "out of time" if cut_short else f"timed out after {self.timeout:g} s"
+            silence = why_stopped() if cut_short else f"timed out after {self.timeout:g} s"
             yield {
                 "kind": "ended",
                 "cut_short": cut_short,

@@ -154,7 +154,7 @@ def benchmark(report: Report, options: Namespace, names: Sequence[str], deadline
     for position, name in enumerate(names):
         start, part = time.monotonic(), f"benchmark {name}"
         if processes.is_past(deadline):
-            report.add(Row(part, "NOT RUN", remark="out of time"))
+            report.add(Row(part, "NOT RUN", remark=processes.why_stopped()))
             continue
         # One that hangs leaves the later ones their time, or if time is short their share of it.
         needs = [BENCHMARKS[each].seconds for each in names[position:]]

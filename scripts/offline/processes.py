@@ -20,6 +20,10 @@ def is_past(deadline: float) -> bool:
     return interrupted.is_set() or time.monotonic() >= deadline
 
 
+def why_stopped() -> str:
+    return "interrupted" if interrupted.is_set() else "out of time"
+
+
 def has_ended(process: Process, seconds: float = 0.1) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(seconds)
@@ -60,7 +64,7 @@ def run(command: Command, output: Path, cwd: Path, environment: Mapping[str, str
         with started(command, output, cwd, environment) as process:
             while not has_ended(process):
                 if is_past(deadline):
-                    return "out of time"
+                    return why_stopped()
     except OSError as error:
         return f"cannot run {command[0]}: {error.strerror}"
     return describe_status(process.returncode) if process.returncode else ""

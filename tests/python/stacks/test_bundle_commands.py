@@ -207,6 +207,14 @@ def test_a_command_that_is_ended_still_gives_its_table(bundle, command, tmp_path
     assert not is_running(bundle)
 
 
+def test_the_tests_and_benchmarks_that_the_commands_name_exist():
+    script = (
+        "import parts; print(*parts.KERNEL_TESTS, *(f'benchmarks/bench_{n}.py' for n in parts.BENCHMARKS))"
+    )
+    names = subprocess.check_output([sys.executable, "-Bc", script], cwd=ROOT / "scripts/offline", text=True)
+    assert {(ROOT / name).is_file() for name in names.split()} == {True}
+
+
 def test_nothing_passes_by_not_running(command):
     done = command("run-gpu", NO_GPU="1")
     assert (done.status, done.rows["tests"]) == (1, "NOT RUN it needs a GPU; --no-gpu runs what does not")

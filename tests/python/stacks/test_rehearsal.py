@@ -45,7 +45,8 @@ def there(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def first_run(there):
-    return there("dlop/run-gpu", *PATIENCE, "--logs", "first")
+    """Whatever its status, since the other commands can follow a run in which a test failed."""
+    return there("sh", "-c", '"$@" || true', "sh", "dlop/run-gpu", *PATIENCE, "--logs", "first")
 
 
 def test_the_bundle_names_nothing_of_the_checkout(there):
@@ -54,6 +55,7 @@ def test_the_bundle_names_nothing_of_the_checkout(there):
 
 
 def test_one_command_builds_tests_and_times(there, first_run):
+    assert re.search(r"^Parts: (\d+) of \1 passed", first_run, re.MULTILINE), first_run
     assert int(re.search(r"^Tests: (\d+) passed, 0 failed, 0 not run$", first_run, re.MULTILINE)[1]) > 900
     assert len(re.findall(r"^benchmark \w+ +passed", first_run, re.MULTILINE)) == 4
     assert "CXX compiler identification is GNU 13." in (there.folder / "first/build.log").read_text()
