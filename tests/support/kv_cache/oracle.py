@@ -1,6 +1,7 @@
 """Judges a cached model by the uncached one, apart from dlop's own verification."""
 
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -123,7 +124,9 @@ def inject(model):
 
 
 def assert_cached_well(model, tolerance=1e-5, optimize=True):
-    cached = inject(model)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*the cached model fails")
+        cached = inject(model)
     assert_well_formed(model, cached)
     assert largest_error(model, cached, optimize=optimize) <= tolerance
     assert largest_error(model, cached, batch=1, steps=(1, 1, 5), optimize=optimize) <= tolerance

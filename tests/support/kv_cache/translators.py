@@ -16,7 +16,9 @@ _BART = {
     "bos_token_id": 1,
     "decoder_start_token_id": 1,
 }
-ARCHITECTURES = {"t5": _T5, "umt5": _T5, "bart": _BART, "marian": _BART, "pegasus": _BART, "whisper": _BART}
+ARCHITECTURES = {"t5": _T5, "umt5": _T5} | dict.fromkeys(
+    ("bart", "m2m_100", "marian", "pegasus", "whisper"), _BART
+)
 
 
 def pretend_trained_translator(architecture, attention="eager"):

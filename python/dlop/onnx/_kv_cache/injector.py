@@ -169,8 +169,8 @@ def _treats_tokens_apart(function: ir.Function) -> bool:
 def _length_caveats(conditions: Conditions, trials: Trials) -> Iterator[str]:
     if cause := next(iter(conditions.unchanged.values()), None):
         yield (
-            f"{describe(cause)} makes keys and values depend on the total length; a step that would change "
-            "those in the cache fails, and all the tokens must then be run again with an empty cache"
+            f"{describe(cause)} makes keys and values depend on the total length; the cached model fails at "
+            "every length at which that changes them"
         )
     if cause := next(iter(conditions.linear.values()), None):
         yield f"{describe(cause)} gives a size that may change its rule; the cached model fails where it does"

@@ -186,6 +186,10 @@ def test_bad_files(tmp_path, failure):
     assert re.match(
         "cannot read .*, a weight of 'model.onnx', from '.*weights'", failure("model.onnx", "cached.onnx")
     )
+    (tmp_path / "weights").write_bytes(b"")
+    assert re.search(
+        r"cut short: it must have at least \d+ bytes; got 0$", failure("model.onnx", "cached.onnx")
+    )
     (tmp_path / "weights").unlink()
     assert re.match(
         "cannot read .*, a weight of 'model.onnx', from '.*weights'", failure("model.onnx", "cached.onnx")

@@ -48,7 +48,7 @@ def test_pruned_weights_stored_as_sparse_tensors():
     assert largest_error(dense, cached) < 1e-5
 
 
-@pytest.mark.parametrize(("case", "heads"), [(GPT2, 4), (LLAMA, 2)])
+@pytest.mark.parametrize(("case", "heads"), [(GPT2, 4), (("llama", *GPT2[1:]), 2)])
 @pytest.mark.parametrize("scheme", ["QDQ", "QOperator"])
 @pytest.mark.parametrize(("operators", "kind"), [(["MatMul"], "Int8"), (None, "UInt8")])
 def test_static_quantization_gets_an_exact_8_bit_cache(case, heads, scheme, operators, kind):
@@ -56,6 +56,12 @@ def test_static_quantization_gets_an_exact_8_bit_cache(case, heads, scheme, oper
     cached = assert_cached_well(model, optimize=False)
     assert cache_types(cached) == {(getattr(TensorProto, kind.upper()), heads, 8)}
     assert largest_error(model, cached) < 0.1
+
+
+@pytest.mark.filterwarnings("ignore:invalid value encountered")
+def test_a_mask_of_infinities_that_quantising_has_destroyed():
+    with pytest.raises(UnsupportedModelError, match="no single mask hides all later tokens"):
+        inject(quantized(exported(*LLAMA), "QDQ", None))
 
 
 def test_a_quantised_bias_that_counts_from_the_last_token():

@@ -23,7 +23,6 @@ from kv_cache.oracle import (
 )
 from kv_cache.quantizers import quantized
 from kv_cache.translators import DecoderLogits, exported_decoder, pretend_trained_translator
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from dlop._cli import main
 from dlop.onnx._kv_cache.rewriting.encoder import EncoderCache
@@ -234,33 +233,3 @@ def test_an_encoder_in_the_same_graph_runs_once(tmp_path):
     cached = assert_cached_well(export(Whole(pretend_trained_translator("t5"), names), names, "tracer"))
     short, middle, long = (bytes_written(cached, 10, tmp_path, length) for length in (20, 60, 100))
     assert long - middle == middle - short > 0
-
-
-class Revealing(DecoderLogits):
-    """Hides parts of a long source until the target has grown, which no short source shows."""
-
-    def __init__(self, model, names, is_hidden):
-        super().__init__(model, names)
-        self.is_hidden = is_hidden
-
-    def forward(self, inputs):
-        ids, states, mask = inputs
-        source, target = torch.as_tensor(states.shape[1]), torch.as_tensor(ids.shape[1])
-        return super().forward([ids, states * ~self.is_hidden(source, target).reshape(-1, 1), mask])
-
-
-@pytest.mark.parametrize(
-    "is_hidden",
-    [lambda source, target: torch.arange(source) > target + 20, lambda source, target: source > target + 25],
-    ids=["positions", "length"],
-)
-def test_a_switch_that_only_a_long_source_reaches(is_hidden):
-    names = ["input_ids", "encoder_hidden_states", "encoder_attention_mask"]
-    model = export(Revealing(pretend_trained_translator("t5"), names, is_hidden), names, "tracer")
-    with pytest.warns(UserWarning, match="depend on the total length"):
-        cached = inject(model)
-    assert largest_error(model, cached) < 1e-5
-    runner, ids = session(cached), np.array([[5, 6, 7, 8]])
-    _, cache = step(runner, {"input_ids": ids} | encoded(1, 30), empty_cache(runner, 1))
-    with pytest.raises(Fail, match="The KV cache is out of date"):
-        step(runner, {"input_ids": ids[:, :1]} | encoded(1, 30), cache)

@@ -12,16 +12,14 @@ from kv_cache import handwritten as styles
 from kv_cache.exports import SWITCH, exported, pretend_trained
 from kv_cache.handwritten import handwritten, heads, later, merged
 from kv_cache.oracle import empty_cache, feed, inject, largest_error, session, step, uncached_logits
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
 from dlop._cli import main
 from dlop.onnx import UnsupportedModelError
 
 LONGROPE = ("phi3/longrope", "dynamo", "eager", "f32", "mask+positions")
 NTK = ("llama/ntk", "tracer", "eager", "f32", "mask+positions")
-OUT_OF_DATE = (
-    r"The KV cache is out of date: at this length node .* Run all the tokens again with an empty cache"
-)
+TOO_MANY = r"The KV cache cannot take this many tokens: at this length node .* Use fewer tokens"
 
 
 def inject_rescaling(model):
@@ -31,7 +29,7 @@ def inject_rescaling(model):
 
 def assert_right_until(model, cached, length, message):
     assert largest_error(model, cached, steps=(3, length - 6, 1, 1, 1)) < 1e-4
-    for steps in ((length, 1), (3, length)):
+    for steps in ((length, 1), (3, length), (length + 1,), (2 * length,)):
         with pytest.raises(Fail, match=message):
             largest_error(model, cached, steps=steps)
 
@@ -47,38 +45,40 @@ def assert_right_until(model, cached, length, message):
     ],
     ids="-".join,
 )
-def test_rescaled_frequencies_are_right_up_to_the_switch_and_fail_across_it(case):
+def test_rescaled_frequencies_are_right_up_to_the_switch_and_fail_past_it(case):
     model = exported(*case)
-    assert_right_until(model, inject_rescaling(model), SWITCH, OUT_OF_DATE)
+    assert_right_until(model, inject_rescaling(model), SWITCH, TOO_MANY)
 
 
-def test_longrope_goes_on_from_a_cache_that_was_filled_past_the_switch():
-    model = exported(*LONGROPE)
-    assert largest_error(model, inject_rescaling(model), steps=(SWITCH + 3, 1, 9, 1)) < 1e-4
-
-
-def test_dynamic_ntk_rescales_at_every_token_past_the_switch():
-    model = exported(*NTK)
-    cached = inject_rescaling(model)
-    assert largest_error(model, cached, batch=1, steps=(SWITCH + 5,)) < 1e-4
-    with pytest.raises(Fail, match=OUT_OF_DATE):
-        largest_error(model, cached, steps=(SWITCH + 5, 1))
-
-
-def test_doing_as_the_failure_says_gives_the_logits_of_transformers():
+def test_up_to_the_switch_the_logits_are_those_of_transformers():
     runner, reference = session(inject_rescaling(exported(*LONGROPE))), pretend_trained("phi3/longrope")
-    ids = np.random.default_rng(0).integers(3, 90, (1, 2 * SWITCH))
-    cache, refills = empty_cache(runner, 1), []
-    for end in range(1, ids.shape[1] + 1):
+    ids, cache = np.random.default_rng(0).integers(3, 90, (1, SWITCH)), empty_cache(runner, 1)
+    for end in range(1, SWITCH + 1):
         seen = ids[:, :end]
-        try:
-            logits, cache = step(runner, feed(runner, seen, np.ones_like(seen), end - 1), cache)
-        except Fail:
-            refills.append(end)
-            logits, cache = step(runner, feed(runner, seen, np.ones_like(seen)), empty_cache(runner, 1))
+        logits, cache = step(runner, feed(runner, seen, np.ones_like(seen), end - 1), cache)
         with torch.no_grad():
             np.testing.assert_allclose(logits[0, -1], reference(torch.tensor(seen)).logits[0, -1], atol=1e-4)
-    assert refills == [SWITCH + 1]
+
+
+@pytest.mark.parametrize("case", [LONGROPE, NTK], ids="-".join)
+def test_a_cache_may_be_cut_back_lose_its_longest_row_and_be_joined(case):
+    model = exported(*case)
+    runner, ids = session(inject_rescaling(model)), np.random.default_rng(0).integers(3, 90, (3, SWITCH))
+    mask = (np.arange(SWITCH) >= np.array([[0], [9], [4]])).astype(np.int64)
+    pair, alone = (
+        step(runner, feed(runner, ids[rows], mask[rows]), empty_cache(runner, len(rows)))[1]
+        for rows in ([0, 1], [2])
+    )
+    cache = {name: np.concatenate([pair[name][1:], alone[name]])[:, :, :12] for name in pair}
+    logits, _ = step(runner, feed(runner, ids[1:], mask[1:], 12), cache)
+    np.testing.assert_allclose(logits, uncached_logits(session(model), ids[1:], mask[1:])[:, 12:], atol=1e-4)
+
+
+def test_one_row_past_the_switch_fails_its_batch():
+    runner, ids = session(inject_rescaling(exported(*LONGROPE))), np.full((2, SWITCH + 1), 5)
+    mask = (np.arange(SWITCH + 1) >= np.array([[0], [9]])).astype(np.int64)
+    with pytest.raises(Fail, match=TOO_MANY):
+        step(runner, feed(runner, ids, mask), empty_cache(runner, 2))
 
 
 def test_a_switch_at_4096():
@@ -90,7 +90,7 @@ def test_a_switch_at_4096():
         logits, cache = step(runner, feed(runner, ids[:, :end], mask[:, :end], start), cache)
     expected = uncached_logits(session(model), ids[:, :4096], mask[:, :4096])
     np.testing.assert_allclose(logits[:, -1], expected[:, -1], atol=1e-4)
-    with pytest.raises(Fail, match=OUT_OF_DATE):
+    with pytest.raises(Fail, match=TOO_MANY):
         step(runner, feed(runner, ids, mask, 4096), cache)
 
 
@@ -103,11 +103,11 @@ def test_padding_does_not_count_towards_the_switch_where_the_positions_skip_it()
     logits, cache = step(runner, feed(runner, ids[:, :-1], mask[:, :-1], SWITCH), cache)
     expected = uncached_logits(session(model), ids[:, :-1], mask[:, :-1])
     np.testing.assert_allclose(logits, expected[:, SWITCH:], atol=1e-4)
-    with pytest.raises(Fail, match=OUT_OF_DATE):
+    with pytest.raises(Fail, match=TOO_MANY):
         step(runner, feed(runner, ids, mask, SWITCH + 3), cache)
 
 
-@pytest.mark.parametrize(("case", "count"), [(LONGROPE, SWITCH), (NTK, SWITCH), (NTK, SWITCH + 2)], ids=str)
+@pytest.mark.parametrize(("case", "count"), [(LONGROPE, SWITCH), (NTK, SWITCH)], ids=str)
 def test_padding_at_the_end_does_not_count_towards_the_switch(case, count):
     model = exported(*case)
     runner = session(inject_rescaling(model))
@@ -130,7 +130,7 @@ def test_a_model_without_its_weights_is_guarded_too(tmp_path):
     onnx.save(copy.deepcopy(exported(*LONGROPE)), path, save_as_external_data=True, size_threshold=0)
     with pytest.warns(UserWarning, match="could not be validated|depend on the total length"):
         onnx.save(inject(onnx.load(path, load_external_data=False)), path)
-    assert_right_until(exported(*LONGROPE), onnx.load(path), SWITCH, OUT_OF_DATE)
+    assert_right_until(exported(*LONGROPE), onnx.load(path), SWITCH, TOO_MANY)
 
 
 @pytest.mark.parametrize("case", [LONGROPE, NTK], ids="-".join)
@@ -193,7 +193,7 @@ SWITCHING = {
 @pytest.mark.parametrize("kind", SWITCHING)
 def test_other_ways_to_switch(kind):
     model = long_decoder(**SWITCHING[kind])
-    assert_right_until(model, inject_rescaling(model), SWITCH, OUT_OF_DATE)
+    assert_right_until(model, inject_rescaling(model), SWITCH, TOO_MANY)
 
 
 @pytest.mark.parametrize(
@@ -215,13 +215,13 @@ def test_a_switch_at_100_000(excess):
         return step(runner, {"input_ids": np.array([[5]])}, cache)[0]
 
     assert np.isfinite(one_more(99_999)).all()
-    with pytest.raises(Fail, match=OUT_OF_DATE):
+    with pytest.raises(Fail, match=TOO_MANY):
         one_more(100_000)
 
 
 def test_the_oldest_opset():
     model = long_decoder(biased(lambda q: 0), opset=11, **SWITCHING["a scale"])
-    assert_right_until(model, inject_rescaling(model), SWITCH, OUT_OF_DATE)
+    assert_right_until(model, inject_rescaling(model), SWITCH, TOO_MANY)
 
 
 def test_a_context_that_is_cropped():
@@ -245,6 +245,16 @@ def test_a_chunk_that_passes_the_end_of_a_table():
     step(runner, {"input_ids": np.array([[5]])}, cache)
     with pytest.raises(Fail, match=f"The KV cache holds at most {SWITCH} tokens"):
         step(runner, {"input_ids": np.array([[5, 6]])}, cache)
+
+
+def test_a_position_past_the_end_of_a_table():
+    runner = session(inject(handwritten(styles.is_causal)))
+    _, cache = step(runner, {"input_ids": np.ones((1, 16), np.int64)}, empty_cache(runner, 1))
+    message = (
+        "The KV cache is full: a position lies past the 16 rows of the table that node '/positions/Gather'"
+    )
+    with pytest.raises(InvalidArgument, match=message):
+        step(runner, {"input_ids": np.array([[5]])}, cache)
 
 
 def test_a_size_that_seems_fixed():

@@ -8,6 +8,7 @@ from kv_cache.exports import exported
 from kv_cache.graphs import renamed_input
 from kv_cache.handwritten import handwritten
 from kv_cache.oracle import inject
+from kv_cache.translators import exported_decoder
 from onnx import helper
 
 import dlop
@@ -93,6 +94,12 @@ def test_mixing_outside_attention(mix, op_type):
     message = refusal_of(handwritten(mix=mix))
     assert message.startswith("the model mixes tokens outside attention: node '/layers/layers.0/")
     assert f"({op_type})" in message
+
+
+def test_positions_that_are_counted_from_the_tokens():
+    assert refusal_of(exported_decoder("m2m_100")).startswith(
+        "node '/decoder/embed_positions/CumSum' (CumSum) counts along the tokens' values, as M2M100"
+    )
 
 
 def test_a_convolution_over_tokens():

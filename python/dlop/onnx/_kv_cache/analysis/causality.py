@@ -1,4 +1,4 @@
-"""Checks that attention hides later tokens, as any cache assumes.
+"""Checks that attention hides later tokens in the first trial. masks.py extends that to every length.
 
 Where the values needed are not at hand, as in a model loaded without its weights, a mask passes if its
 nodes could order the tokens.
@@ -16,6 +16,8 @@ from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 
 _LATER = np.triu(np.ones((LENGTHS[0], LENGTHS[0]), bool), 1)
 _NEGLIGIBLE_WEIGHT = 1e-6
+HIDING_GAP = -math.log(_NEGLIGIBLE_WEIGHT)
+"""A score that lies this far below another is hidden."""
 _SPREADING = {"Add", "And", "Cast", "CastLike", "ConstantOfShape", "Expand", "Identity", "Mul", "Not"}
 _SPREADING |= {"Reshape", "Sub", "Unsqueeze", "Where"}
 
@@ -65,7 +67,7 @@ def check_softmax(
         elif node is None or node is product or not is_square:
             known[value] = np.ones(facts.shape(0), facts.dtype.numpy())
         else:
-            has_mask |= node.op_type == "Trilu"
+            has_mask |= orders_tokens(node)
             for _, each in operands(node):
                 if each not in known:
                     evaluate(each)
@@ -82,8 +84,14 @@ def check_softmax(
             raise _not_causal(softmax)
 
 
+def orders_tokens(node: ir.Node) -> bool:
+    """Whether a node that takes scores, or makes them, hides later tokens with no mask."""
+    is_causal = node.attributes.get_int("is_causal") or node.attributes.get_int("right_window_size") == 0
+    return node.op_type == "Trilu" or bool(is_causal)
+
+
 def check_attention_operator(node: ir.Node, trials: Trials) -> None:
-    if node.attributes.get_int("is_causal") or node.attributes.get_int("right_window_size") == 0:
+    if orders_tokens(node):
         return
     mask = node.inputs[3] if len(node.inputs) > 3 else None
     if mask is None or len(trials.sequence_axes(mask)) < 2:
@@ -91,7 +99,7 @@ def check_attention_operator(node: ir.Node, trials: Trials) -> None:
     if (values := trials.value(mask, 0)) is not None:
         if values.dtype != bool:
             bias = values.astype(np.float64)
-            values = bias > bias.max(axis=-1, keepdims=True) + math.log(_NEGLIGIBLE_WEIGHT)
+            values = bias > bias.max(axis=-1, keepdims=True) - HIDING_GAP
         if (values & _LATER).any():
             raise _not_causal(node)
     elif not _may_order_tokens(mask, trials):

@@ -11,14 +11,17 @@ import numpy as np
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import RESHAPES, SOFTMAXES
+from dlop.onnx._kv_cache.analysis.bounds import LaterBounds
+from dlop.onnx._kv_cache.analysis.masks import Mask, find_unproved_masks
 from dlop.onnx._kv_cache.analysis.motion import Motion, data_inputs
+from dlop.onnx._kv_cache.analysis.other_sizes import OtherSizes
 from dlop.onnx._kv_cache.analysis.slopes import ENDLESS, STEADY
 from dlop.onnx._kv_cache.analysis.tokens import PICKS, Tokens
 from dlop.onnx._kv_cache.analysis.windows import find_window
 from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, mixing, refusal
 from dlop.onnx._kv_cache.shapes.inference import parameters
 from dlop.onnx._kv_cache.shapes.operators import Array
-from dlop.onnx._kv_cache.shapes.sizes import is_tokens
+from dlop.onnx._kv_cache.shapes.sizes import is_fixed, is_tokens
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 
 # What passes on to a softmax an amount that was added to a whole row of scores.
@@ -36,16 +39,21 @@ class Conditions:
     """Under these the cache is right. Each tensor comes with the node that made it depend on the length."""
 
     unchanged: dict[ir.Value, ir.Node] = field(default_factory=dict)
-    """Tensors that must be as they were when the cache was filled."""
+    """Tensors that must be as they are for a few tokens."""
     linear: dict[ir.Value, ir.Node] = field(default_factory=dict)
     """Sizes that must keep to the rule that they follow in the trials."""
     limit: Limit | None = None
+    whole: list[ir.Node] = field(default_factory=list)
+    """Slices that must not reach an edge, and whose limit depends on the batch or the encoder's length."""
+    masks: list[Mask] = field(default_factory=list)
+    """Those that must be seen to hide later tokens."""
 
 
 def find_conditions(graph: ir.Graph, tokens: Tokens, trials: Trials) -> Conditions:
     proof = _Proof(tokens, trials)
     for node in graph:
         proof.visit(node)
+    proof.conditions.masks = find_unproved_masks(tokens, LaterBounds(trials, proof.constant), trials)
     return proof.conditions
 
 
@@ -53,6 +61,7 @@ class _Proof:
     def __init__(self, tokens: Tokens, trials: Trials) -> None:
         self.conditions = Conditions()
         self._tokens, self._trials = tokens, trials
+        self._others = OtherSizes(trials)
         self._slopes: dict[ir.Value, Array] = {}
         self._causes: dict[ir.Value, ir.Node] = {}
         # A slope may rest on tensors that are taken to be unchanged. They matter once it meets the tokens.
@@ -73,10 +82,17 @@ class _Proof:
         if node.op_type == "Slice" and not node.domain and self._trials.knows(node, 1, 2, 3, 4):
             self._limit(node)
         if kind == Kind.AUXILIARY:
+            self._others.visit(node)
             self._propagate(node)
         elif not self._picks_last(node):
             for place, value in self._data(node):
                 self._require_steady(node, place, value)
+
+    def constant(self, value: ir.Value) -> Array | None:
+        """The values of a tensor that no input changes."""
+        facts = self._trials[value]
+        varies = facts.reads or value in self._slopes or self._others.change(value)
+        return None if varies or not all(map(is_fixed, facts.dims)) else self._trials.value(value, 0)
 
     def _slope(self, value: ir.Value) -> Array:
         return np.broadcast_to(self._slopes.get(value, STEADY), self._trials[value].shape(0))
@@ -115,9 +131,12 @@ class _Proof:
             if any(shifts.values()) and not self._picks_last(node):
                 raise mixing(node, "takes a part that moves when more tokens follow")
             # A model may return only its last few tokens' logits, and will do the same with the new tokens.
-            is_fixed = all(trials[each].kind == Kind.CONSTANT for each in parameters(node))
-            if is_fixed and not self._attention_ahead:
+            has_fixed_bounds = all(trials[each].kind == Kind.CONSTANT for each in parameters(node))
+            if has_fixed_bounds and not self._attention_ahead:
                 return
+        elif longest < ENDLESS and any(map(self._others.change, parameters(node))):
+            self.conditions.whole.append(node)
+            return
         if longest < (limit.tokens if limit else ENDLESS):
             self.conditions.limit = Limit(longest, node)
 
@@ -139,7 +158,8 @@ class _Proof:
         self._premises.update(dict.fromkeys(node.outputs, premises))
         if not any(each in self._slopes or self._trials.sequence_axes(each) for _, each in operands(node)):
             return
-        for output, slope in zip(node.outputs, Motion(node, self._slope, self._trials).slopes(), strict=True):
+        slopes = Motion(node, self._slope, self._others, self._trials).slopes()
+        for output, slope in zip(node.outputs, slopes, strict=True):
             if slope.any():
                 self._slopes[output], self._causes[output] = slope, cause
 
@@ -147,7 +167,8 @@ class _Proof:
         self._assume_unchanged(value)
         self.conditions.unchanged |= self._premises.get(value, {})
         if not self._slopes.get(value, STEADY).any():
-            if not self._agrees(value):
+            # The trials differ in their other sizes too.
+            if not self._others.change(value) and not self._agrees(value):
                 raise self._unsteady(node, value)
         elif self._is_bent(value) or not self._shifts_rows(node, place):
             raise self._unsteady(node, value)

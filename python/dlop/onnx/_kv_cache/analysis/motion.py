@@ -7,11 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE, RESHAPES, axis_map
+from dlop.onnx._kv_cache.analysis.other_sizes import Dependence, OtherSizes
 from dlop.onnx._kv_cache.analysis.slopes import STEADY, UNKNOWN, Line, elementwise_slope
 from dlop.onnx._kv_cache.analysis.windows import find_window
 from dlop.onnx._kv_cache.shapes.operators import Array, is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, is_tokens
-from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
+from dlop.onnx._kv_cache.shapes.trials import Trials, operand, operands
 
 _SIZES = {
     **dict.fromkeys((*RESHAPES, "Expand", "Split", "Tile"), (1,)),
@@ -31,6 +32,7 @@ def data_inputs(node: ir.Node) -> list[tuple[int, ir.Value]]:
 class Motion:
     node: ir.Node
     slope_of: Callable[[ir.Value], Array]
+    others: OtherSizes
     trials: Trials
 
     def slopes(self) -> list[Array]:
@@ -74,6 +76,8 @@ class Motion:
             return [UNKNOWN] * len(node.outputs)
         if not any(slope.any() for slope in slopes.values()):
             return [STEADY] * len(node.outputs)
+        if any(self.others.change(value) for _, value in operands(node) if value not in moved):
+            return [UNKNOWN] * len(node.outputs)
         known = {
             value: slopes[value] if value in moved else trials.value(value, 0) for _, value in operands(node)
         }
@@ -82,25 +86,20 @@ class Motion:
     def _elementwise(self) -> Array:
         if self._is_steady():
             return STEADY
-        trials, lines = self.trials, []
-        for _, value in operands(self.node):
-            lines.append(Line(self._known(value), self.slope_of(value), bool(trials.sequence_axes(value))))
-        return elementwise_slope(self.node, lines, trials[self.node.outputs[0]].dtype)
+        trials, values = self.trials, [value for _, value in operands(self.node)]
+        lines = [Line(self._known(v), self.slope_of(v), bool(trials.sequence_axes(v))) for v in values]
+        slope = elementwise_slope(self.node, lines, trials[self.node.outputs[0]].dtype)
+        # Slopes that cancel in the first trial, as those of B * T and 2 * T do, may not in another.
+        moving = [self.slope_of(value) != 0 for value in values]
+        unsure = sum(each & (self.others.of(value) > 0) for each, value in zip(moving, values, strict=True))
+        return np.where((sum(moving) > 1) & (unsure > 0), UNKNOWN, slope)
 
     def _known(self, value: ir.Value) -> Array:
-        """The first trial's elements, but for those that another length of the encoder would change."""
-        trials, facts = self.trials, self.trials[value]
-        if facts.reads or (array := trials.value(value, 0)) is None:
+        """The first trial's elements, as far as they decide a slope for every batch and encoder."""
+        if self.trials[value].reads or (array := self.trials.value(value, 0)) is None:
             return UNKNOWN
-        known = array.astype(np.float64)
-        if facts.kind == Kind.CONSTANT or not trials.interface.encoder_axes:
-            return known
-        if any(size and size.by_encoder for size in map(trials.fit, facts.dims)):
-            return UNKNOWN
-        if (entries := trials.entries(value)) is None:
-            return known
-        varies = [size is None or size.by_encoder for size in map(trials.fit, entries)]
-        return np.where(np.reshape(varies, known.shape), UNKNOWN, known)
+        trusted = Dependence.PRODUCT if self.node.op_type == "Mul" else Dependence.NONE
+        return np.where(self.others.of(value) > trusted, UNKNOWN, array.astype(np.float64))
 
     def _measure(self) -> Array:
         output = self.node.outputs[0]
@@ -160,6 +159,8 @@ class Motion:
         is_table = not self.trials[value].reads and not self.trials.sequence_axes(value)
         if self.slope_of(value).any() if is_table else not (node and node.op_type == "Range"):
             return UNKNOWN
+        if self.others.change(value if is_table or not node else operand(node, 2)):
+            return UNKNOWN
         if (array := self.trials.value(self._source, 0)) is None:
             # A table that was not loaded is trusted, and so passes as a bias on the scores and nowhere else.
             return np.array(1.0)
@@ -184,6 +185,9 @@ class Motion:
             dim = trials[self._source].dims[axis]
             if trials.grows(dim) and not is_tokens(dim) and axis not in kept:
                 return UNKNOWN
+            # A start that is negative for another batch or encoder would count from the end.
+            if trials.grows(dim) and axis not in kept and self.others.change(operand(node, 1)):
+                return UNKNOWN
             if shift:
                 slopes[self._source] = slopes[self._source] + shift * self._step(axis)
         (slope,) = self._moved(slopes)
@@ -199,6 +203,8 @@ class Motion:
         if picks is None or self.slope_of(self._source).any():
             return STEADY if self._is_steady() else UNKNOWN
         if is_tokens(dim):
+            if (self.others.of(indices) == Dependence.ANY).any():
+                return UNKNOWN
             shift = self.slope_of(indices) + (picks < 0)
             is_vector = len(trials[self._source].dims) == 1
             if shift.any() and is_vector and not trials.sequence_axes(indices):

@@ -19,7 +19,7 @@ ENDLESS = 2**31 - 1
 
 UNKNOWN = np.array(np.nan)
 STEADY = np.array(0.0)
-_MASKED = -1e4
+MASKED = -1e4
 
 
 class Line(NamedTuple):
@@ -45,7 +45,7 @@ class Line(NamedTuple):
     @property
     def masks(self) -> bool:
         """Whether it is what hides a score, so that the score's slope no longer matters."""
-        return not self.slope.any() and bool((self.value <= _MASKED).all())
+        return not self.slope.any() and bool((self.value <= MASKED).all())
 
 
 _ZERO = Line(STEADY, STEADY, is_per_token=False)

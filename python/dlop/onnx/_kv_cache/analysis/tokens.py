@@ -112,6 +112,12 @@ class Tokens:
         queries = {self._moved(node, place, each.queries) for place, each in inputs.items() if each.queries}
         keys = {self._moved_keys(node, place, each.keys) for place, each in inputs.items() if each.keys}
         last_only = any(each.last_only for each in inputs.values())
+        if None in queries and node.op_type == "CumSum" and self._trials[node.outputs[0]].dtype.is_integer():
+            raise refusal(
+                f"{describe(node)} counts along the tokens' values, as M2M100 and NLLB do for their "
+                "positions, and a cache keeps no earlier tokens to count; export the model with positions "
+                "that come from the length, the mask or an input"
+            )
         if None in queries | keys:
             raise mixing(node)
         sources = {each.scores for each in inputs.values() if each.scores}

@@ -46,7 +46,10 @@ def find(tensor: ir.ExternalTensor, model: Path) -> FoundTensor:
             doc_string=tensor.doc_string,
             metadata_props=tensor.metadata_props,
         )
-        found.numpy()  # Maps the file, and so checks its size.
+        size, end = data.stat().st_size, (tensor.offset or 0) + (tensor.length or tensor.nbytes)
+        if size < end:
+            raise ValueError(f"the file is cut short: it must have at least {end} bytes; got {size}")
+        found.numpy()  # Maps the file, and so checks the length against the shape.
     except (OSError, RuntimeError, ValueError) as error:  # Before Python 3.13, a loop of links is the second.
         raise Error(f"cannot read {tensor.name!r}, a weight of '{model}', from '{named}': {error}") from error
     found.release()

@@ -62,11 +62,28 @@ class Builder:
         results = len(branches["then_branch"].outputs)
         return self._add(ir.node("If", [condition], branches, num_outputs=results, outputs=outputs))
 
-    def _branch(self, fill: Branch) -> ir.Graph:
-        outer, branch = (self._graph, self._made), ir.Graph([], [], nodes=[], name="branch")
+    def any_in_range(self, start: ir.Value, end: ir.Value, test: Callable[[ir.Value], ir.Value]) -> ir.Value:
+        """A Loop. Whether any of the flags is set that `test` builds for a size from `start` up to `end`."""
+        number, goes_on, count = inputs = [
+            ir.val(self._name("Loop"), dtype, ir.Shape([]))
+            for dtype in (ir.DataType.INT64, ir.DataType.BOOL, ir.DataType.INT64)
+        ]
+
+        def body() -> list[ir.Value]:
+            flags = self.cast(test(self.op("Add", start, number)), ir.DataType.INT64, ir.DataType.BOOL)
+            return [goes_on, self.op("Add", count, self.op("ReduceSum", flags, keepdims=0))]
+
+        trips, zero = self.reshape(self.op("Sub", end, start), []), self.constant(0)
+        loop = ir.node(
+            "Loop", [trips, self.constant(True, ir.DataType.BOOL), zero], {"body": self._branch(body, inputs)}
+        )
+        return self.op("Greater", self._add(loop).outputs[0], zero)
+
+    def _branch(self, fill: Branch, inputs: Sequence[ir.Value] = ()) -> ir.Graph:
+        outer, branch = (self._graph, self._made), ir.Graph(inputs, [], nodes=[], name="branch")
         self._graph, self._made = branch, dict(self._made)
         for value in fill():
-            is_own = value.graph is branch and value not in branch.outputs
+            is_own = value.producer() and value.graph is branch and value not in branch.outputs
             branch.outputs.append(value if is_own else self._add(ir.node("Identity", [value])).outputs[0])
         self._graph, self._made = outer
         return branch
@@ -105,7 +122,10 @@ class Builder:
     def _add(self, node: ir.Node) -> ir.Node:
         unnamed: list[ir.Node | ir.Value] = [node, *node.outputs]
         for named in unnamed:
-            names = (f"kv_cache/{node.op_type}_{number}" for number in self._numbers)
-            named.name = named.name or next(name for name in names if name not in self._taken)
+            named.name = named.name or self._name(node.op_type)
         self._graph.append(node)
         return node
+
+    def _name(self, op_type: str) -> str:
+        names = (f"kv_cache/{op_type}_{number}" for number in self._numbers)
+        return next(name for name in names if name not in self._taken)

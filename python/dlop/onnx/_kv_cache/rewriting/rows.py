@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import axis_map, sliced_axes
 from dlop.onnx._kv_cache.analysis.tokens import Span
-from dlop.onnx._kv_cache.refusal import refusal
+from dlop.onnx._kv_cache.refusal import describe, refusal
 from dlop.onnx._kv_cache.rewriting.builder import Builder
 from dlop.onnx._kv_cache.shapes.operators import is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, Dim, Size, is_fixed
@@ -33,9 +33,9 @@ class Rows:
             if self._trials[value].dims[span.axis] != LENGTHS:
                 rows = self._of_merged_axis(value, span)
             elif node and depth < _DEEPEST_PUSH and self._can_push(node, span.axis):
-                rows = self._build.copy(node, self.inputs(node, span, depth + 1)).outputs[
-                    node.outputs.index(value)
-                ]
+                copy = self._build.copy(node, self.inputs(node, span, depth + 1))
+                self._name_lookup(copy, node)
+                rows = copy.outputs[node.outputs.index(value)]
             else:
                 rows = self._build.slice(value, span.axis, self._build.past, self._build.total)
             self._narrowed[value, span] = rows
@@ -78,6 +78,17 @@ class Rows:
         return build.cast(
             sizes if len(facts.dims) == 1 else build.reshape(sizes, facts.shape(0)), facts.dtype
         )
+
+    def _name_lookup(self, copy: ir.Node, node: ir.Node) -> None:
+        """A lookup in a table of positions fails past its end, and a runtime then shows the node's name."""
+        if node.op_type != "Gather" or len(self._trials.sequence_axes(operand(node, 1))) != 1:
+            return
+        if (table := self._trials[operand(node, 0)]).kind == Kind.CONSTANT:
+            rows = table.shape(0)[node.attributes.get_int("axis", 0)]
+            copy.name = (
+                f"The KV cache is full: a position lies past the {rows} rows of the table that "
+                f"{describe(node)} reads ({copy.name})"
+            )
 
     def _shape(self, dims: tuple[Dim, ...], narrowed: int) -> ir.Value:
         build = self._build

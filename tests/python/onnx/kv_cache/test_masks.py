@@ -1,0 +1,104 @@
+"""Masks that hide later tokens only at first. A step is right or fails clearly."""
+
+import pytest
+import torch
+from kv_cache.exports import SWITCH, export, exported
+from kv_cache.handwritten import Decoder, handwritten, heads, later, merged
+from kv_cache.oracle import inject, largest_error
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+from torch.nn import functional
+
+from dlop.onnx import UnsupportedModelError
+
+LEAKS = "The KV cache cannot take this input, for which node .* lets tokens see later ones"
+
+
+def keys(x):
+    return torch.arange(x.shape[1])
+
+
+def queries(x):
+    return keys(x)[:, None]
+
+
+def table():
+    hidden = torch.ones(64, 64, dtype=torch.bool).triu(1)
+    hidden[5, SWITCH] = False
+    return hidden
+
+
+# Each first lets a token see a later one when there are more than SWITCH.
+HIDDEN = {
+    "late queries": lambda x: later(x) & (queries(x) < SWITCH - 1),
+    "late keys": lambda x: later(x) & (keys(x) < SWITCH),
+    "far keys": lambda x: later(x) & (keys(x) - queries(x) < SWITCH),
+    "a band": lambda x: later(x).tril(SWITCH - 1),
+    "a slanted edge": lambda x: keys(x) * (SWITCH - 1) > queries(x) * SWITCH,
+    "one entry of a table": lambda x: table()[: x.shape[1], : x.shape[1]],
+}
+USES = {
+    "filled": lambda scores, hidden: scores.masked_fill(hidden, -1e9).softmax(-1),
+    "added": lambda scores, hidden: (scores + torch.where(hidden, -torch.inf, 0)).softmax(-1),
+    "transposed": lambda scores, hidden: (
+        scores.transpose(2, 3).masked_fill(hidden.t(), -1e9).softmax(2).transpose(2, 3)
+    ),
+}
+
+
+def attention(weigh):
+    return lambda q, k, v, layer: merged(weigh(heads(q) @ heads(k).transpose(2, 3), q) @ heads(v))
+
+
+def assert_right_until_it_leaks(model):
+    cached = inject(model)
+    assert largest_error(model, cached, steps=(3, 1, SWITCH - 5, 1)) < 1e-4
+    for steps in ((SWITCH, 1), (3, SWITCH), (SWITCH + 1,)):
+        with pytest.raises(Fail, match=LEAKS):
+            largest_error(model, cached, steps=steps)
+
+
+@pytest.mark.parametrize(
+    ("kind", "use"), [*((kind, "filled") for kind in HIDDEN), ("a band", "added"), ("far keys", "transposed")]
+)
+def test_a_mask_that_leaks_late(kind, use):
+    attend = attention(lambda scores, q: USES[use](scores, HIDDEN[kind](q)))
+    assert_right_until_it_leaks(handwritten(attend, context=64))
+
+
+def test_the_mask_of_the_attention_operator():
+    def attend(q, k, v, layer):
+        seen = ~HIDDEN["far keys"](q)
+        return merged(functional.scaled_dot_product_attention(heads(q), heads(k), heads(v), seen))
+
+    assert_right_until_it_leaks(handwritten(attend, "dynamo", 23, context=64))
+
+
+class ByPosition(Decoder):
+    """Its padding has the position of the first real token, and so sees that one."""
+
+    def __init__(self):
+        super().__init__(attention(lambda scores, q: USES["filled"](scores, self.hidden)))
+
+    def forward(self, inputs):
+        _, mask, positions = inputs
+        self.hidden = (positions[:, None, None] > positions[:, None, :, None]) | (mask[:, None, None] == 0)
+        return super().forward(inputs)
+
+
+def test_a_mask_that_compares_the_given_positions_lets_padding_see_ahead():
+    model = export(ByPosition(), ["input_ids", "attention_mask", "position_ids"], "tracer")
+    assert largest_error(model, inject(model)) < 1e-4
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "bloom", "mistral", "gpt_neo"])
+def test_a_usual_mask_is_proved_and_so_costs_a_step_nothing(architecture):
+    cached = inject(exported(architecture, "tracer", "eager", "f32", "mask"))
+    assert [node.name for node in cached.graph.node if "see later ones" in node.name] == []
+
+
+def test_two_masks_that_each_hide_a_part():
+    def weigh(scores, q):
+        return USES["filled"](scores.masked_fill(later(q).tril(2), -1e9), later(q).triu(3))
+
+    with pytest.raises(UnsupportedModelError, match="no single mask hides all later tokens from node"):
+        inject(handwritten(attention(weigh)))
