@@ -60,7 +60,7 @@ def test_the_oldest_frameworks():
         assert f"{found[requirement.name]}.".startswith(f"{claim.version}."), requirement
     # As docs/pytorch.md says, the compiler of PyTorch 2.10 cannot read a `lib.op` that a module holds.
     unclaimed = "--deselect=tests/python/torch/test_compile.py::test_export[True-True]"
-    assert_tests_pass(oldest, BUILD / "dev/python", *BRIDGES, unclaimed)
+    assert_tests_pass(oldest, BUILD / "dev/python", BRIDGES, unclaimed)
 
 
 def build_all(name, c, cxx, *options):
@@ -95,7 +95,7 @@ def test_the_newest_gcc(by_gcc):
 
 @pytest.mark.full
 def test_the_newest_frameworks(by_gcc):
-    assert_tests_pass(stack("newest"), by_gcc / "python", *BRIDGES)
+    assert_tests_pass(stack("newest"), by_gcc / "python", BRIDGES)
 
 
 @pytest.mark.full
@@ -103,4 +103,4 @@ def test_the_newest_clang_with_the_newest_jaxlibs_header():
     """Unoptimised, which is faster. Unlike GCC's, Clang's warnings do not depend on that."""
     tree = build_all("newest-clang", "clang", "clang++", "-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG")
     run(tree / "tests/cpp/host_tests", cwd=tree, LD_LIBRARY_PATH=stack("newest").runtime)
-    assert_tests_pass(stack("newest"), tree / "python", "tests/python/jax/test_calls.py")
+    assert_tests_pass(stack("newest"), tree / "python", ["tests/python/jax/test_calls.py"])

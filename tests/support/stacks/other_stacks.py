@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,7 +62,15 @@ def stack(name):
     return made
 
 
-def assert_tests_pass(on, package, *tests):
-    """`package` is the folder that has a build of dlop for that stack's Python."""
-    command = [on.python, "-m", "pytest", "-q", "-m", "not gpu", "-p", "no:cacheprovider", *tests]
-    run(*command, cwd=ROOT, PATH=os.environ["PATH"], PYTHONPATH=package, LD_LIBRARY_PATH=on.runtime)
+def assert_tests_pass(on, package, paths, *options):
+    """`package` is the folder that has a build of dlop for that stack's Python.
+
+    Each path has a process of its own, so that a crash in one framework hides no failure in another.
+    """
+    command = [on.python, "-m", "pytest", "-q", "-m", "not gpu", "-p", "no:cacheprovider", *options]
+    settings = {"PATH": os.environ["PATH"], "PYTHONPATH": package, "LD_LIBRARY_PATH": on.runtime}
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(run, *command, path, cwd=ROOT, **settings) for path in paths]
+    for each in runs:
+        print(each.exception() or each.result())
+    assert [path for path, each in zip(paths, runs, strict=True) if each.exception()] == []
