@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <iterator>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -86,6 +87,13 @@ DlopAttr attr(const char* name, const Value& value) {
   return made;
 }
 
+// An optional attribute, which is None for std::nullopt.
+inline DlopAttr attr(const char* name, std::nullopt_t /*none*/) { return {name, 0, 0, {}}; }
+template <typename Value>
+DlopAttr attr(const char* name, const std::optional<Value>& value) {
+  return value ? attr(name, *value) : attr(name, std::nullopt);
+}
+
 namespace detail {
 
 // Borrows a braced list or a vector, for the length of one function call.
@@ -147,6 +155,7 @@ class BoundCall {
   }
 
   void rebind(detail::List<DlopAttr> attrs) { check(dlop_rebind(get(), attrs.data(), attrs.size())); }
+  void allow_any_order(bool allowed = true) { check(dlop_allow_any_order(get(), allowed)); }
 
   void run(const DlopArguments& arguments) { check(dlop_run(get(), &arguments)); }
   // With every output given.

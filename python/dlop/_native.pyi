@@ -24,6 +24,7 @@ class Param(TypedDict):
     batched: bool  # its shape starts with `...`
     summed: bool
     data_dependent: bool
+    wanted_for: list[int]  # the inputs whose gradients a saved output is `for`
     rank: int  # not counting `...`; -1 if that varies
     type_variable: int | None  # equal for params that must have one dtype
     reuses: int | None  # an input's index
@@ -60,6 +61,8 @@ class Op:
     def __new__(cls, handle: object, /, *args: object) -> Self: ...
     def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any: ...
     def vjp(self, /, *inputs_then_output_grads: Any, **attributes: Any) -> Any: ...
+    # The results that a Wiring counts, saved outputs included. It writes to copies of the `mut` inputs.
+    def _results(self, /, *arguments: Any, **named: Any) -> list[Any]: ...
 
 class Constant:
     def __init__(self, array: object, /) -> None: ...

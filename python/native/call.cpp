@@ -35,7 +35,24 @@ nb::object gather(rules::Params params, int count, Item item) {
   return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
 }
 
+// Bit i is set if a backward takes grad_new_<input i>.
+uint64_t writes_with_gradients(const DlopOp& op) {
+  uint64_t inputs = 0;
+  for (const DlopOp* form = &op; form != nullptr; form = form->next_form) {
+    for (const auto [role, index] :
+         std::span(form->backward_inputs, form->backward ? form->backward->num_inputs : 0)) {
+      if (role == DLOP_WIRE_OUTPUT_GRAD && index >= op.num_outputs)
+        inputs |= uint64_t{1} << (index - op.num_outputs);
+    }
+  }
+  return inputs;
+}
+
 }  // namespace
+
+int count_output_grads(const DlopOp& op) {
+  return count_visible_outputs(op) + std::popcount(writes_with_gradients(op));
+}
 
 int count_visible_outputs(const DlopOp& op) {
   return static_cast<int>(
@@ -61,6 +78,7 @@ Call::~Call() {
   for (Operand* operand : memory.operands) operand->clear();
   memory.operands.clear();
   memory.inputs.clear();
+  memory.copies.clear();
   memory.outputs.clear();
   memory.output_grads.clear();
   memory.attributes.clear();
@@ -113,11 +131,12 @@ void Call::join_queue(const Operand& operand) {
   }
 }
 
+// A list is as long as the outputs' lists, unless it is `like_inputs`.
 void Call::add_all(TensorList& list, const DlopParam& param, nb::handle value, const char* name,
-                   Access access) {
+                   Access access, bool like_inputs) {
   if (!has(param, DLOP_PARAM_VARIADIC)) return add(list, value, name, access);
   const bool is_input = &list == &memory_->inputs;
-  const size_t length = is_input ? list_length_ : rules::Places(outputs_of(op_), num_outputs()).length();
+  const size_t length = like_inputs ? list_length_ : rules::Places(outputs_of(op_), num_outputs()).length();
   if (is_absent(value) && !is_input) {
     for (size_t i = 0; i < length; ++i) list.add(nullptr);
     return;
@@ -142,18 +161,20 @@ void Call::add_all(TensorList& list, const DlopParam& param, nb::handle value, c
   for (const nb::handle item : items) add(list, item, name, access);
 }
 
-// `name` is null to use each output's own.
-void Call::add_visible(TensorList& list, PyObject* const* values, const char* name, Access access) {
+// `name` is null to use each output's own. Returns the values that are left.
+PyObject* const* Call::add_visible(TensorList& list, PyObject* const* values, const char* name,
+                                   Access access) {
   for (const DlopParam* param : outputs_of(op_)) {
     add_all(list, *param, has(*param, DLOP_PARAM_SAVED) ? nullptr : *values++,
-            name != nullptr ? name : param->name, access);
+            name != nullptr ? name : param->name, access, false);
   }
+  return values;
 }
 
-void Call::read_arguments(PyObject* const* values) {
+void Call::read_arguments(PyObject* const* values, bool writes) {
   for (const DlopParam* param : inputs_of(op_)) {
     add_all(memory_->inputs, *param, *values++, param->name,
-            has(*param, DLOP_PARAM_MUT) ? Access::kWrite : Access::kRead);
+            writes && has(*param, DLOP_PARAM_MUT) ? Access::kWrite : Access::kRead, true);
   }
   if (op_.num_attrs > 0) memory_->attributes.read(op_, values);
 }
@@ -171,7 +192,14 @@ void Call::read_out(nb::handle out) {
 }
 
 void Call::read_output_grads(PyObject* const* values) {
-  add_visible(memory_->output_grads, values, nullptr, Access::kRead);
+  values = add_visible(memory_->output_grads, values, nullptr, Access::kRead);
+  const uint64_t taken = writes_with_gradients(op_);
+  for (int i = 0; taken != 0 && i < op_.num_inputs; ++i) {
+    const DlopParam& param = *op_.inputs[i];
+    if (has(param, DLOP_PARAM_MUT))
+      add_all(memory_->output_grads, param, (taken >> i & 1) != 0 ? *values++ : nullptr, param.name,
+              Access::kRead, true);
+  }
 }
 
 void Call::read_key(nb::handle key) {
@@ -235,59 +263,80 @@ DlopError* Call::run(const DlopArguments& forward, const DlopArguments* gradient
   return queue_.ordered ? error : scope.wait(error);
 }
 
-const DlopResult& Call::run_forward(bool keep_saved) {
+const DlopResult& Call::run_forward(const TensorList& inputs, bool keep_saved) {
   CallMemory& memory = *memory_;
-  DlopArguments forward = arguments(memory.inputs, memory.outputs);
+  DlopArguments forward = arguments(inputs, memory.outputs);
   if (!keep_saved) forward.unwanted = rules::needless_outputs(op_, 0);
   memory.made.prepare(forward, *bound_, op_, outputs_of(op_), num_outputs(), memory.operands);
   DlopError* error = run(forward, nullptr, fingerprint_);
   const DlopResult& result = *dlop_result(bound_->get());
-  if (result.form != nullptr || result.partial != 0) mark_written();
+  if (result.form != nullptr || result.partial != 0) mark_written(inputs);
   if (error != nullptr) memory.made.raise(error);
   return result;
 }
 
-void Call::mark_written() {
+void Call::mark_written(const TensorList& inputs) {
   const auto mark = [](const Operand* operand) {
     if (operand != nullptr) operand->kind->mark_written(operand->values().array);
   };
-  const std::vector<Operand*>& inputs = memory_->inputs.operands;
   for (int i = 0; i < op_.num_inputs; ++i) {
     if (!has(*op_.inputs[i], DLOP_PARAM_MUT)) continue;
-    for (const int at : rules::Places(inputs_of(op_), inputs.size()).of(i)) mark(inputs[at]);
+    for (const int at : rules::Places(inputs_of(op_), inputs.size()).of(i)) mark(inputs.operands[at]);
   }
   for (const Operand* operand : memory_->outputs.operands) mark(operand);
 }
 
-nb::object Call::output(const DlopResult& result, size_t index) {
+nb::object Call::output(const TensorList& inputs, const DlopResult& result, size_t index) {
   if (result.outputs[index] == nullptr) return nb::none();
   const std::vector<Operand*>& given = memory_->outputs.operands;
   if (index < given.size() && given[index] != nullptr) return given[index]->array;
   const DlopParam& param = param_at(outputs_of(*result.form), index, result.num_outputs);
   const bool views_one = has(param, DLOP_PARAM_VIEWS) && !has(param, DLOP_PARAM_VARIADIC);
-  const std::vector<Operand*>& inputs = memory_->inputs.operands;
   const Operand* base =
-      views_one ? inputs[rules::Places(inputs_of(op_), inputs.size()).of(param.alias).front()] : nullptr;
+      views_one ? inputs.operands[rules::Places(inputs_of(op_), inputs.size()).of(param.alias).front()]
+                : nullptr;
   return memory_->made.take(index, *result.outputs[index], base);
 }
 
 nb::object Call::forward() {
   bind();
-  const DlopResult& result = run_forward(false);
-  return gather(outputs_of(op_), result.num_outputs, [&](size_t index) { return output(result, index); });
+  const DlopResult& result = run_forward(memory_->inputs, false);
+  return gather(outputs_of(op_), result.num_outputs,
+                [&](size_t index) { return output(memory_->inputs, result, index); });
 }
 
-void Call::recompute_outputs() {
-  if (rules::any_has(inputs_of(op_), DLOP_PARAM_MUT)) {
-    refuse("%s: vjp cannot repeat the forward for its outputs, since that would write to an input", op_.name);
+void Call::recompute_results() {
+  CallMemory& memory = *memory_;
+  const rules::Places places(inputs_of(op_), memory.inputs.size());
+  std::vector<Operand*> written;
+  for (int at = 0; at < memory.inputs.size(); ++at) {
+    const DlopParam& param = *op_.inputs[places.index(at)];
+    Operand* input = memory.inputs.operands[at];
+    if (input != nullptr && has(param, DLOP_PARAM_MUT)) {
+      add(memory.copies, imported("dlop._core.arrays", "private_copy")(input->values().array), param.name,
+          Access::kWrite);
+    } else {
+      memory.copies.add(input);
+    }
+    if (has(param, DLOP_PARAM_MUT)) written.push_back(memory.copies.operands.back());
   }
-  const DlopResult& result = run_forward(true);
+  const DlopResult& result = run_forward(memory.copies, true);
   nb::list arrays;
-  for (int i = 0; i < result.num_outputs; ++i) arrays.append(output(result, i));
-  memory_->made.clear();
+  for (int i = 0; i < result.num_outputs; ++i) arrays.append(output(memory.copies, result, i));
+  memory.made.clear();
   for (size_t i = 0; i < arrays.size(); ++i) {
-    add(memory_->outputs, arrays[i], param_at(outputs_of(op_), i, arrays.size()).name, Access::kRead);
+    add(memory.outputs, arrays[i], param_at(outputs_of(op_), i, arrays.size()).name, Access::kRead);
   }
+  for (Operand* operand : written) memory.outputs.add(operand);
+}
+
+nb::object Call::results() {
+  bind();
+  recompute_results();
+  nb::list arrays;
+  for (const Operand* operand : memory_->outputs.operands)
+    arrays.append(operand != nullptr ? operand->array : nb::none());
+  return arrays;
 }
 
 nb::object Call::backward() {
@@ -302,7 +351,7 @@ nb::object Call::backward() {
   }
   bind();
   if (rules::Wiring(chosen, memory_->inputs.size(), num_outputs()).takes(DLOP_WIRE_OUTPUT))
-    recompute_outputs();
+    recompute_results();
 
   CallMemory& memory = *memory_;
   DlopArguments gradients = arguments(memory.output_grads, {});

@@ -20,6 +20,7 @@ struct CallMemory {
   std::vector<std::unique_ptr<Operand>> store;
   std::vector<Operand*> operands;  // those of `store` that are in use
   TensorList inputs;
+  TensorList copies;  // the inputs, with a copy in place of each that the op writes
   TensorList outputs;
   TensorList output_grads;
   Attributes attributes;
@@ -35,12 +36,13 @@ class Call {
   Call& operator=(const Call&) = delete;
   ~Call();
 
-  // `values` has an entry for each input and then each attribute, which is null if it was left out.
-  void read_arguments(PyObject* const* values);
+  // `values` has an entry for each input and then each attribute, which is null if it was left out. `mut`
+  // inputs are only read unless the call `writes`.
+  void read_arguments(PyObject* const* values, bool writes = true);
   void read_out(nb::handle out);
   void read_key(nb::handle key);
   void set_key(const DlopRandomKey& key) { key_ = key; }
-  // One for each output that users see.
+  // As many as `count_output_grads` says.
   void read_output_grads(PyObject* const* values);
 
   // The name of an argument through which a framework is recording derivatives, or null. Such a call
@@ -54,21 +56,24 @@ class Call {
 
   nb::object forward();
   nb::object backward();
+  // All that a forward gives, as a wiring counts it. It writes to copies of the `mut` inputs.
+  nb::object results();
 
  private:
   void add(TensorList& list, nb::handle value, const char* name, Access access);
-  void add_all(TensorList& list, const DlopParam& param, nb::handle value, const char* name, Access access);
-  void add_visible(TensorList& list, PyObject* const* values, const char* name, Access access);
+  void add_all(TensorList& list, const DlopParam& param, nb::handle value, const char* name, Access access,
+               bool like_inputs);
+  PyObject* const* add_visible(TensorList& list, PyObject* const* values, const char* name, Access access);
   void join_queue(const Operand& operand);
   int num_outputs() const;
 
   void bind();
   DlopArguments arguments(const TensorList& inputs, const TensorList& outputs) const;
   DlopError* run(const DlopArguments& forward, const DlopArguments* gradients, uint64_t fingerprint);
-  const DlopResult& run_forward(bool keep_saved);
-  void mark_written();
-  nb::object output(const DlopResult& result, size_t index);
-  void recompute_outputs();
+  const DlopResult& run_forward(const TensorList& inputs, bool keep_saved);
+  void mark_written(const TensorList& inputs);
+  nb::object output(const TensorList& inputs, const DlopResult& result, size_t index);
+  void recompute_results();
 
   const DlopOp& op_;
   BoundCallPool* pool_;
@@ -86,5 +91,7 @@ class Call {
 
 // The number of outputs that users see.
 int count_visible_outputs(const DlopOp& op);
+// The number of gradients that vjp takes: of those, and then of the writes that the backward goes through.
+int count_output_grads(const DlopOp& op);
 
 }  // namespace dlop::python

@@ -26,6 +26,10 @@ nb::dict describe_param(const DlopParam* param) {
   entry["batched"] = has(DLOP_PARAM_BATCHED);
   entry["summed"] = has(DLOP_PARAM_SUMMED);
   entry["data_dependent"] = has(DLOP_PARAM_DATA_DEPENDENT);
+  nb::list wanted_for;
+  for (uint64_t rest = param->wanted_for; rest != 0; rest &= rest - 1)
+    wanted_for.append(std::countr_zero(rest));
+  entry["wanted_for"] = wanted_for;
   entry["rank"] = param->rank;
   entry["type_variable"] = param->type_variable >= 0 ? nb::cast(param->type_variable) : nb::none();
   entry["reuses"] = has(DLOP_PARAM_REUSES) ? nb::cast(param->alias) : nb::none();

@@ -131,7 +131,7 @@ PyObject* call_vjp(PyObject* self, PyObject* const* args, Py_ssize_t count, PyOb
   return guarded([&] {
     OpState& state = state_of(self);
     const DlopOp& op = state.op;
-    const int num_grads = count_visible_outputs(op);
+    const int num_grads = count_output_grads(op);
     if (count < num_grads || count > op.num_inputs + num_grads) {
       refuse(
           "%s: vjp takes up to %d inputs and then %d gradients, with attributes by name; got %zd arguments",
@@ -141,7 +141,7 @@ PyObject* call_vjp(PyObject* self, PyObject* const* args, Py_ssize_t count, PyOb
     state.keywords.sort(args, count - num_grads, args + count, names, values);
     if (values[state.keywords.out()] != nullptr) refuse("%s: vjp takes no 'out'", op.name);
     Call call(op, state.pool);
-    call.read_arguments(values.data());
+    call.read_arguments(values.data(), /*writes=*/false);
     call.read_output_grads(args + count - num_grads);
     if (call.tracked() != nullptr) {
       refuse("%s: vjp cannot record derivatives through '%s'; detach it, or use torch.no_grad()", op.name,
@@ -149,6 +149,22 @@ PyObject* call_vjp(PyObject* self, PyObject* const* args, Py_ssize_t count, PyOb
     }
     call.read_key(values[state.keywords.key()]);
     return call.backward();
+  });
+}
+
+PyObject* call_for_results(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  return guarded([&] {
+    OpState& state = state_of(self);
+    Values values;
+    state.keywords.sort(args, count, args + count, names, values);
+    Call call(state.op, state.pool);
+    call.read_arguments(values.data(), /*writes=*/false);
+    if (call.tracked() != nullptr) {
+      refuse("%s: jvp cannot record derivatives through '%s'; detach it, or use torch.no_grad()",
+             state.op.name, call.tracked());
+    }
+    call.read_key(values[state.keywords.key()]);
+    return call.results();
   });
 }
 
@@ -177,8 +193,9 @@ void delete_op(PyObject* self) {
 constexpr const char* kVjpDoc =
     "vjp($self, /, *inputs_then_output_grads, **attributes)\n--\n\n"
     "The gradient of the op's input, or a tuple with one for each input if it has several.\n\n"
-    "Give the inputs, and then the gradient of each output, with None for zeros. An input that is absent\n"
-    "or has no gradient gets None. A random op needs the `key` that its forward was given.";
+    "Give the inputs, and then the gradient of each output, with None for zeros. After those come the\n"
+    "gradients of the written inputs that the backward takes; no input is written here. An input that is\n"
+    "absent or has no gradient gets None. A random op needs the `key` that its forward was given.";
 
 }  // namespace
 
@@ -188,6 +205,8 @@ nb::object make_op_type() {
   static PyMethodDef methods[] = {
       {"vjp", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_vjp)),
        METH_FASTCALL | METH_KEYWORDS, kVjpDoc},
+      {"_results", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_for_results)),
+       METH_FASTCALL | METH_KEYWORDS, nullptr},
       {}};
   PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(new_op)},
                          {Py_tp_dealloc, reinterpret_cast<void*>(delete_op)},

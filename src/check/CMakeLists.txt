@@ -14,15 +14,18 @@ add_executable(dlop_check
   calls/generator.cpp
   calls/schedule.cpp
   calls/shrink.cpp
+  calls/sizes.cpp
   calls/values.cpp
   judging/claims.cpp
   judging/compare.cpp
   judging/devices.cpp
+  judging/differences.cpp
   judging/gradients.cpp
   judging/linkage.cpp
   judging/memory.cpp
   judging/splitting.cpp
   judging/state.cpp
+  judging/tangents.cpp
   reporting/report.cpp
   running/case_maker.cpp
   running/guarded_memory.cpp

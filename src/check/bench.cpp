@@ -77,8 +77,9 @@ class Timer {
     const Signature& signature = test_.signature();
     int64_t total = 0;
     for (int i = 0; i < std::ssize(arguments_.inputs); ++i) {
-      const bool viewed = std::ranges::any_of(
-          signature.outputs, [&](auto& output) { return output.has(DLOP_PARAM_VIEWS) && output.alias == i; });
+      const bool viewed = std::ranges::any_of(signature.outputs, [&](auto& output) {
+        return output.has(DLOP_PARAM_VIEWS) && test_.input_at(output.alias) == i;
+      });
       total += bytes_of(arguments_.inputs[i]) *
                (spec_at(signature.inputs, i, arguments_.inputs.size()).has(DLOP_PARAM_MUT) ? 2
                 : viewed                                                                   ? 0

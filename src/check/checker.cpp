@@ -17,14 +17,17 @@
 namespace dlop::impl::check {
 namespace {
 
+using rules::Direction;
+
 // What the parent knows of a form.
 struct Form {
   int backward = -1;
+  int tangent = -1;
   bool on_cpu = false;
   bool on_device = false;
   bool is_fusion = false;
   OpReport report;
-  bool sound = true;  // it can be run, to make calls for its backward
+  bool sound = true;  // it can be run, to make calls for its backward and its tangent op
   bool visited = false;
 };
 
@@ -41,7 +44,11 @@ class Checker {
     find_device();
     if (!survey()) return report_;
     for (const int form : chosen_) check_op(form);
-    for (const int form : chosen_) check_gradient(form);
+    for (const int form : chosen_) {
+      if (forms_[form].backward < 0) note_loose_backward(forms_[form]);
+      for (const Direction direction : {Direction::Backward, Direction::Tangent})
+        check_derivative(form, direction);
+    }
     for (const int form : chosen_) report_.ops.push_back(forms_[form].report);
     return report_;
   }
@@ -96,7 +103,8 @@ class Checker {
     std::map<const Op*, int> positions{{nullptr, -1}};
     for (int i = 0; i < std::ssize(forms); ++i) positions[forms[i]] = i;
     for (const Op* form : forms) {
-      tell(text("{} {:d} {:d} {:d} {} {}", positions[backward_form(*form)], runs_on(*form, kDLCPU),
+      tell(text("{} {} {:d} {:d} {:d} {} {}", positions[derivative_form(*form, Direction::Backward)],
+                positions[derivative_form(*form, Direction::Tangent)], runs_on(*form, kDLCPU),
                 runs_on(*form, device_type_), !form->fusions.empty(), form->name, label_of(*form)));
     }
   }
@@ -113,8 +121,8 @@ class Checker {
     for (const std::string& line : std::span(outcome.lines).subspan(2)) {
       Form& form = forms_.emplace_back();
       std::istringstream fields(line);
-      fields >> form.backward >> form.on_cpu >> form.on_device >> form.is_fusion >> form.report.name >>
-          std::ws;
+      fields >> form.backward >> form.tangent >> form.on_cpu >> form.on_device >> form.is_fusion >>
+          form.report.name >> std::ws;
       std::getline(fields, form.report.label);
     }
     const bool missed = std::ranges::any_of(chosen_, [&](int form) { return forms_[form].on_device; });
@@ -124,11 +132,12 @@ class Checker {
 
   bool is_chosen(int form) const { return std::ranges::find(chosen_, form) != chosen_.end(); }
 
-  // A forward goes first, since its backward's calls come from running it.
+  // A forward goes first, since the calls of its backward and its tangent op come from running it.
   void check_op(int index) {
     Form& form = forms_[index];
     if (std::exchange(form.visited, true)) return;
-    const auto forward = std::ranges::find(forms_, index, &Form::backward);
+    const auto forward = std::ranges::find_if(
+        forms_, [&](const Form& f) { return f.backward == index || f.tangent == index; });
     if (const auto at = static_cast<int>(forward - forms_.begin());
         forward != forms_.end() && is_chosen(at)) {
       check_op(at);
@@ -139,8 +148,8 @@ class Checker {
       }
     }
     const bool on_device = form.on_device && !report_.device.empty();
-    if (form.on_cpu) run_to_end({index, false, ""});
-    if (on_device && !form.report.finding) run_to_end({index, false, report_.device});
+    if (form.on_cpu) run_to_end({index, {}, ""});
+    if (on_device && !form.report.finding) run_to_end({index, {}, report_.device});
     if (!form.on_cpu && !on_device) form.report.unchecked = "it has no kernel for a device that is in use";
     form.sound = !form.report.finding && !form.report.unchecked;
   }
@@ -153,20 +162,22 @@ class Checker {
           text("it has no gradient, since it does not name {} as its backward", name));
   }
 
-  void check_gradient(int index) {
+  void check_derivative(int index, Direction direction) {
     Form& form = forms_[index];
-    if (form.backward < 0) note_loose_backward(form);
-    if (form.backward < 0 || !form.sound) return;
-    Form& backward = forms_[form.backward];
-    if (!backward.sound) {
-      form.report.unchecked = text("its gradient comes from {}, which has not passed", backward.report.label);
-    } else if (form.on_cpu && backward.on_cpu) {
-      run_to_end({index, true, ""});
+    const bool is_backward = direction == Direction::Backward;
+    const int other = is_backward ? form.backward : form.tangent;
+    if (other < 0 || !form.sound || form.report.finding) return;
+    Form& derivative = forms_[other];
+    if (!derivative.sound) {
+      form.report.unchecked = text("its {} comes from {}, which has not passed",
+                                   is_backward ? "gradient" : "tangent", derivative.report.label);
+    } else if (form.on_cpu && derivative.on_cpu) {
+      run_to_end({index, direction, ""});
     } else if (!report_.device.empty()) {
-      run_to_end({index, true, report_.device});
+      run_to_end({index, direction, report_.device});
     }
     if (const auto& finding = form.report.finding) {
-      backward.report.implicated =
+      derivative.report.implicated =
           text("it is part of the {} finding of {}", name_of(finding->kind), form.report.label);
     }
   }

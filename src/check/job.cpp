@@ -42,7 +42,7 @@ int64_t elements_in(const Case& test) {
 class JobRun {
  public:
   JobRun(const Options& options, const Job& job, const Op& op)
-      : options_(options), job_(job), maker_(op, job.gradient ? ValueStyle::Smooth : ValueStyle::Awkward) {
+      : options_(options), job_(job), maker_(op, job.derivative ? ValueStyle::Smooth : ValueStyle::Awkward) {
     const CheckedOp& source = maker_.source();
     for (int i = 0; i < std::ssize(source.samples) && !options.call; ++i) {
       for (const int64_t types : {0, -1})
@@ -51,16 +51,17 @@ class JobRun {
     if (options.call) {
       schedule_.push_back({{.rank = 1, .types = 0, .plain = true}});
     } else if (!maker_.has_only_samples()) {
-      const auto more = (job.gradient ? schedule_gradient_calls : schedule_calls)(source.signature());
+      const auto more = (job.derivative ? schedule_gradient_calls : schedule_calls)(source.signature());
       schedule_.insert(schedule_.end(), more.begin(), more.end());
     }
   }
 
   void check() {
     for (const Kind kind : maker_.checked().waivers) {
-      if (!job_.gradient && job_.device.empty()) tell(text("{}it waives {}", char{kNote}, name_of(kind)));
+      if (!job_.derivative && job_.device.empty()) tell(text("{}it waives {}", char{kNote}, name_of(kind)));
     }
-    if (job_.gradient && maker_.checked().waives(Kind::WrongGradient)) return;
+    if (job_.derivative && maker_.checked().waives(is_tangent() ? Kind::WrongTangent : Kind::WrongGradient))
+      return;
     std::set<std::string> seen;
     double brief_time = 0;
     for (int index = 0; index < std::ssize(schedule_); ++index) {
@@ -85,9 +86,9 @@ class JobRun {
     }
     finish();
     tell(text("{}{}", char{kCalls}, tried_));
-    if (job_.gradient && tried_ > 0 && !measurable_) {
-      return tell(
-          text("{}its gradient was not checked, since it has FP8 tensors or no real output", char{kNote}));
+    if (job_.derivative && tried_ > 0 && !measurable_) {
+      return tell(text("{}its {} was not checked, since it has FP8 tensors or no real output", char{kNote},
+                       is_tangent() ? "tangent" : "gradient"));
     }
     // Among refusals, a few calls may get through by luck.
     const int64_t needed = refused_ && !maker_.has_only_samples() ? 4 : 1;
@@ -112,6 +113,8 @@ class JobRun {
   }
 
  private:
+  bool is_tangent() const { return job_.derivative == rules::Direction::Tangent; }
+
   CallGenerator generator_for(const ScheduledCall& scheduled) const {
     const CheckedOp& source = maker_.source();
     if (options_.call) return {source, parse_call(source.signature(), *options_.call)};
@@ -139,8 +142,8 @@ class JobRun {
     if (&maker_.source() != &maker_.checked()) place.call = spell(made->signature(), made->call);
     set_place(place);
     try {
-      if (job_.gradient) {
-        const std::optional<int64_t> measured = probe_gradient(*made);
+      if (job_.derivative) {
+        const std::optional<int64_t> measured = (is_tangent() ? probe_tangent : probe_gradient)(*made);
         useful_ += measured.value_or(0);
         measurable_ |= measured.has_value();
         if (!refused_) why_ = "no derivative could be measured";
@@ -187,7 +190,7 @@ class JobRun {
   void finish() {
     std::vector<Probe> probes{probe_threads, probe_races};
     if (!job_.device.empty()) probes = {probe_against_cpu, probe_stream, probe_capture};
-    probes.insert(probes.end(), {probe_optional_outputs, probe_reuse, probe_strides, probe_batch,
+    probes.insert(probes.end(), {probe_optional_outputs, probe_reuse, probe_strides, probe_batch, probe_order,
                                  probe_shards, probe_state});
     if (job_.device.empty()) probes.push_back(probe_leaks);
     for (int number = 1; number <= std::ssize(probes); ++number) {

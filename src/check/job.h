@@ -2,6 +2,7 @@
 #pragma once
 
 #include "check/options.h"
+#include "rules/wiring.h"
 
 namespace dlop::impl::check {
 
@@ -14,9 +15,9 @@ struct ShrinkPath {
 };
 
 struct Job {
-  int form = 0;  // its position in `forms_of`
-  bool gradient = false;
-  std::string device;  // empty for the CPU
+  int form = 0;                                // its position in `forms_of`
+  std::optional<rules::Direction> derivative;  // to compare with finite differences, if any
+  std::string device;                          // empty for the CPU
   std::optional<ShrinkPath> shrinking;
 };
 

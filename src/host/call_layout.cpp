@@ -248,6 +248,7 @@ void CallLayout::summarise() {
     plain_ &= slot.source == Source::Given && !slot.staged && !slot.is_sparse() && !slot.is_view();
   }
   plain_ &= needs_kernel_;
+  reaching_.reserve(filled_.size());
 }
 
 std::string CallLayout::name_of(const Slot& slot) const {

@@ -102,8 +102,9 @@ class CallLayout {
   bool irregular_ = false;
   std::vector<Slot> slots_;
   Slot* first_output_ = nullptr;
-  std::vector<Slot*> filled_;   // given, dense and not empty
-  std::vector<Slot*> written_;  // those of them that the op writes
+  std::vector<Slot*> filled_;    // given, dense and not empty
+  std::vector<Slot*> written_;   // those of them that the op writes
+  std::vector<Slot*> reaching_;  // in a sweep: those that are only read, and may not have ended
 
   const Op* form_ = nullptr;
   DLDevice device_{};

@@ -18,18 +18,17 @@ bool CallLayout::overlaps_written(const DLTensor& tensor) const {
 // A sweep in the order of addresses, which lists of tensors mostly keep from call to call.
 bool CallLayout::stage_overlaps() {
   if (!std::ranges::is_sorted(filled_, {}, begin_of)) std::ranges::sort(filled_, {}, begin_of);
-  uintptr_t reach = 0;  // of the tensors so far that are only read
+  reaching_.clear();
   for (auto own = filled_.begin(); own != filled_.end(); ++own) {
     Slot* slot = *own;
     if (!slot->written) {
-      reach = std::max(reach, end_of(slot));
+      reaching_.push_back(slot);
       continue;
     }
     for (auto next = own + 1; next != filled_.end() && begin_of(*next) < end_of(slot); ++next)
       settle(*slot, **next);
-    for (auto earlier = filled_.begin(); reach > begin_of(slot) && earlier != own; ++earlier) {
-      if (!(*earlier)->written && end_of(*earlier) > begin_of(slot)) settle(*slot, **earlier);
-    }
+    std::erase_if(reaching_, [&](const Slot* earlier) { return end_of(earlier) <= begin_of(slot); });
+    for (Slot* earlier : reaching_) settle(*slot, *earlier);
   }
   return staged_for_overlap_;
 }

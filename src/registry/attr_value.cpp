@@ -94,6 +94,7 @@ void AttrValue::assign(const char* name, DlopAttrType type, const DlopAttr& give
     attr_ = {name};
     return;
   }
+  if (given.type == 0) refuse("attribute '{}' must be {}; got None", name, attr_type_name(type));
   if (attr_type_name(given.type) == nullptr) {
     refuse("attribute '{}' must be {}; got the unknown type {}", name, attr_type_name(type), given.type);
   }

@@ -24,7 +24,10 @@ add_executable(host_tests
   host/test_channels_last.cpp
   host/test_elementwise.cpp
   host/test_layout.cpp
+  host/test_lists.cpp
   host/test_memory_growth.cpp
+  host/test_memory_order.cpp
+  host/test_optional_attributes.cpp
   host/test_out_of_memory.cpp
   host/test_resource.cpp
   host/test_shortage.cpp

@@ -21,6 +21,9 @@ const std::vector<std::string> kSignatures = {
     "pair_backward(grad_y: T[*S], grad_z: T[*S]?) -> (grad_x: T[*S] views grad_y)",
     "same(x: T[*S]) -> (y: T[*S] views x, z: T[*S])",
     "many(xs: T[*S]+) -> (ys: T[*S]+)",
+    "lists(ws: mut T[each *S]+, gs: T[each *S]+, lo: float? = None) -> ()",
+    "alike(x: T[*S]) -> (y: T[*S] like x)",
+    "ordered(x: T[..., A, B] order(1, 0)) -> (y: T[..., A, B] order(1, 0) reuses x)",
     "some(x: T[*S]) -> (y: T[n <= prod(S)])",
     R"(tuned(x: T[*S], k: int = 1, p: float = 0, b: bool = true, s: str = "a", to: dtype = f32,
              ks: int[] = [], ps: float[] = [], bs: bool[] = [], ss: str[] = []) -> (y: to[*S])
@@ -146,8 +149,7 @@ class Trial {
   void expect_only_written_change(bool ran) const {
     Arena rest = arena_;
     for (int i = 0; ran && i < std::ssize(list_); ++i) {
-      const bool written =
-          i >= num_inputs_ || (op_.inputs[std::min(i, op_.num_inputs - 1)]->flags & DLOP_PARAM_MUT) != 0;
+      const bool written = i >= num_inputs_ || (dlop::rules::param_at(dlop::rules::inputs_of(op_), i, num_inputs_).flags & DLOP_PARAM_MUT) != 0;
       if (list_[i] == nullptr || !written) continue;
       const DLTensor& tensor = list_[i]->dl;
       const auto count = count_up_to(tensor, kArenaBytes);

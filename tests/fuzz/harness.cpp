@@ -1,18 +1,22 @@
 #include "harness.h"
 
+#include <dlop/plugin/tangent.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
 
 #include "base/error.h"
+#include "rules/layout.h"
 
 namespace {
+
+namespace rules = dlop::rules;
 
 constexpr int64_t kLargestBlock = 1 << 14;
 
 void probe_tensor(const DLTensor& tensor, bool strided, bool written) {
-  expect(tensor.byte_offset == 0 && tensor.strides != nullptr);
   const int64_t count = *count_up_to(tensor, INT64_MAX);
   if (count == 0) return;
   const int bytes = tensor.dtype.bits / 8;
@@ -35,8 +39,8 @@ DlopStatus probe(const DlopCall* call) {
   for (int i = 0; i < call->num_inputs + call->num_outputs; ++i) {
     const int output = i - call->num_inputs;
     const DlopTensor* tensor = output < 0 ? call->inputs[i] : call->outputs[output];
-    const DlopParam& param = output < 0 ? *op.inputs[std::min(i, op.num_inputs - 1)]
-                                        : *op.outputs[std::min(output, op.num_outputs - 1)];
+    const DlopParam& param = output < 0 ? rules::param_at(rules::inputs_of(op), i, call->num_inputs)
+                                        : rules::param_at(rules::outputs_of(op), output, call->num_outputs);
     expect(tensor != nullptr || (param.flags & DLOP_PARAM_OPTIONAL) != 0);
     if (tensor == nullptr || (param.flags & DLOP_PARAM_VIEWS) != 0) continue;
     const bool dense = tensor->format == DLOP_FORMAT_DENSE;
@@ -45,7 +49,14 @@ DlopStatus probe(const DlopCall* call) {
       if (status != DLOP_OK) return status;
     }
     const bool written = output >= 0 || (param.flags & DLOP_PARAM_MUT) != 0;
-    probe_tensor(dense ? tensor->dl : *tensor->values, dense && (op.flags & DLOP_OP_STRIDED) != 0, written);
+    const auto& signature = *static_cast<const dlop::impl::Op&>(op).parsed;
+    const auto& spec = output < 0 ? spec_at(signature.inputs, i, call->num_inputs) : spec_at(signature.outputs, output, call->num_outputs);
+    // One that is dense in a declared order is row-major once its dimensions are put in that order.
+    const DLTensor& values = dense ? tensor->dl : *tensor->values;
+    expect(values.byte_offset == 0 && values.strides != nullptr);
+    dlop::impl::View view(values);
+    rules::Order::declared(spec, view.ndim).permute(view);
+    probe_tensor(view, dense && spec.order.empty() && (op.flags & DLOP_OP_STRIDED) != 0, written);
   }
   return DLOP_OK;
 }
@@ -64,6 +75,7 @@ DlopAttr choose_attr(const DlopAttrParam& param, Choices& choices, AttrStore& st
   const auto real = [&] { return choices.rarely() ? std::bit_cast<double>(choices.bits()) : 0.5; };
   const auto text = [&] { return choices.mostly(choices.among({"a", "", "sum", "{}%s\"\\\xff"})); };
   DlopAttr attr{choices.rarely() ? text() : param.name, choices.rarely() ? choices.below(12) : param.type};
+  if ((param.flags & DLOP_ATTR_PARAM_OPTIONAL) != 0 && choices.below(2) == 1) attr.type = 0;
   const auto list = [&](auto& lists, auto item) {
     auto& items = lists.emplace_back(choices.among({2, 1, 0, 3, 33}));
     std::ranges::generate(items, item);
@@ -139,6 +151,8 @@ ProbeLibrary::ProbeLibrary(const std::vector<std::string>& signatures, uint32_t 
     for (size_t i = 0; i < signatures.size() && status == DLOP_OK; ++i) {
       const std::string backward = name_in(signatures[i]) + "_backward";
       const bool has_backward = std::ranges::count(signatures, backward, name_in) > 0;
+      const std::string tangent = name_in(signatures[i]) + "_tangent";
+      const DlopExtension extension{DLOP_TANGENT, DLOP_TANGENT_VERSION, tangent.c_str()};
       const DlopKernel kernel{sizeof kernel, kDLCPU, probe, &forms_[i]};
       const DlopOpDef op{sizeof op,
                          signatures[i].c_str(),
@@ -146,7 +160,7 @@ ProbeLibrary::ProbeLibrary(const std::vector<std::string>& signatures, uint32_t 
                          &kernel,
                          1,
                          flags,
-                         has_backward ? backward.c_str() : nullptr};
+                         has_backward ? backward.c_str() : nullptr, nullptr, nullptr, 0, std::ranges::count(signatures, tangent, name_in) > 0, &extension};
       status = registrar->define_op(registrar, &op);
     }
     return status;
@@ -199,6 +213,7 @@ Call bind(const DlopOp& op, Choices& choices) {
       refusal(dlop_bind(small_context(), &op, attrs.data(), static_cast<int32_t>(attrs.size()), &call))
           .has_value();
   expect(refused == (call == nullptr));
+  if (!refused) expect(!refusal(dlop_allow_any_order(call, choices.below(2))));
   return {call, dlop_bound_call_free};
 }
 

@@ -23,7 +23,7 @@ std::optional<std::string> refusal(DlopError* error);
 std::unique_ptr<dlop::impl::Library> load_entry(const std::function<DlopStatus(DlopRegistrar*)>& entry);
 
 // Ops whose kernel holds the host to what lib_api.h promises, reads its inputs and writes its outputs. An op
-// gets the one named NAME_backward as its backward.
+// gets the one named NAME_backward as its backward, and NAME_tangent as its tangent op.
 class ProbeLibrary {
  public:
   ProbeLibrary(const std::vector<std::string>& signatures, uint32_t flags);

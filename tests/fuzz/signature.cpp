@@ -20,8 +20,9 @@ struct Input {
 
 std::vector<Input> choose_inputs(const DlopOp& op, Choices& choices) {
   std::vector<Input> inputs;
+  const int length = choices.among({2, 1, 0, 3, 10});
   for (const DlopParam* param : std::span(op.inputs, op.num_inputs)) {
-    for (int left = (param->flags & DLOP_PARAM_VARIADIC) != 0 ? 1 + choices.below(3) : 1; left > 0; --left) {
+    for (int left = (param->flags & DLOP_PARAM_VARIADIC) != 0 ? length : 1; left > 0; --left) {
       int rank = param->rank < 0 ? choices.among({2, 1, 0, 3, 4}) : param->rank;
       if ((param->flags & DLOP_PARAM_BATCHED) != 0) rank += choices.below(3);
       Sizes sizes(choices.rarely() ? choices.below(DLOP_MAX_RANK + 2) : rank);

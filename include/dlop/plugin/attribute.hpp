@@ -65,9 +65,12 @@ using Floats = detail::List<double>;
 using Bools = detail::List<bool, int64_t>;
 using Strs = detail::List<Str, const char*>;
 
+template <class T>
+class Optional;
+
 namespace detail {
 
-// A named attribute for OpResource::call, written `{"axis", 1}`.
+// A named attribute for OpResource::call, written `{"axis", 1}`. An absent Optional is None.
 struct Attr : DlopAttr {
   template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
   Attr(const char* key, T value) : Attr(key, std::is_same_v<T, bool> ? DLOP_ATTR_BOOL : DLOP_ATTR_INT, 0) {
@@ -84,6 +87,8 @@ struct Attr : DlopAttr {
   Attr(const char* key, Floats list) : Attr(key, DLOP_ATTR_FLOATS, list.size()) { as.floats = list.data(); }
   Attr(const char* key, Bools list) : Attr(key, DLOP_ATTR_BOOLS, list.size()) { as.ints = list.data(); }
   Attr(const char* key, Strs list) : Attr(key, DLOP_ATTR_STRINGS, list.size()) { as.strings = list.data(); }
+  template <class T>
+  Attr(const char* key, const Optional<T>& value) : Attr(value ? Attr(key, *value) : Attr(key, 0, 0)) {}
 
  private:
   Attr(const char* key, DlopAttrType kind, int64_t length)

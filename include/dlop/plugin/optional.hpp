@@ -18,7 +18,7 @@ struct Parameter;
 template <class T>
 class Optional {
  public:
-  Optional() : value_(nullptr), present_(false) {}
+  Optional() : value_(nothing()), present_(false) {}
   Optional(const T& value, bool present = true) : value_(value), present_(present) {}
 
   explicit operator bool() const { return present_; }
@@ -30,6 +30,14 @@ class Optional {
   T value_or(const T& other) const { return present_ ? value_ : other; }
 
  private:
+  static T nothing() {
+    if constexpr (std::is_default_constructible_v<T>) {
+      return T();
+    } else {
+      return T(nullptr);
+    }
+  }
+
   T value_;
   bool present_;
 };

@@ -13,6 +13,7 @@ _PUBLIC_FIELDS = frozenset(
     {"name", "path", "abi_needed", "ops"}
     | {"signature", "doc", "inputs", "attributes", "outputs", "devices", "draws", "synchronizes", "backward"}
     | {"type", "format", "dtypes", "optional", "variadic", "mut", "saved", "reuses", "views", "default"}
+    | {"tangent", "may_be_empty", "counted", "wanted_for", "required"}
 )
 
 
@@ -42,6 +43,8 @@ def run(args: argparse.Namespace) -> None:
         facts = [f"devices: {', '.join(form['devices']) or 'any'}"]
         if form["backward"]:
             facts.append(f"backward: {form['backward']}")
+        if form["tangent"]:
+            facts.append(f"tangent: {form['tangent']}")
         if form["draws"]:
             facts.append(f"random draws per element: {form['draws']}")
         print(f"\n{form['signature']}")

@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="an attribute, such as k=2, causal=true or stride=1,2",
+        help="an attribute, such as k=2, causal=true, stride=1,2 or lo=None",
     )
     parser.add_argument("--seed", type=int, metavar="N", help="the seed for a random op")
     add_with(parser, "this one calls")
@@ -77,6 +77,7 @@ def _parse(text: str, kind: str) -> object:
 
 def _attributes(form: "Form", settings: list[str]) -> dict[str, object]:
     kinds = {attribute["name"]: attribute["type"] for attribute in form["attributes"]}
+    optional = {attribute["name"] for attribute in form["attributes"] if attribute["optional"]}
     values: dict[str, object] = {}
     for setting in settings:
         name, equals, text = setting.partition("=")
@@ -88,7 +89,7 @@ def _attributes(form: "Form", settings: list[str]) -> dict[str, object]:
         if name in values:
             raise ArgumentError(f"{form['name']}: '{name}' is given twice")
         try:
-            values[name] = _parse(text, kinds[name])
+            values[name] = None if name in optional and text == "None" else _parse(text, kinds[name])
         except (ValueError, KeyError):
             raise ArgumentError(f"{form['name']}: '{name}' must be {kinds[name]}; got '{text}'") from None
     return values
@@ -96,10 +97,21 @@ def _attributes(form: "Form", settings: list[str]) -> dict[str, object]:
 
 def _inputs(form: "Form", paths: list[str]) -> dict[str, Any]:
     params = form["inputs"]
-    if len(paths) > len(params) and not any(param["variadic"] for param in params):
-        raise ArgumentError(f"{form['name']}: takes at most {len(params)} inputs; got {len(paths)}")
+    lists = [param["name"] for param in params if param["variadic"]]
+    singles = len(params) - len(lists)
+    if len(paths) > singles and not lists:
+        raise ArgumentError(f"{form['name']}: takes at most {singles} inputs; got {len(paths)}")
+    length, rest = divmod(max(len(paths) - singles, 0), len(lists) or 1)
+    if rest:
+        raise ArgumentError(
+            f"{form['name']}: takes {singles} inputs, and as many for each of its lists ({', '.join(lists)}); "
+            f"got {len(paths)} in all"
+        )
     arrays = (None if path == "-" else _read(path) for path in paths)
-    return {param["name"]: list(arrays) if param["variadic"] else next(arrays, None) for param in params}
+    return {
+        param["name"]: list(itertools.islice(arrays, length)) if param["variadic"] else next(arrays, None)
+        for param in params
+    }
 
 
 def _spread(values: list[Any]) -> list[Any]:
@@ -139,6 +151,6 @@ def run(args: argparse.Namespace) -> None:
         results = [result for result in _spread(outputs + written) if result is not None]
         _check_storable(args.op, results, targets)
         for result, draft in zip(results, drafts, strict=True):
-            np.save(draft, result, allow_pickle=False)
+            np.save(draft, np.asarray(result, order="C"), allow_pickle=False)
         for draft, target in zip(drafts, targets, strict=True):
             move_into_place(draft, target)

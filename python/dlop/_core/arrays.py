@@ -49,6 +49,21 @@ def private_copy(array: Any) -> Any:
     return import_like(np.array(np.from_dlpack(array), order="C"), array)
 
 
+def zeros_like(array: Any) -> Any:
+    namespace = namespace_of(array)
+    if hasattr(namespace, "zeros_like"):
+        return namespace.zeros_like(array)
+    return import_like(np.zeros_like(np.from_dlpack(array)), array)
+
+
+def stretched(array: Any, shape: tuple[Any, ...]) -> Any:
+    """A new array of this shape, to which `array` broadcasts."""
+    namespace = namespace_of(array)
+    if hasattr(namespace, "broadcast_to"):
+        return private_copy(namespace.broadcast_to(array, shape))
+    return import_like(private_copy(np.broadcast_to(np.from_dlpack(array), shape)), array)
+
+
 def export(array: Any) -> object:
     """A DLPack capsule, versioned if the producer can make one."""
     # On the producer's own stream there is nothing to wait for, which -1 tells it.

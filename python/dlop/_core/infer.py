@@ -33,7 +33,7 @@ def _size(size: Any) -> int | str:
     return operator.index(size)
 
 
-def _type_of(value: Any) -> TensorType:
+def type_of(value: Any) -> TensorType:
     if isinstance(value, Constant):
         value = value._array
     if isinstance(value, tuple):
@@ -53,7 +53,7 @@ def _spread_inputs(form: "Form", arguments: Mapping[str, Any]) -> list[TensorTyp
         value = arguments.get(param["name"])
         try:
             values = list(value or ()) if param["variadic"] else [value]
-            types += [None if each is None else _type_of(each) for each in values]
+            types += [None if each is None else type_of(each) for each in values]
         except Exception as error:
             raise blamed(error, form["name"], param["name"]) from error
     return types
@@ -80,7 +80,20 @@ class _Spelling(shapes.Algebra):
         return f"?{self._unknowns - 1}"
 
 
+class Call(NamedTuple):
+    """A checked call: the index of its form, and the types of its tensors by position."""
+
+    form: int
+    inputs: list[TensorType | None]
+    outputs: list[TensorType | None]
+
+
 def infer(handle: object, forms: Sequence["Form"], arguments: Mapping[str, Any]) -> Any:
+    form, inputs, outputs = checked_call(handle, forms, arguments)
+    return rules.returned(rules.places(handle, form, len(inputs), len(outputs))[1].shown(outputs))
+
+
+def checked_call(handle: object, forms: Sequence["Form"], arguments: Mapping[str, Any]) -> Call:
     params = forms[0]["inputs"]
     rules.check_lengths(
         forms[0]["name"], params, [arguments.get(p["name"]) or () if p["variadic"] else None for p in params]
@@ -96,7 +109,7 @@ def infer(handle: object, forms: Sequence["Form"], arguments: Mapping[str, Any])
         output and TensorType(output[0], tuple(map(_plain, output[1])), param["format"])
         for output, param in zip(outputs, places.params, strict=True)
     ]
-    return rules.returned(places.shown(types))
+    return Call(form, inputs, types)
 
 
 def _plain(size: int | str) -> int | str:

@@ -6,7 +6,7 @@ import operator
 from typing import TYPE_CHECKING, Any, Self
 
 from dlop import _native
-from dlop._core import frameworks, infer
+from dlop._core import frameworks, infer, tangents
 from dlop._core.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -45,11 +45,29 @@ class Op(_native.Op):
         Each input is an array, a `dlop.TensorType` or a `(dtype, shape)` pair. A size may be a string,
         which names a symbol. Checks that depend on a symbol are left for the call.
         """
+        return infer.infer(self._handle, self._forms, self._by_name(inputs, attributes))
+
+    def jvp(self, /, *inputs_then_tangents: Any, **attributes: Any) -> Any:
+        """The tangent of the op's output, or a tuple with one for each output if it has several.
+
+        Give the inputs, and then a tangent for each of those, with None for zeros. After the outputs'
+        tangents come those of the written inputs that the tangent op gives; no input is written here. An
+        output that has no tangent gets None. A random op needs the `key` that its forward was given.
+        """
+        count, odd = divmod(len(inputs_then_tangents), 2)
+        if odd or count > len(self._forms[0]["inputs"]):
+            raise ArgumentError(
+                f"{self.__name__}: jvp takes up to {len(self._forms[0]['inputs'])} inputs and then as many "
+                f"tangents, with attributes by name; got {len(inputs_then_tangents)} arguments"
+            )
+        arguments = self._by_name(inputs_then_tangents[:count], attributes)
+        return tangents.jvp(self, arguments, inputs_then_tangents[count:])
+
+    def _by_name(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         try:
-            arguments = self.__signature__.bind_partial(*inputs, **attributes).arguments
+            return self.__signature__.bind_partial(*positional, **named).arguments
         except TypeError as error:
             raise ArgumentError(f"{self.__name__}: {error}") from None
-        return infer.infer(self._handle, self._forms, arguments)
 
     @functools.cached_property
     def __signature__(self) -> inspect.Signature:

@@ -11,6 +11,7 @@ namespace {
 bool is_bool(DlopAttrType type) { return type == DLOP_ATTR_BOOL || type == DLOP_ATTR_BOOLS; }
 
 std::string spell_attr(DlopAttrType type, const Attr& attr) {
+  if (attr.none) return "None";
   if (type == DLOP_ATTR_DTYPE) return describe(attr.dtype);
   std::vector<std::string> items;
   items.reserve(attr.ints.size() + attr.floats.size() + attr.strings.size());
@@ -35,6 +36,8 @@ class CallParser {
       item();
       if (!lexer_.peek().empty()) lexer_.expect(",");
     }
+    for (const std::string_view name : lists_)
+      set_length(name, std::ssize(partial_.inputs[index_of(signature_.inputs, name)]));
     partial_.by_user = true;
     return partial_;
   }
@@ -47,15 +50,42 @@ class CallParser {
         name == "..." ? static_cast<int>(signature_.variables.size()) : index_of(signature_.variables, name);
     const int type = index_of(signature_.type_variables, name);
     if (lexer_.peek_second() == ":") return input();
+    if (name == "len" && lexer_.peek_second() == "(") return length();
     if (attr < 0 && variable < 0 && type < 0) {
       lexer_.expected("an input and ':', or an attribute, a size or a type variable and '='");
     }
     lexer_.take();
     lexer_.expect("=");
-    if (attr >= 0) return set(partial_.attrs[attr], name, attr_value(signature_.attrs[attr].type));
+    if (attr >= 0) return set(partial_.attrs[attr], name, attr_value(signature_.attrs[attr]));
     if (variable < 0) return set(partial_.types[type], name, dtype());
     const bool alone = name != "..." && signature_.variables[variable].kind == Variable::Kind::Size;
     set(partial_.sizes[variable], name, alone ? Dims{size()} : dims());
+    if (name != "..." && signature_.variables[variable].kind == Variable::Kind::Each)
+      set_length(name, std::ssize(*partial_.sizes[variable]));
+  }
+
+  void length() {
+    lexer_.take();
+    lexer_.take();
+    const std::string_view name = lexer_.peek();
+    const int param = index_of(signature_.inputs, name);
+    if (param < 0 || !signature_.inputs[param].has(DLOP_PARAM_VARIADIC))
+      lexer_.expected("the name of a list among the inputs");
+    lexer_.take();
+    lexer_.expect(")");
+    lexer_.expect("=");
+    set_length(name, size());
+  }
+
+  void set_length(std::string_view name, int64_t length) {
+    if (length > kMostInList)
+      reject_signature(source_, name, text("a list may have {} tensors here; got {}", kMostInList, length));
+    if (partial_.length.value_or(length) != length) {
+      reject_signature(
+          source_, name,
+          text("all lists must have one length, here {}; got {} for '{}'", *partial_.length, length, name));
+    }
+    partial_.length = length;
   }
 
   template <typename Value>
@@ -93,7 +123,9 @@ class CallParser {
     return *named;
   }
 
-  Attr attr_value(DlopAttrType type) {
+  Attr attr_value(const AttrSpec& spec) {
+    if (spec.has(DLOP_ATTR_PARAM_OPTIONAL) && lexer_.accept("None")) return {.none = true};
+    const DlopAttrType type = spec.type;
     Attr attr;
     const auto item = [&] {
       if (is_bool(type)) {
@@ -134,14 +166,19 @@ class CallParser {
             text("'{}' needs {} values; got {}", name, product(shape.dims), shape.values.size()));
       }
     }
-    const bool another = spec.has(DLOP_PARAM_VARIADIC) && partial_.inputs[param];
-    set(another ? partial_.inputs.emplace_back() : partial_.inputs[param], name, std::move(shape));
+    if (spec.has(DLOP_PARAM_VARIADIC)) {
+      lists_.push_back(name);
+    } else if (!partial_.inputs[param].empty()) {
+      reject_signature(source_, name, text("'{}' is given twice", name));
+    }
+    partial_.inputs[param].push_back(std::move(shape));
   }
 
   const Signature& signature_;
   const Signature& source_;
   Lexer lexer_;
   PartialCall partial_;
+  std::vector<std::string_view> lists_;  // each place that names one
 };
 
 }  // namespace
@@ -149,6 +186,8 @@ class CallParser {
 Attr Attr::from(const DlopAttr& given) {
   const auto& as = given.as;
   switch (given.type) {
+    case 0:
+      return {.none = true};
     case DLOP_ATTR_FLOAT:
       return {.floats = {as.f}};
     case DLOP_ATTR_STRING:
@@ -167,7 +206,8 @@ Attr Attr::from(const DlopAttr& given) {
 AttrList::AttrList(const Signature& signature, const std::vector<Attr>& attrs) {
   for (size_t i = 0; i < attrs.size(); ++i) {
     const Attr& attr = attrs[i];
-    DlopAttr& made = list_.emplace_back(DlopAttr{signature.attrs[i].name.c_str(), signature.attrs[i].type});
+    const AttrSpec& spec = signature.attrs[i];
+    DlopAttr& made = list_.emplace_back(DlopAttr{spec.name.c_str(), attr.none ? 0 : spec.type});
     if (made.type == DLOP_ATTR_INT || made.type == DLOP_ATTR_BOOL) made.as.i = attr.ints[0];
     if (made.type == DLOP_ATTR_FLOAT) made.as.f = attr.floats[0];
     if (made.type == DLOP_ATTR_STRING) made.as.string = attr.strings[0].c_str();
@@ -201,11 +241,11 @@ PartialCall::PartialCall(const Signature& signature)
       sizes(signature.variables.size() + 1) {}
 
 bool PartialCall::has_inputs() const {
-  return std::ranges::any_of(inputs, [](auto& input) { return input.has_value(); });
+  return length == 0 || std::ranges::any_of(inputs, [](auto& given) { return !given.empty(); });
 }
 
 bool PartialCall::has_values() const {
-  return std::ranges::any_of(inputs, [](auto& input) { return input && !input->values.empty(); });
+  return std::ranges::any_of(inputs | std::views::join, [](auto& shape) { return !shape.values.empty(); });
 }
 
 std::string spell(const Signature& signature, const Call& call) {
@@ -219,6 +259,10 @@ std::string spell(const Signature& signature, const Call& call) {
     if (shape.stored >= 0) items.back() += text(" stored {}", shape.stored);
     if (!shape.values.empty()) items.back() += " = " + bracketed(shape.values);
   }
+  const auto list =
+      std::ranges::find_if(signature.inputs, [](auto& input) { return input.has(DLOP_PARAM_VARIADIC); });
+  if (list != signature.inputs.end() && places_of(signature.inputs, call.inputs.size()).length() == 0)
+    items.push_back(text("len({}) = 0", list->name));
   for (size_t i = 0; i < call.attrs.size(); ++i) {
     const AttrSpec& spec = signature.attrs[i];
     items.push_back(text("{} = {}", spec.name, spell_attr(spec.type, call.attrs[i])));

@@ -6,12 +6,16 @@
 
 namespace dlop::impl::check {
 
+// Each tensor takes megabytes of addresses for its guards.
+inline constexpr int64_t kMostInList = 1000;
+
 // A value that is no list has one item.
 struct Attr {
   Dims ints;
   std::vector<double> floats;
   std::vector<std::string> strings;
   DLDataType dtype{};
+  bool none = false;
 
   static Attr from(const DlopAttr& given);
   bool operator==(const Attr&) const = default;
@@ -47,7 +51,8 @@ struct Call {
 struct PartialCall {
   explicit PartialCall(const Signature& signature);
 
-  std::vector<std::optional<Shape>> inputs;  // a dtype has no bits if it is left out
+  std::vector<std::vector<Shape>> inputs;  // for each param; a dtype has no bits if it is left out
+  std::optional<int64_t> length;           // of the lists
   std::vector<std::optional<Attr>> attrs;
   std::vector<std::optional<DLDataType>> types;  // for each type variable
   std::vector<std::optional<Dims>> sizes;        // for each variable, and then for `...`

@@ -1,7 +1,5 @@
 #include "check/calls/case.h"
 
-#include "rules/wiring.h"
-
 namespace dlop::impl::check {
 
 Case Case::with(Tensors others) const {
@@ -14,12 +12,37 @@ Case Case::with(Tensors others) const {
   return made;
 }
 
-const Op* backward_form(const DlopOp& op) {
-  if (op.backward == nullptr) return nullptr;
-  const rules::Wiring wiring(op, op.num_inputs, op.num_outputs);  // with one tensor to a list
-  return static_cast<const Op*>(rules::form_for(*op.backward, wiring.sources().size(), [&](size_t at) {
+rules::Wiring Case::wiring(rules::Direction direction) const {
+  return {checked->op, static_cast<int>(inputs.size()), static_cast<int>(outputs.size()), direction};
+}
+
+Tensors Case::as_wired(Tensors results) const {
+  Tensors wired;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (i < outputs.size() ||
+        spec_at(signature().inputs, i - outputs.size(), inputs.size()).has(DLOP_PARAM_MUT))
+      wired.push_back(std::move(results[i]));
+  }
+  return wired;
+}
+
+Case Case::derived(const CheckedOp& derivative, const rules::Wiring& wiring, Tensors tensors) const {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i]) tensors[i]->name = name_at(derivative.signature().inputs, i, tensors.size());
+  }
+  Case made{{}, &derivative, {}, {}, seed, key};
+  for (const int attr : wiring.attributes()) made.call.attrs.push_back(call.attrs[attr]);
+  return made.with(std::move(tensors));
+}
+
+const Op* derivative_form(const DlopOp& op, rules::Direction direction) {
+  const DlopOp* derivative = direction == rules::Direction::Backward ? op.backward : op.tangent;
+  if (derivative == nullptr) return nullptr;
+  const rules::Wiring wiring(op, op.num_inputs, op.num_outputs, direction);  // with one tensor to a list
+  return static_cast<const Op*>(rules::form_for(*derivative, wiring.sources().size(), [&](size_t at) {
     const rules::Wiring::Source& source = wiring.sources()[at];
-    if (source.role == DLOP_WIRE_INPUT) return op.inputs[source.position]->format;
+    if (source.role == DLOP_WIRE_INPUT || source.role == DLOP_WIRE_INPUT_TANGENT)
+      return op.inputs[source.position]->format;
     return source.position < op.num_outputs ? op.outputs[source.position]->format
                                             : DlopFormat{DLOP_FORMAT_DENSE};
   }));

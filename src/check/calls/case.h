@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "check/calls/checked_op.h"
+#include "rules/wiring.h"
 
 namespace dlop::impl::check {
 
@@ -23,10 +24,20 @@ struct Case : CallFacts {
   const Signature& signature() const { return checked->signature(); }
   // The same attributes and key with other tensors. Throws as CheckedOp::facts_of does.
   Case with(Tensors others) const;
+
+  // Where the first tensor of a param lies.
+  int input_at(int param) const { return *places_of(signature().inputs, inputs.size()).of(param).begin(); }
+  int output_at(int param) const { return *places_of(signature().outputs, outputs.size()).of(param).begin(); }
+
+  rules::Wiring wiring(rules::Direction direction) const;
+  // What Runner::run gave, as a wiring counts results: with no entries for the inputs that are not mut.
+  Tensors as_wired(Tensors results) const;
+  // The call of its backward or its tangent op on `tensors`, which it names. Throws as `with` does.
+  Case derived(const CheckedOp& derivative, const rules::Wiring& wiring, Tensors tensors) const;
 };
 
-// The form of `op`'s backward that takes its tensors, or null.
-const Op* backward_form(const DlopOp& op);
+// The form of `op`'s backward or tangent op that takes its tensors, or null.
+const Op* derivative_form(const DlopOp& op, rules::Direction direction);
 
 // Every form of every op, in the order of definition.
 std::vector<const Op*> forms_of(const DlopLibrary& library);

@@ -13,8 +13,9 @@
 namespace dlop::impl::check {
 namespace {
 
-constexpr std::array kWaivable{Kind::Nondeterministic, Kind::ThreadDependent, Kind::WrongGradient, Kind::Leak,
-                               Kind::DeviceMismatch};
+constexpr std::array kWaivable{
+    Kind::Nondeterministic, Kind::ThreadDependent, Kind::WrongGradient, Kind::WrongTangent, Kind::Leak,
+    Kind::DeviceMismatch};
 
 bool is_comparison(std::string_view mark) {
   return mark == "<" || mark == "<=" || mark == ">" || mark == ">=" || mark == "==" || mark == "!=";
@@ -181,7 +182,7 @@ CallFacts CheckedOp::facts_of(const Call& call) const {
 
   Bindings bindings;
   InputMatcher matcher;
-  bindings.reset(signature(), attrs.get().data(), 0);
+  bindings.reset(signature(), attrs.get().data(), 0, shapes.size());
   matcher.match(bindings, shapes);
   facts.ranges.resize(shapes.size());
   for (int i = 0; i < std::ssize(shapes); ++i) {
@@ -189,6 +190,7 @@ CallFacts CheckedOp::facts_of(const Call& call) const {
     const TensorSpec& spec = spec_at(signature().inputs, i, shapes.size());
     for (const Bound& bound : bounds_) {
       if (&signature().inputs[bound.input] != &spec) continue;
+      if (bound.attr >= 0 && call.attrs[bound.attr].none) continue;
       double limit = bound.attr >= 0 ? call.attrs[bound.attr].floats[0] : bound.number;
       if (bound.expr >= 0) {
         const DlopDim size = bindings.evaluate(bound.expr);

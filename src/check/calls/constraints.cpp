@@ -29,6 +29,16 @@ double stretch(const Signature& signature, const Assignment& assignment, int ind
   return largest;
 }
 
+int64_t total_volume(const Dims& sizes, const Dims& ranks) {
+  int64_t total = 0;
+  auto first = sizes.begin();
+  for (const int64_t rank : ranks) {
+    total += std::min(product({first, first + rank}), INT64_MAX / kMostInList);
+    first += rank;
+  }
+  return total;
+}
+
 // About how many steps a kernel takes if it loops over every size within every other, as a GEMM or a
 // convolution does. An attribute counts for each dimension that it can stretch, as a padding does.
 double work_of(const Signature& signature, const Assignment& assignment) {
@@ -36,7 +46,11 @@ double work_of(const Signature& signature, const Assignment& assignment) {
   const auto loop_over = [&](const Dims& sizes) {
     for (const int64_t size : sizes) work *= std::max(static_cast<double>(size), 1.0);
   };
-  std::ranges::for_each(assignment.sizes, loop_over);
+  for (size_t i = 0; i < assignment.sizes.size(); ++i) {
+    // The entries of a list come one after another.
+    const bool per_entry = i < assignment.ranks.size() && !assignment.ranks[i].empty();
+    loop_over(per_entry ? Dims{total_volume(assignment.sizes[i], assignment.ranks[i])} : assignment.sizes[i]);
+  }
   for (const auto* specs : {&signature.inputs, &signature.outputs}) {
     for (const TensorSpec& spec : *specs) {
       for (const DimSpec& dim : spec.dims) {
@@ -82,6 +96,12 @@ class ClauseSolver {
   }
 
   bool holds(const Constraint& constraint) try {
+    // A clause on an attribute that is None is skipped.
+    if (constraint.on_float ? assignment_.attrs[float_sides(signature_, constraint).first].none
+                            : bindings_.evaluate(constraint.left) == kUnbound ||
+                                  bindings_.evaluate(constraint.right) == kUnbound) {
+      return true;
+    }
     const auto value = [&](int index) {
       const Expr& expr = signature_.exprs[index];
       if (!constraint.on_float) return static_cast<double>(bindings_.evaluate(index));
@@ -224,11 +244,14 @@ Attr choose_attr(const Signature& signature, int index, bool plain, Random& rand
   const AttrSpec& spec = signature.attrs[index];
   Attr attr = spec.default_value ? Attr::from(spec.default_value->get()) : Attr{};
   if (spec.default_value && (plain || random.one_in(3))) return attr;
+  if (spec.has(DLOP_ATTR_PARAM_OPTIONAL) && !attr.none && random.one_in(3)) return {.none = true};
   if (!spec.choices.empty()) return {.strings = {random.pick(spec.choices)}};
   if (spec.type == DLOP_ATTR_STRING || spec.type == DLOP_ATTR_STRINGS) {
     if (spec.default_value) return attr;
     refuse("the attribute '{}' has no default and no choices", spec.name);
   }
+  const bool has_usual = spec.default_value && !attr.none;
+  attr.none = false;
   if (spec.type == DLOP_ATTR_DTYPE) return attr;
 
   const bool is_real = spec.type == DLOP_ATTR_FLOAT || spec.type == DLOP_ATTR_FLOATS;
@@ -241,7 +264,7 @@ Attr choose_attr(const Signature& signature, int index, bool plain, Random& rand
     return std::ranges::any_of(
         input.dims, [&](auto& dim) { return dim.axis >= 0 && is_this(signature.exprs[dim.axis]); });
   });
-  if (!spec.default_value) {
+  if (!has_usual) {
     const size_t count = spec.type < DLOP_ATTR_INTS ? 1 : random.between(1, 3);
     is_real ? attr.floats.resize(count) : attr.ints.resize(count, 1);
   }

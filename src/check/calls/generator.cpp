@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -12,31 +13,9 @@
 namespace dlop::impl::check {
 namespace {
 
-constexpr int kAttempts = 240;
 constexpr int64_t kMostElements = 1 << 22;  // in a tensor of a call that nobody asked for
 
 using Dim = DimSpec::Kind;
-
-int64_t choose_size(const CallStyle& style, int64_t number, int64_t count, int64_t room, Random& random) {
-  constexpr int64_t kMixed[] = {1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 257};
-  switch (style.sizes) {
-    case CallStyle::Sizes::Small:
-      return random.between(2, count > 6 ? 3 : 5);
-    case CallStyle::Sizes::Even:
-      return 2 << random.between(0, count > 4 ? 1 : 3);
-    case CallStyle::Sizes::Mixed:
-      return random.pick(std::span(kMixed, std::ranges::upper_bound(kMixed, room)));
-    case CallStyle::Sizes::Spread: {
-      const double share =
-          number + 1 == count ? 1 : random.real(0.3, 1.9) / static_cast<double>(count - number);
-      return std::llround(std::pow(room, share)) | 1;
-    }
-    case CallStyle::Sizes::All:
-      return style.amount;
-    default:
-      return random.between(count > 4 ? 1 : 2, 3);
-  }
-}
 
 // In a tensor of a call that is given. Each is held twice, beside others.
 int64_t most_that_fit(DLDataType dtype) {
@@ -67,6 +46,8 @@ void bind_assignment(Bindings& bindings, const Signature& signature, const Assig
     Bindings::Binding& binding = bindings[{.index = i}];
     binding.input = 0;
     binding.dims = assignment.sizes[i];
+    std::partial_sum(assignment.ranks[i].begin(), assignment.ranks[i].end(),
+                     std::back_inserter(binding.ends));
   }
 }
 
@@ -102,17 +83,28 @@ Assignment CallGenerator::choose(const CallStyle& style, int attempt, Random& ra
   choose_types(made, style, random);
   for (size_t i = 0; i < signature_.inputs.size(); ++i) {
     const bool wanted = !partial_.has_inputs() && (style.plain || random.one_in(2));
-    made.present.push_back(partial_.inputs[i] || wanted || !signature_.inputs[i].has(DLOP_PARAM_OPTIONAL));
+    made.present.push_back(!partial_.inputs[i].empty() || wanted ||
+                           !signature_.inputs[i].has(DLOP_PARAM_OPTIONAL));
   }
   if (signature_.variadic()) {
-    const int64_t given = places_of(signature_.inputs, partial_.inputs.size()).length();
-    made.items = is_list_given() ? given : style.plain && attempt == 0 ? 2 : random.between(1, 4);
+    const int64_t few = style.plain && attempt == 0 ? 2 : random.between(1, 4);
+    made.items = partial_.length.value_or(style.items >= 0 && attempt < 8 ? style.items : few);
   }
   made.broadcast = style.broadcast && !partial_.by_user ? random.bits() : 0;
 
   for (const auto& given : partial_.sizes) {
     made.sizes.push_back(given.value_or(Dims{}));
     made.fixed_sizes.push_back(given.has_value());
+  }
+  made.ranks.resize(signature_.variables.size());
+  for (size_t i = 0; i < made.ranks.size(); ++i) {
+    if (!partial_.sizes[i] || !is_per_entry(signature_.variables[i])) continue;
+    // A call gives `each N` a size for each entry, and `each *S` one shape for all.
+    const bool is_group = signature_.variables[i].kind == Variable::Kind::EachGroup;
+    made.ranks[i].assign(made.items, is_group ? std::ssize(made.sizes[i]) : 1);
+    if (is_group) made.sizes[i].clear();
+    for (int64_t item = 0; is_group && item < made.items; ++item)
+      std::ranges::copy(*partial_.sizes[i], std::back_inserter(made.sizes[i]));
   }
   made.sizes.emplace_back();
   made.fixed_sizes.push_back(false);
@@ -130,11 +122,11 @@ void CallGenerator::choose_types(Assignment& assignment, const CallStyle& style,
     const size_t first = std::ranges::find(variable.allowed, kF32) - variable.allowed.begin();
     DLDataType dtype = partial_.types[i].value_or(variable.allowed[(first + number % count) % count]);
     number /= count;
-    for (int at = 0; at < std::ssize(partial_.inputs); ++at) {
-      const bool tells = partial_.inputs[at] && partial_.inputs[at]->dtype.bits != 0;
-      if (tells &&
-          spec_at(signature_.inputs, at, partial_.inputs.size()).type_variable == static_cast<int>(i))
-        dtype = partial_.inputs[at]->dtype;
+    for (size_t param = 0; param < partial_.inputs.size(); ++param) {
+      for (const Shape& given : partial_.inputs[param]) {
+        if (given.dtype.bits != 0 && signature_.inputs[param].type_variable == static_cast<int>(i))
+          dtype = given.dtype;
+      }
     }
     if (variable.attr >= 0 && assignment.fixed_attrs[variable.attr])
       dtype = assignment.attrs[variable.attr].dtype;
@@ -144,77 +136,27 @@ void CallGenerator::choose_types(Assignment& assignment, const CallStyle& style,
 }
 
 void CallGenerator::bind_given_inputs(Assignment& assignment) const {
-  Call given;
-  for (size_t i = 0; i < partial_.inputs.size(); ++i) given.inputs.push_back(given_input(assignment, i));
+  const Call given = given_call(assignment);
   const AttrList attrs(signature_, assignment.attrs);
   const std::vector<DlopShape> shapes = given.shapes();
   Bindings bindings;
   InputMatcher matcher;
-  bindings.reset(signature_, attrs.get().data(), 0);
+  bindings.reset(signature_, attrs.get().data(), 0, shapes.size());
   matcher.match(bindings, shapes);
   const auto fix = [&](size_t index, std::span<const int64_t> dims) {
     assignment.sizes[index].assign(dims.begin(), dims.end());
     assignment.fixed_sizes[index] = true;
   };
   for (int i = 0; i < std::ssize(signature_.variables); ++i) {
-    if (bindings.is_bound({.index = i})) fix(i, bindings.list({.index = i}));
+    if (!bindings.is_bound({.index = i})) continue;
+    const Bindings::Binding& binding = bindings[{.index = i}];
+    fix(i, binding.dims);
+    assignment.ranks[i].resize(binding.ends.size());
+    std::adjacent_difference(binding.ends.begin(), binding.ends.end(), assignment.ranks[i].begin());
   }
   for (size_t i = 0; i < signature_.inputs.size(); ++i) {
-    if (partial_.inputs[i] && signature_.inputs[i].has(DLOP_PARAM_BATCHED))
+    if (!partial_.inputs[i].empty() && signature_.inputs[i].has(DLOP_PARAM_BATCHED))
       fix(signature_.variables.size(), matcher.batch());
-  }
-}
-
-// Later attempts stray further from the style, since it may be what the signature cannot have.
-void CallGenerator::choose_sizes(Assignment& assignment, const CallStyle& style, int attempt,
-                                 Random& random) const {
-  const auto count_dims = [&](Dim kind) {
-    int64_t count = 0;
-    for (const TensorSpec& input : signature_.inputs)
-      count += std::ranges::count(input.dims, kind, &DimSpec::kind);
-    return count;
-  };
-  const auto rank = [&] {
-    return style.rank >= 0 && attempt < 8 ? style.rank : random.between(0, attempt < 8 ? 2 : 4);
-  };
-  const size_t batch = signature_.variables.size();
-  std::vector<int64_t*> open;
-  for (size_t i = 0; i < assignment.sizes.size(); ++i) {
-    const auto kind = i < batch ? signature_.variables[i].kind : Variable::Kind::Group;
-    if (assignment.fixed_sizes[i] && kind == Variable::Kind::Each)
-      assignment.items = std::ssize(assignment.sizes[i]);
-    if (assignment.fixed_sizes[i] || kind == Variable::Kind::DataDependent) continue;
-    int64_t length = kind == Variable::Kind::Size   ? 1
-                     : kind == Variable::Kind::Each ? assignment.items
-                                                    : rank();
-    if (i > batch || (i == batch && count_dims(Dim::Batch) == 0))
-      length = i > batch ? count_dims(Dim::Any) : 0;
-    assignment.sizes[i].resize(length);
-    for (int64_t& size : assignment.sizes[i]) open.push_back(&size);
-  }
-
-  int64_t* const chosen =
-      style.sizes == CallStyle::Sizes::One && !open.empty() ? open[style.which % open.size()] : nullptr;
-  random.shuffle(open);
-  int64_t room = std::max<int64_t>(style.amount, 1);
-  for (int64_t i = 0; i < std::ssize(open); ++i) {
-    *open[i] = choose_size(style, i, std::ssize(open), room, random);
-    if (attempt >= kAttempts / 3 && random.one_in(2)) *open[i] += random.between(0, attempt - kAttempts / 3);
-    room = std::max<int64_t>(room / std::max<int64_t>(*open[i], 1), 1);
-  }
-  if (attempt >= kAttempts / 3) return;
-  if (chosen != nullptr) *chosen = style.amount;
-  for (const TensorSpec& input : signature_.inputs) {
-    // A group may be empty, which makes an earlier size the last.
-    for (auto dim = input.dims.rbegin(); style.sizes == CallStyle::Sizes::Last && dim != input.dims.rend();
-         ++dim) {
-      const bool named = dim->kind == Dim::Size || dim->kind == Dim::Group || dim->kind == Dim::Each;
-      if (named ? dim->reference.is_attr : dim->kind != Dim::Batch) break;
-      const size_t at = named ? dim->reference.index : batch;
-      if (assignment.sizes[at].empty()) continue;
-      if (!assignment.fixed_sizes[at]) assignment.sizes[at].back() = style.amount;
-      break;
-    }
   }
 }
 
@@ -228,6 +170,10 @@ void CallGenerator::align_axes(Assignment& assignment) const {
       if (dim.axis >= 0) axis = &signature_.exprs[dim.axis];
       if (dim.axis >= 0) position = rank;
       const Reference& group = dim.reference;
+      if (dim.kind == Dim::EachGroup) {
+        rank += assignment.items > 0 ? assignment.ranks[group.index][0] : 0;
+        continue;
+      }
       rank += dim.kind != Dim::Group ? 1
                                      : std::ssize(group.is_attr ? assignment.attrs[group.index].ints
                                                                 : assignment.sizes[group.index]);
@@ -239,25 +185,24 @@ void CallGenerator::align_axes(Assignment& assignment) const {
   }
 }
 
-bool CallGenerator::is_list_given() const {
-  for (int at = 0; at < std::ssize(partial_.inputs); ++at) {
-    if (partial_.inputs[at] &&
-        spec_at(signature_.inputs, at, partial_.inputs.size()).has(DLOP_PARAM_VARIADIC))
-      return true;
+// With only the inputs that the partial call gives.
+Call CallGenerator::given_call(const Assignment& assignment) const {
+  Call call{{}, assignment.attrs};
+  for (size_t param = 0; param < signature_.inputs.size(); ++param) {
+    const TensorSpec& spec = signature_.inputs[param];
+    const size_t end = call.inputs.size() + (spec.has(DLOP_PARAM_VARIADIC) ? assignment.items : 1);
+    for (Shape shape : partial_.inputs[param]) {
+      if (shape.dtype.bits == 0)
+        shape.dtype = spec.type_variable < 0 ? spec.dtype : assignment.types[spec.type_variable];
+      call.inputs.emplace_back(std::move(shape));
+    }
+    call.inputs.resize(end);
   }
-  return false;
-}
-
-std::optional<Shape> CallGenerator::given_input(const Assignment& assignment, size_t position) const {
-  std::optional<Shape> shape = position < partial_.inputs.size() ? partial_.inputs[position] : std::nullopt;
-  const TensorSpec& spec = spec_at(signature_.inputs, position, partial_.inputs.size());
-  if (shape && shape->dtype.bits == 0)
-    shape->dtype = spec.type_variable < 0 ? spec.dtype : assignment.types[spec.type_variable];
-  return shape;
+  return call;
 }
 
 Call CallGenerator::build(const Assignment& assignment) const {
-  Call call{{}, assignment.attrs};
+  Call call = given_call(assignment);
   const AttrList attrs(signature_, assignment.attrs);
   Bindings bindings;
   bind_assignment(bindings, signature_, assignment, attrs);
@@ -266,10 +211,9 @@ Call CallGenerator::build(const Assignment& assignment) const {
   const Dims& batch = assignment.sizes[signature_.variables.size()];
   const Dims& unnamed = assignment.sizes.back();
   size_t next_unnamed = 0;
-  const rules::Places places =
-      places_of(signature_.inputs, 0).with_length(static_cast<int>(assignment.items));
+  const rules::Places places = places_of(signature_.inputs, call.inputs.size());
   for (int i = 0; i < places.size(); ++i) {
-    auto& input = call.inputs.emplace_back(given_input(assignment, i));
+    auto& input = call.inputs[i];
     if (input || !assignment.present[places.index(i)]) continue;
     const TensorSpec& spec = signature_.inputs[places.index(i)];
     const int item = places.item(i);
@@ -281,7 +225,7 @@ Call CallGenerator::build(const Assignment& assignment) const {
       if (dim.kind == Dim::Batch)
         append(thinner && !spec.has(DLOP_PARAM_MUT) ? thinned(batch, *thinner) : batch);
       if (dim.kind == Dim::Size || dim.kind == Dim::Group) append(bindings.list(dim.reference));
-      if (dim.kind == Dim::Each) input->dims.push_back(bindings.list(dim.reference)[item]);
+      if (dim.kind == Dim::Each || dim.kind == Dim::EachGroup) append(bindings.entry(dim.reference, item));
       if (dim.kind == Dim::Computed) input->dims.push_back(bindings.evaluate(dim.expr, item));
       if (dim.kind == Dim::Any) input->dims.push_back(unnamed[next_unnamed++ % unnamed.size()]);
     }
@@ -292,6 +236,8 @@ Call CallGenerator::build(const Assignment& assignment) const {
 std::optional<Call> CallGenerator::call_of(const Assignment& assignment) try {
   Call call = build(assignment);
   const CallFacts facts = checked_.facts_of(call);
+  if (places_of(signature_.outputs, facts.outputs.size()).length() > kMostInList)
+    refuse("a list of outputs would have over {} tensors", kMostInList);
   for (const auto* shapes : {&std::as_const(call.inputs), &facts.outputs}) {
     for (int i = 0; i < std::ssize(*shapes); ++i) {
       const TensorSpec& spec =

@@ -25,6 +25,7 @@ struct CallStyle {
   int64_t types = -1;  // which combination of dtypes; -1 for any
   bool plain = false;  // with default attributes and every optional input
   bool broadcast = false;
+  int items = -1;  // in each list; -1 for a few
 };
 
 // A value for each name in a signature.
@@ -32,12 +33,17 @@ struct Assignment {
   std::vector<Attr> attrs;
   std::vector<DLDataType> types;
   std::vector<Dims> sizes;  // for each variable, then for `...`, then for the `_`s
+  std::vector<Dims> ranks;  // for each variable: if it is `each`, how many of its sizes each entry has
   std::vector<bool> present;
-  int64_t items = 1;       // in the variadic input
+  int64_t items = 1;       // in each list among the inputs
   uint64_t broadcast = 0;  // seeds the choice of which sizes of `...` each input lacks; 0 for none
   std::vector<bool> fixed_attrs;
   std::vector<bool> fixed_sizes;
 };
+
+inline bool is_per_entry(const Variable& variable) {
+  return variable.kind == Variable::Kind::Each || variable.kind == Variable::Kind::EachGroup;
+}
 
 // How many combinations of dtypes a signature has, or `most` if that is fewer.
 int64_t count_types(const Signature& signature, int64_t most);
@@ -57,13 +63,21 @@ class CallGenerator {
   const std::string& refusal() const { return refusal_; }
 
  private:
+  static constexpr int kAttempts = 240;
+
+  struct OpenSize {
+    int64_t* size;
+    int64_t entry;  // of the lists, or -1 if all share it
+  };
+
   Assignment choose(const CallStyle& style, int attempt, Random& random) const;
   void choose_types(Assignment& assignment, const CallStyle& style, Random& random) const;
+  std::vector<OpenSize> open_sizes(Assignment& assignment, const CallStyle& style, int attempt,
+                                   Random& random) const;
   void choose_sizes(Assignment& assignment, const CallStyle& style, int attempt, Random& random) const;
   void bind_given_inputs(Assignment& assignment) const;
   void align_axes(Assignment& assignment) const;
-  bool is_list_given() const;
-  std::optional<Shape> given_input(const Assignment& assignment, size_t position) const;
+  Call given_call(const Assignment& assignment) const;
   Call build(const Assignment& assignment) const;
 
   const CheckedOp& checked_;

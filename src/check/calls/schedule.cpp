@@ -8,6 +8,8 @@ using Sizes = CallStyle::Sizes;
 constexpr int64_t kMostCombinations = 300;  // of dtypes: all of a cast's
 constexpr int64_t kMostTypes = 17;          // that each get more than one call
 constexpr int64_t kMostSwept = 4;           // that each get every length of tail
+// A kernel may take a list in batches, as on a GPU, whose launches have room for a hundred tensors or so.
+constexpr int kLongList = 131;
 
 // One number for each combination of dtypes; -1, for a random one, where there are too many to list.
 Dims type_numbers(const Signature& signature, int64_t most) {
@@ -32,6 +34,9 @@ std::vector<ScheduledCall> schedule_calls(const Signature& signature) {
   for (int i = 0; i < 16; ++i) add({Sizes::Mixed, 64 << i % 4 * 2, 0, -1, i % 2 == 0 ? 0 : -1});
   for (const int64_t types : type_numbers(signature, kMostTypes)) add({Sizes::Spread, 300, 0, 1, types});
   for (const int64_t size : {8, 16, 64}) add({Sizes::One, size, static_cast<int>(size) / 8, 1, 0, true});
+  if (signature.variadic()) {
+    for (const int items : {0, 1, kLongList}) add({.rank = 1, .types = 0, .plain = true, .items = items});
+  }
 
   for (int which = 0; which < 7; ++which)
     schedule.push_back({{Sizes::One, 263, which, 1, 0, true}, -1, true});

@@ -6,6 +6,7 @@
 #include "check/calls/random.h"
 #include "check/judging/probes.h"
 #include "check/running/services.h"
+#include "rules/layout.h"
 
 namespace dlop::impl::check {
 namespace {
@@ -14,6 +15,7 @@ namespace {
 std::string spell_layouts(const Case& test, const std::vector<Layout>& layouts) {
   constexpr const char* kWords[] = {"",
                                     "transposed",
+                                    "channels-last",
                                     "spread over gaps",
                                     "reversed",
                                     "reversed in its first dimension",
@@ -32,9 +34,13 @@ std::string spell_layouts(const Case& test, const std::vector<Layout>& layouts) 
   return "with " + join(parts, " and ");
 }
 
-void try_layouts(const Baseline& test, const std::vector<Layout>& layouts) {
-  const Circumstance strided(spell_layouts(test, layouts), Kind::FalseStrides);
-  test.expect(run(test, {.layouts = layouts}), Kind::FalseStrides);
+void try_layouts(const Baseline& test, const std::vector<Layout>& layouts, Kind kind = Kind::FalseStrides) {
+  const Circumstance strided(spell_layouts(test, layouts), kind);
+  test.expect(run(test, {.layouts = layouts}), kind);
+}
+
+bool has_rank(const Case& test, size_t least) {
+  return std::ranges::any_of(test.inputs, [&](auto& input) { return input && input->shape.size() >= least; });
 }
 
 // Broadcasting gives a kernel strides of 0, which need values that repeat.
@@ -95,8 +101,8 @@ void probe_reuse(const Baseline& test) {
   const auto& specs = test.signature().outputs;
   for (size_t i = 0; i < specs.size(); ++i) {
     if (!specs[i].has(DLOP_PARAM_REUSES)) continue;
-    const auto& input = test.inputs[specs[i].alias];
-    const auto& output = test.outputs[i];
+    const auto& input = test.inputs[test.input_at(specs[i].alias)];
+    const auto& output = test.outputs[test.output_at(static_cast<int>(i))];
     if (!input || !output || input->dtype.bits != output->dtype.bits) continue;
     if (product(input->shape) != product(output->dims)) continue;
     all |= uint64_t{1} << i;
@@ -118,16 +124,32 @@ void probe_strides(const Baseline& test) {
   try_layouts(test, std::vector(layouts.size(), test.seed % 2 == 0 ? Layout::Transposed : Layout::Gapped));
   for (const Layout layout : {Layout::FirstReversed, Layout::LastReversed})
     try_layouts(test, std::vector(layouts.size(), layout));
+  if (has_rank(test, 3)) {
+    // As a framework calls it, and then as a host does whose outputs are row-major.
+    std::ranges::fill(layouts, Layout::ChannelsLast);
+    try_layouts(test, layouts);
+    std::ranges::fill(std::span(layouts).last(test.outputs.size()), Layout::Dense);
+    try_layouts(test, layouts);
+  }
   for (size_t i = 0; test.made_up && i < test.inputs.size(); ++i) {
+    if (places_of(test.signature().inputs, test.inputs.size()).item(i) > 1) continue;
     for (const Layout layout : {Layout::FirstRepeated, Layout::LastRepeated}) try_repeats(test, i, layout);
   }
+}
+
+// The host hands such a kernel the dimensions of `...` in the order of their memory.
+void probe_order(const Baseline& test) {
+  if (!rules::is_elementwise(test.signature()) || !has_rank(test, 2)) return;
+  const Layout layout = has_rank(test, 3) ? Layout::ChannelsLast : Layout::Transposed;
+  try_layouts(test, std::vector(test.inputs.size() + test.outputs.size(), layout), Kind::FalseBatch);
 }
 
 void probe_optional_outputs(const Baseline& test) {
   const auto& specs = test.signature().outputs;
   uint64_t optional = 0;
-  for (size_t i = 0; i < specs.size(); ++i) {
-    optional |= static_cast<uint64_t>(specs[i].has(DLOP_PARAM_OPTIONAL) && test.outputs[i]) << i;
+  for (size_t at = 0; at < test.outputs.size(); ++at) {
+    const int i = places_of(specs, test.outputs.size()).index(at);
+    optional |= static_cast<uint64_t>(specs[i].has(DLOP_PARAM_OPTIONAL) && test.outputs[at]) << i;
   }
   for (size_t i = 0; i < specs.size(); ++i) {
     const uint64_t one = uint64_t{1} << i;

@@ -24,6 +24,7 @@ void probe_reuse(const Baseline& test);
 void probe_strides(const Baseline& test);
 void probe_optional_outputs(const Baseline& test);
 void probe_batch(const Baseline& test);
+void probe_order(const Baseline& test);
 void probe_shards(const Baseline& test);
 void probe_state(const Baseline& test);
 void probe_leaks(const Baseline& test);
@@ -33,8 +34,9 @@ void probe_against_cpu(const Baseline& test);
 void probe_stream(const Baseline& test);
 void probe_capture(const Baseline& test);
 
-// Returns how many derivatives it could measure, or nothing if the dtypes allow none. Throws a Refusal if the
-// op or its backward refuses.
+// Each returns how many derivatives it could measure, or nothing if the dtypes allow none. It throws a
+// Refusal if the op, its backward or its tangent op refuses.
 std::optional<int64_t> probe_gradient(const Case& test);
+std::optional<int64_t> probe_tangent(const Case& test);
 
 }  // namespace dlop::impl::check

@@ -5,10 +5,15 @@
 #include "check/base/worker.h"
 #include "check/calls/generator.h"
 #include "check/running/runner.h"
-#include "rules/wiring.h"
 
 namespace dlop::impl::check {
 namespace {
+
+using rules::Direction;
+
+bool derives(const Op& op, const Op& forward, Direction direction) {
+  return derivative_form(forward, direction) == &op;
+}
 
 bool takes_dtypes(const Op& op, const Tensors& inputs) {
   for (int i = 0; i < std::ssize(inputs); ++i) {
@@ -26,7 +31,8 @@ CaseMaker::CaseMaker(const Op& op, ValueStyle style) : value_style_(style) {
   chain_.emplace_back(op);
   while (source().samples.empty()) {
     const auto forward = std::ranges::find_if(forms, [&](const Op* form) {
-      return backward_form(*form) == &source().op &&
+      return (derives(source().op, *form, Direction::Backward) ||
+              derives(source().op, *form, Direction::Tangent)) &&
              std::ranges::none_of(chain_, [&](const CheckedOp& link) { return &link.op == form; });
     });
     if (forward == forms.end()) break;
@@ -42,7 +48,7 @@ bool CaseMaker::has_only_samples() const {
 
 std::optional<Case> CaseMaker::make(const Call& call, uint64_t seed) try {
   Case made = first_case(call, seed);
-  for (size_t i = 1; i < chain_.size(); ++i) made = backward_case(made, chain_[i]);
+  for (size_t i = 1; i < chain_.size(); ++i) made = derivative_case(made, chain_[i]);
   made.vary = [this, call](Change change, uint64_t other) { return vary(call, change, other); };
   return made;
 } catch (const Refusal& refused) {
@@ -69,37 +75,37 @@ Case CaseMaker::first_case(const Call& call, uint64_t seed) const {
   return made;
 }
 
-Case CaseMaker::backward_case(const Case& forward, const CheckedOp& backward) const {
+Case CaseMaker::derivative_case(const Case& forward, const CheckedOp& derivative) const {
   const Op& op = forward.checked->op;
   const Tensors results = [&] {
     const Circumstance in_forward(text("in its forward, {}", op.name));
-    return run(forward, {.prefer_cpu = true});
+    return forward.as_wired(run(forward, {.prefer_cpu = true}));
   }();
 
   Random random(forward.seed, 2);
   Tensors inputs;
-  std::vector<size_t> gradients;
-  const rules::Wiring wiring(op, static_cast<int>(forward.inputs.size()),
-                             static_cast<int>(forward.outputs.size()));
-  for (const rules::Wiring::Source& source : wiring.sources()) {
-    const bool is_gradient = source.role == DLOP_WIRE_OUTPUT_GRAD;
-    const bool dropped = is_gradient && source.optional && random.one_in(3);
-    const Tensors& from = source.role == DLOP_WIRE_INPUT ? forward.inputs : results;
-    auto& input = inputs.emplace_back(dropped ? std::nullopt : from[source.position]);
-    if (input) input->name = name_at(backward.signature().inputs, inputs.size() - 1, wiring.sources().size());
-    if (input && is_gradient) gradients.push_back(inputs.size() - 1);
+  std::vector<size_t> made_up;  // gradients or tangents
+  const rules::Wiring wiring = forward.wiring(
+      derives(derivative.op, op, Direction::Backward) ? Direction::Backward : Direction::Tangent);
+  for (const auto& [role, position, param, optional] : wiring.sources()) {
+    const bool is_tangent = role == DLOP_WIRE_INPUT_TANGENT;
+    const bool is_made_up = is_tangent || role == DLOP_WIRE_OUTPUT_GRAD;
+    const bool dropped = is_made_up && optional && random.one_in(3);
+    const Tensors& from = role == DLOP_WIRE_INPUT || is_tangent ? forward.inputs : results;
+    if (inputs.emplace_back(dropped ? std::nullopt : from[position]) && is_made_up)
+      made_up.push_back(inputs.size() - 1);
   }
+  if (wiring.takes(DLOP_WIRE_INPUT_TANGENT) && made_up.empty()) refuse("none of its forward's inputs moves");
 
-  Case made{{}, &backward, {}, {}, forward.seed, forward.key};
-  for (const int attr : wiring.attributes()) made.call.attrs.push_back(forward.call.attrs[attr]);
-  const bool may_refuse = backward.has_domain() || !takes_dtypes(backward.op, inputs);
+  const bool may_refuse = derivative.has_domain() || !takes_dtypes(derivative.op, inputs);
+  Case made;
   try {
-    made = made.with(std::move(inputs));
+    made = forward.derived(derivative, wiring, std::move(inputs));
   } catch (const std::runtime_error& error) {
     if (may_refuse) refuse("{}", error.what());
     found(Kind::Failure, text("its signature refuses what its forward gives it: {}", error.what()));
   }
-  for (const size_t at : gradients) fill(*made.inputs[at], made.ranges[at], value_style_, random);
+  for (const size_t at : made_up) fill(*made.inputs[at], made.ranges[at], value_style_, random);
   return made;
 }
 
@@ -112,8 +118,8 @@ std::optional<Case> CaseMaker::vary(const Call& call, Change change, uint64_t se
     partial = Random(seed).pick(source().samples);
   } else if (change == Change::Sizes) {
     partial.attrs.assign(call.attrs.begin(), call.attrs.end());
-    for (size_t i = 0; i < signature.inputs.size(); ++i) {
-      const int type = signature.inputs[i].type_variable;
+    for (size_t i = 0; i < call.inputs.size(); ++i) {
+      const int type = spec_at(signature.inputs, i, call.inputs.size()).type_variable;
       if (type >= 0 && call.inputs[i]) partial.types[type] = call.inputs[i]->dtype;
     }
   }

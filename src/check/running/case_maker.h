@@ -8,8 +8,9 @@
 
 namespace dlop::impl::check {
 
-// The cases of one op. A backward's signature seldom says how its inputs hang together, so its cases come
-// from running its forward, unless it has samples. The calls that it takes are then the forward's.
+// The cases of one op. The signature of a backward or a tangent op seldom says how its inputs hang together,
+// so its cases come from running its forward, unless it has samples. The calls that it takes are then the
+// forward's.
 class CaseMaker {
  public:
   CaseMaker(const Op& op, ValueStyle style);
@@ -28,10 +29,10 @@ class CaseMaker {
 
  private:
   Case first_case(const Call& call, uint64_t seed) const;
-  Case backward_case(const Case& forward, const CheckedOp& backward) const;
+  Case derivative_case(const Case& forward, const CheckedOp& derivative) const;
   std::optional<Case> vary(const Call& call, Change change, uint64_t seed);
 
-  std::deque<CheckedOp> chain_;  // each is the backward of the one before
+  std::deque<CheckedOp> chain_;  // each is the backward or the tangent op of the one before
   ValueStyle value_style_;
   std::string refusal_;
 };

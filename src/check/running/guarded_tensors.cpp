@@ -5,6 +5,7 @@
 
 #include "check/base/text.h"
 #include "check/base/worker.h"
+#include "rules/layout.h"
 
 namespace dlop::impl::check {
 namespace {
@@ -28,10 +29,20 @@ void for_each_run(const DLTensor& tensor, Visit visit) {
   }
 }
 
-void set_strides(View& view, Layout layout) {
+// The dimension that is number `i` from the innermost.
+int dimension_at(Layout layout, int i, int rank) {
+  if (layout == Layout::Transposed) return i;
+  if (layout == Layout::ChannelsLast && i + 1 < rank) return i == 0 ? 1 : rank - i;
+  return rank - 1 - i;
+}
+
+void set_strides(View& view, Arrangement arrangement) {
+  const auto [layout, spec] = arrangement;
+  if (layout == Layout::Dense && spec != nullptr && !spec->order.empty())
+    return rules::Order::declared(*spec, view.ndim).lay_out(view);
   int64_t step = layout == Layout::Gapped ? 2 : 1;
   for (int i = 0; i < view.ndim; ++i) {
-    const int dim = layout == Layout::Transposed ? i : view.ndim - 1 - i;
+    const int dim = dimension_at(layout, i, view.ndim);
     const auto is = [&](Layout if_first, Layout if_last) {
       return (layout == if_first && dim == 0) || (layout == if_last && dim == view.ndim - 1);
     };
@@ -69,9 +80,9 @@ GuardedTensors::~GuardedTensors() {
 }
 
 View& GuardedTensors::place(const std::string& name, Block::Use use, DLDataType dtype, const Dims& shape,
-                            Layout layout) {
+                            Arrangement arrangement) {
   View view(nullptr, device_ != nullptr ? device_->id() : kOnCpu, dtype, shape);
-  set_strides(view, layout);
+  set_strides(view, arrangement);
   const ByteSpan span = byte_span(view);
   const uint8_t fill = use == Block::Use::Input ? kNotANumber : fill_;
   const Block& block = memory_.take(name, use, span.end - span.begin, element_alignment(dtype), edge_, fill);
@@ -93,8 +104,8 @@ View GuardedTensors::on_cpu(const DLTensor& tensor) const {
 }
 
 const DLTensor* GuardedTensors::place_values(const Tensor& tensor, const std::string& name, Block::Use use,
-                                             Layout layout) {
-  const View& view = place(name, use, tensor.dtype, tensor.stored_shape(), layout);
+                                             Arrangement arrangement) {
+  const View& view = place(name, use, tensor.dtype, tensor.stored_shape(), arrangement);
   for_each_run(on_cpu(view), [&](char* memory, int64_t offset, int64_t bytes) {
     std::memcpy(memory, &tensor.bytes[offset], bytes);
   });
@@ -102,20 +113,20 @@ const DLTensor* GuardedTensors::place_values(const Tensor& tensor, const std::st
   return &view;
 }
 
-DlopTensor& GuardedTensors::add_input(const Tensor& tensor, Layout layout, bool written) {
+DlopTensor& GuardedTensors::add_input(const Tensor& tensor, Arrangement arrangement, bool written) {
   DlopTensor& made = tensors_.emplace_back(DlopTensor{.struct_size = sizeof made, .format = tensor.format});
-  const auto add_part = [&](DlopPart part, const Tensor& values, Layout part_layout) {
+  const auto add_part = [&](DlopPart part, const Tensor& values, Arrangement own = {}) {
     const auto use = written ? Block::Use::Written : Block::Use::Input;
-    return place_values(values, part_name(tensor.name, part), use, part_layout);
+    return place_values(values, part_name(tensor.name, part), use, own);
   };
   if (tensor.format == DLOP_FORMAT_DENSE) {
-    made.dl = *add_part(DLOP_PART_DENSE, tensor, layout);
+    made.dl = *add_part(DLOP_PART_DENSE, tensor, arrangement);
     return made;
   }
-  made.values = add_part(DLOP_PART_VALUES, tensor, Layout::Dense);
-  made.indices = add_part(DLOP_PART_INDICES, index_tensor(tensor.indices, tensor.index_dtype), Layout::Dense);
+  made.values = add_part(DLOP_PART_VALUES, tensor);
+  made.indices = add_part(DLOP_PART_INDICES, index_tensor(tensor.indices, tensor.index_dtype));
   if (tensor.format == DLOP_FORMAT_CSR) {
-    made.indptr = add_part(DLOP_PART_INDPTR, index_tensor(tensor.indptr, tensor.index_dtype), Layout::Dense);
+    made.indptr = add_part(DLOP_PART_INDPTR, index_tensor(tensor.indptr, tensor.index_dtype));
   }
   made.dl = views_.emplace_back(nullptr, made.values->device, tensor.dtype, tensor.shape);
   made.flags = DLOP_TENSOR_VALIDATED;
@@ -123,19 +134,21 @@ DlopTensor& GuardedTensors::add_input(const Tensor& tensor, Layout layout, bool 
 }
 
 DlopTensor& GuardedTensors::add_output(const std::string& name, DLDataType dtype, const Dims& shape,
-                                       Layout layout) {
-  const View& view = place(part_name(name, DLOP_PART_DENSE), Block::Use::Written, dtype, shape, layout);
+                                       Arrangement arrangement) {
+  const View& view = place(part_name(name, DLOP_PART_DENSE), Block::Use::Written, dtype, shape, arrangement);
   return tensors_.emplace_back(DlopTensor{sizeof(DlopTensor), view});
 }
 
-DlopTensor& GuardedTensors::add_alias(const DlopTensor& input, DLDataType dtype, const Dims& shape) {
-  const View& view = views_.emplace_back(input.dl.data, input.dl.device, dtype, shape);
+DlopTensor& GuardedTensors::add_alias(const DlopTensor& input, DLDataType dtype, const Dims& shape,
+                                      const TensorSpec& spec) {
+  View& view = views_.emplace_back(input.dl.data, input.dl.device, dtype, shape);
+  set_strides(view, {.spec = &spec});
   return tensors_.emplace_back(DlopTensor{sizeof(DlopTensor), view});
 }
 
 void GuardedTensors::allocate(const std::string& name, DlopPart part, DLTensor& tensor) {
   const Dims shape(tensor.shape, tensor.shape + tensor.ndim);
-  tensor.data = place(part_name(name, part), Block::Use::Written, tensor.dtype, shape, Layout::Dense).data;
+  tensor.data = place(part_name(name, part), Block::Use::Written, tensor.dtype, shape, {}).data;
   Placed& placed = placed_.back();
   placed.deferred = true;
   if (device_ != nullptr) device_->fill(placed.mirror, fill_, placed.block->pages.size());

@@ -7,18 +7,25 @@
 #include "check/base/tensor.h"
 #include "check/running/device.h"
 #include "check/running/guarded_memory.h"
+#include "registry/signature.h"
 
 namespace dlop::impl::check {
 
 enum class Layout {
-  Dense,
+  Dense,  // in the order that the signature declares, so that the kernel gets this memory and not a copy
   Transposed,
+  ChannelsLast,
   Gapped,
   Reversed,
   FirstReversed,  // in its first dimension alone
   LastReversed,
   FirstRepeated,  // with a stride of 0 for that dimension, along which the values must not change
   LastRepeated,
+};
+
+struct Arrangement {
+  Layout layout = Layout::Dense;
+  const TensorSpec* spec = nullptr;  // if it may declare an order
 };
 
 class GuardedTensors {
@@ -29,10 +36,11 @@ class GuardedTensors {
   GuardedTensors& operator=(const GuardedTensors&) = delete;
   ~GuardedTensors();
 
-  DlopTensor& add_input(const Tensor& tensor, Layout layout, bool written);
-  DlopTensor& add_output(const std::string& name, DLDataType dtype, const Dims& shape, Layout layout);
+  DlopTensor& add_input(const Tensor& tensor, Arrangement arrangement = {}, bool written = false);
+  DlopTensor& add_output(const std::string& name, DLDataType dtype, const Dims& shape,
+                         Arrangement arrangement);
   // A dense output in the memory of `input`.
-  DlopTensor& add_alias(const DlopTensor& input, DLDataType dtype, const Dims& shape);
+  DlopTensor& add_alias(const DlopTensor& input, DLDataType dtype, const Dims& shape, const TensorSpec& spec);
   // As DlopAllocateOutput.
   void allocate(const std::string& name, DlopPart part, DLTensor& tensor);
   // Null once there are very many.
@@ -55,8 +63,10 @@ class GuardedTensors {
     bool deferred;
   };
 
-  View& place(const std::string& name, Block::Use use, DLDataType dtype, const Dims& shape, Layout layout);
-  const DLTensor* place_values(const Tensor& tensor, const std::string& name, Block::Use use, Layout layout);
+  View& place(const std::string& name, Block::Use use, DLDataType dtype, const Dims& shape,
+              Arrangement arrangement);
+  const DLTensor* place_values(const Tensor& tensor, const std::string& name, Block::Use use,
+                               Arrangement arrangement);
   // The same elements in the guarded memory.
   View on_cpu(const DLTensor& tensor) const;
   Tensor read_dense(const DLTensor& tensor) const;

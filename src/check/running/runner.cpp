@@ -108,11 +108,9 @@ Tensors read_outputs(const DlopResult& result, const Allocator& allocator) {
   return outputs;
 }
 
-std::vector<const DlopTensor*> add_inputs(GuardedTensors& tensors,
-                                          std::span<const std::optional<Tensor>> inputs) {
+std::vector<const DlopTensor*> add_inputs(GuardedTensors& tensors, const Tensors& inputs) {
   std::vector<const DlopTensor*> added;
-  for (const auto& tensor : inputs)
-    added.push_back(tensor ? &tensors.add_input(*tensor, Layout::Dense, false) : nullptr);
+  for (const auto& tensor : inputs) added.push_back(tensor ? &tensors.add_input(*tensor) : nullptr);
   return added;
 }
 
@@ -141,11 +139,13 @@ Arguments::Arguments(const Case& test, const Setup& setup, GuardedTensors& tenso
     return (mask >> (&output - signature.outputs.data()) & 1) != 0;
   };
   for (int i = 0; i < std::ssize(test.inputs); ++i) {
-    const bool written = spec_at(signature.inputs, i, test.inputs.size()).has(DLOP_PARAM_MUT) ||
-                         std::ranges::any_of(signature.outputs, [&](auto& output) {
-                           return output.alias == i && in(setup.reused, output);
-                         });
-    DlopTensor* tensor = test.inputs[i] ? &tensors.add_input(*test.inputs[i], layout(i), written) : nullptr;
+    const TensorSpec& spec = spec_at(signature.inputs, i, test.inputs.size());
+    const bool written =
+        spec.has(DLOP_PARAM_MUT) || std::ranges::any_of(signature.outputs, [&](auto& output) {
+          return in(setup.reused, output) && test.input_at(output.alias) == i;
+        });
+    DlopTensor* tensor =
+        test.inputs[i] ? &tensors.add_input(*test.inputs[i], {layout(i), &spec}, written) : nullptr;
     inputs.push_back(tensor);
     if (tensor == nullptr || written || setup.identity == 0) continue;
     tensor->flags |= DLOP_TENSOR_VOUCHED;
@@ -160,10 +160,11 @@ Arguments::Arguments(const Case& test, const Setup& setup, GuardedTensors& tenso
     if (!shape || hosts || in(setup.unwanted, spec)) {
       outputs.push_back(nullptr);
     } else if (in(setup.reused, spec)) {
-      outputs.push_back(&tensors.add_alias(*inputs[spec.alias], shape->dtype, shape->dims));
+      outputs.push_back(
+          &tensors.add_alias(*inputs[test.input_at(spec.alias)], shape->dtype, shape->dims, spec));
     } else {
       outputs.push_back(&tensors.add_output(name_at(signature.outputs, i, test.outputs.size()), shape->dtype,
-                                            shape->dims, layout(inputs.size() + i)));
+                                            shape->dims, {layout(inputs.size() + i), &spec}));
     }
   }
   if (setup.timing == Timing::Captured) {
@@ -171,8 +172,7 @@ Arguments::Arguments(const Case& test, const Setup& setup, GuardedTensors& tenso
     const uint64_t values[] = {key.seed, key.offset};
     words.bytes.assign(reinterpret_cast<const char*>(values),
                        reinterpret_cast<const char*>(std::end(values)));
-    key = {~key.seed, 0, key.first,
-           static_cast<uint64_t*>(tensors.add_input(words, Layout::Dense, false).dl.data)};
+    key = {~key.seed, 0, key.first, static_cast<uint64_t*>(tensors.add_input(words).dl.data)};
   }
   raw = arguments_of(inputs, outputs);
   raw.unwanted = setup.unwanted;
@@ -218,7 +218,8 @@ Tensors run(const Case& test, const Setup& setup) {
   return runners[&test.checked->op].run(test, setup);
 }
 
-Tensors Runner::run_backward(const Case& forward, const Tensors& results, const Tensors& gradients) {
+Tensors Runner::run_backward(const Case& forward, const Tensors& results, const Tensors& gradients,
+                             uint64_t unwanted) {
   const auto& specs = forward.signature().inputs;
   bind(forward);
   GuardedTensors tensors(chosen_device, Edge::End, 0xff);
@@ -226,13 +227,15 @@ Tensors Runner::run_backward(const Case& forward, const Tensors& results, const 
   Allocator allocator{tensors,
                       [&](int input) { return "grad_" + name_at(specs, input, forward.inputs.size()); }};
   const auto inputs = add_inputs(tensors, forward.inputs);
-  const auto outputs = add_inputs(tensors, std::span(results).first(forward.outputs.size()));
+  const auto outputs = add_inputs(tensors, results);
   const auto given = add_inputs(tensors, gradients);
   DlopArguments saved = arguments_of(inputs, outputs);
   saved.random = &forward.key;
   DlopArguments wanted = arguments_of(given, {});
-  for (size_t i = 0; i < specs.size(); ++i) {
-    if (forward.inputs[i] && !is_float(forward.inputs[i]->dtype)) wanted.unwanted |= uint64_t{1} << i;
+  wanted.unwanted = unwanted;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (forward.inputs[i] && !is_float(forward.inputs[i]->dtype))
+      wanted.unwanted |= uint64_t{1} << places_of(specs, inputs.size()).index(i);
   }
   wanted.allocate = Allocator::allocate;
   wanted.allocate_context = &allocator;

@@ -58,8 +58,10 @@ class Runner {
  public:
   // The outputs, and then an entry for each input: its new value if it is mut. Throws a Refusal or a Finding.
   Tensors run(const Case& test, const Setup& setup = {});
-  // The gradient of each input that is a float.
-  Tensors run_backward(const Case& forward, const Tensors& results, const Tensors& gradients);
+  // The gradient of each input that is a float, unless its param has a bit in `unwanted`. `results` and
+  // `gradients` are as a wiring counts them.
+  Tensors run_backward(const Case& forward, const Tensors& results, const Tensors& gradients,
+                       uint64_t unwanted = 0);
 
  private:
   void bind(const Case& test);

@@ -82,6 +82,31 @@ TEST(Backward, WiringIsCheckedAtLoad) {
             "f: its backward 'g' takes 'k: float', which is not one of its attributes");
 }
 
+// The gradient of each x is its own gradient, times its new value, plus its old one.
+TEST(Backward, NewValuesAndTheirGradientsFollowTheOutputs) {
+  const auto kernel = [](const DlopCall& made) {
+    const int length = made.num_outputs;
+    for (int k = 0; k < length; ++k) {
+      const auto in = [&](int list) { return element(made.inputs[list * length + k], 0); };
+      element(made.outputs[k], 0) = in(0) * in(1) + in(2);
+    }
+    return DLOP_OK;
+  };
+  host::BoundCall call(host::Context(),
+      load_ops({{.signature = "f(n: mut f32[], k: f32[], xs: mut f32[]+) -> (y: f32[])", .extra = {.backward = "g"}},
+                {"g(grad_new_xs: f32[]+, new_xs: f32[]+, xs: f32[]+) -> (grad_xs: f32[]+)", kernel}}));
+  const Array one({}, {1}), two({}, {2}), ten({}, {10}), hundred({}, {100}), row({2});
+  const Arguments forward({&one, &one, &one, &two}, {nullptr, nullptr, &ten, &hundred});
+  const Arguments gradients({nullptr, nullptr, nullptr, &two});
+  call.run_backward(forward, gradients);
+  const DlopResult& result = call.result();
+  ASSERT_EQ(result.num_outputs, 4);
+  EXPECT_EQ(result.outputs[0], nullptr);
+  EXPECT_EQ((Floats{element(result.outputs[2], 0), element(result.outputs[3], 0)}), (Floats{1, 202}));
+  EXPECT_EQ(error_of([&] { call.run_backward(forward, Arguments({nullptr, nullptr, nullptr, &row})); }),
+            "f: the gradient of 'new_xs[1]' must be f32[]; got f32[2]");
+}
+
 TEST(Backward, AnOpWithoutOneSaysSo) {
   host::BoundCall call(host::Context(), load_op("f(x: f32[N]) -> (y: f32[N])"));
   const Array x({1});

@@ -116,6 +116,42 @@ def test_run_with_attributes_several_outputs_and_mut(bindings):
     assert (np.load("n.npy"), np.load("m.npy")) == (1, 2)
 
 
+def test_run_with_several_lists_counted_outputs_and_none(plugin, capsys):
+    run = ["run", plugin("real").__file__]
+    x = np.arange(6, dtype="f")
+    for name, array in {"a": x, "b": x.reshape(2, 3), "i": x.astype("i"), "j": np.ones((2, 3), "i")}.items():
+        np.save(name, array)
+    assert main([*run, "mix", "a.npy", "b.npy", "x.npy", "i.npy", "j.npy", "-", "-o", *"vwtyz"]) == 0
+    expected = 5 * x * x, 5 * x.reshape(2, 3), 30, -x, -x.reshape(2, 3)
+    assert all(np.array_equal(np.load(name), each) for name, each in zip("vwtyz", expected, strict=True))
+    assert main([*run, "mix", "a.npy", "x.npy", "i.npy", "-o", *"vtw"]) == 1
+    assert "takes 2 inputs, and as many for each of its lists (xs, counts); got 3" in capsys.readouterr().err
+    assert main([*run, "sgd", "a.npy", "a.npy", "-alr=2", "-o", "w"]) == 0
+    assert np.array_equal(np.load("w"), -x)
+    assert main([*run, "total", "-o", "t"]) == 0
+    assert np.load("t") == 0
+    assert main([*run, "split", "a.npy", "-asizes=1,5", "-o", "y", "z"]) == 0
+    assert (np.load("y").tolist(), np.load("z").tolist()) == ([0], [1, 2, 3, 4, 5])
+    np.save("a.npy", 4 * x)
+    assert main([*run, "clamp", "a.npy", "-alo=5", "-ahi=None", "-o", "y"]) == 0
+    assert np.load("y").tolist() == [5, 5, 8, 12, 16, 20]
+    assert main([*run, "decay", "a.npy", "-astep=1", "-alr=None", "-o", "y"]) == 1
+    assert "'lr' must be float; got 'None'" in capsys.readouterr().err
+
+
+def test_inspect_tells_of_lists_none_early_gradients_and_tangents(plugin, capsys):
+    assert main(["inspect", plugin("real").__file__, "--json"]) == 0
+    ops = {op["name"]: op for op in json.loads(capsys.readouterr().out)["ops"]}
+    assert (ops["sine"]["tangent"], ops["twice"]["tangent"]) == ("sine_tangent", None)
+    assert [ops[name]["inputs"][0]["may_be_empty"] for name in ("total", "split_backward")] == [True, False]
+    assert [ops[name]["outputs"][0]["counted"] for name in ("chunk", "products")] == [True, False]
+    assert [output["wanted_for"] for output in ops["dot"]["outputs"]] == [[], [], [0], [1]]
+    lo, step = ops["clamp"]["attributes"][0], ops["decay"]["attributes"][0]
+    assert [(a["optional"], a["required"], a["default"]) for a in (lo, step)] == [(True, False, None), (False, True, None)]
+    assert main(["inspect", plugin("real").__file__]) == 0
+    assert "backward: sine_backward; tangent: sine_tangent" in capsys.readouterr().out
+
+
 def test_options_may_stand_before_the_inputs(bindings):
     assert main(["run", bindings.__file__, "fill", "-a", "n=2", "x.npy", "-o", "y.npy"]) == 0
     assert np.load("y.npy").tolist() == [5, 5]

@@ -37,3 +37,9 @@ def test_a_value_is_still_checked(plugin):
     ):
         with pytest.raises(dlop.ArgumentError, match=message):
             call()
+
+
+def test_a_kernel_may_pass_none_on(plugin):
+    plugin("real")
+    bounded = plugin("tangents").bounded
+    assert (bounded(X).tolist(), bounded(X, lo=0).tolist()) == ([-2, 3, 9], [0, 3, 9])
