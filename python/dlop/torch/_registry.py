@@ -22,6 +22,7 @@ from dlop.torch import (
     _autocast,
     _backward,
     _differentiate,
+    _functionalize,
     _numbers,
     _onnx,
     _private,
@@ -114,6 +115,8 @@ def _implement_primitive(
         _torch_bridge.implement(registration.namespace, name, number, has_autograd)
     else:
         _implement_by_number(registration, name, primitive, number)
+    if primitive.mutates:
+        _functionalize.add(primitive, owner)
 
     operators = {name: primitive.operator}
     if primitive.changing:

@@ -1,0 +1,163 @@
+"""docs/support.md, from the recorded verdicts."""
+
+import collections
+import textwrap
+
+from toolchain import ROOT
+
+from conformance.causes import CAUSES
+from conformance.cells import BEYOND_THE_FRAMEWORK, RIGHT, TARGETS, Cell
+from conformance.features import FEATURES
+
+FILE = ROOT / "docs/support.md"
+OPENING = """\
+# What works where
+
+This page shows which features of [the signature language](signatures.md) work in each framework and under
+each transform. It is written from the results of
+[the conformance suite](contributing.md#the-conformance-suite), which compares an op for each feature with a
+plain reference, on the CPU.
+
+| Entry | Meaning |
+|---|---|
+| yes | The results are those of the reference |
+| no, with a letter | dlop raises an error that names the op and [the cause](#causes) |
+| n/a | The framework cannot do this with its own ops either |"""
+BY_NAME = {target.name: target for target in TARGETS}
+
+
+def paragraph(text):
+    return textwrap.fill(text, 120, break_long_words=False, break_on_hyphens=False)
+
+
+def table(header, rows):
+    return "\n".join(
+        [f"| {' | '.join(header)} |", "|---" * len(header) + "|", *(f"| {' | '.join(r)} |" for r in rows)]
+    )
+
+
+def entry(verdict):
+    return {RIGHT: "yes", BEYOND_THE_FRAMEWORK: "n/a"}.get(verdict, f"no ({verdict})")
+
+
+def spelled(chain):
+    return " of ".join(chain) or "call"
+
+
+def listed(features):
+    first, *others = (each.title for each in features)
+    return "; ".join([first, *(title[0].lower() + title[1:] for title in others)])
+
+
+class Page:
+    def __init__(self, verdicts):
+        self.verdicts = verdicts
+
+    def of(self, target, chain, feature):
+        return self.verdicts[Cell(BY_NAME[target], chain, feature).name]
+
+    def by_feature(self, columns):
+        """`columns` has a target and a chain for each heading. Features that agree share a row."""
+        rows = collections.defaultdict(list)
+        for feature in FEATURES:
+            rows[tuple(entry(self.of(*column, feature)) for column in columns.values())].append(feature)
+        usual = max(rows, key=lambda row: len(rows[row]))
+        others = [(listed(features), *row) for row, features in rows.items() if row != usual]
+        return table(["Feature", *columns], [*others, ("Every other feature", *usual)])
+
+    def singles(self, target):
+        return {spelled(chain): (target, chain) for chain in BY_NAME[target].chains if len(chain) < 2}
+
+    def exceptions(self, opening, cells):
+        """`cells` has a label, a target, a chain, and a list of the (target, chain) that must work first."""
+        found = collections.defaultdict(list)
+        for label, target, chain, parts in cells:
+            by_verdict = collections.defaultdict(list)
+            for feature in FEATURES:
+                if all(self.of(*part, feature) == RIGHT for part in parts):
+                    by_verdict[self.of(target, chain, feature)].append(feature)
+            right = by_verdict[RIGHT]
+            for cause in sorted(by_verdict.keys() & CAUSES.keys()):
+                if len(by_verdict[cause]) <= len(FEATURES) / 2:
+                    features = listed(by_verdict[cause])
+                else:
+                    features = "Every feature" + (f", except: {listed(right)}" if right else "")
+                found[features, entry(cause)].append(label)
+        if not found:
+            return paragraph(f"{opening}.")
+        rows = [(", ".join(labels), *rest) for rest, labels in found.items()]
+        return (
+            paragraph(f"{opening}, except for these.") + "\n\n" + table(["Under", "Feature", "Result"], rows)
+        )
+
+    def pairs(self, target, framework):
+        chains = [chain for chain in BY_NAME[target].chains if len(chain) == 2]
+        yield self.exceptions(
+            "Two transforms work together wherever each works alone and the framework allows it",
+            [(spelled(chain), target, chain, [(target, (name,)) for name in chain]) for chain in chains],
+        )
+        beyond = collections.defaultdict(list)
+        for chain in chains:
+            if all(self.of(target, chain, feature) == BEYOND_THE_FRAMEWORK for feature in FEATURES):
+                beyond[chain[0]].append(chain[1])
+        names = (f"{outer} of {', '.join(inner)}" for outer, inner in beyond.items())
+        yield paragraph(f"{framework} does not allow these pairs for any op: {'; '.join(names)}.")
+
+    def like(self, opening, target, model):
+        chains = BY_NAME[target].chains
+        return self.exceptions(
+            opening, [(spelled(chain), target, chain, [(model, chain)]) for chain in chains]
+        )
+
+    def parts(self):
+        yield OPENING
+        yield paragraph(f"The features are these. {listed(FEATURES)}.")
+
+        yield "## NumPy"
+        yield "`strided` is a call on views with gaps and reversed dimensions. `vjp` is `op.vjp`."
+        yield self.by_feature(self.singles("numpy") | self.singles("numpy_vjp"))
+
+        yield "## PyTorch"
+        yield paragraph(
+            "`backward` is `torch.autograd`, and `grad`, `jvp`, `vmap` and `functionalize` are those of "
+            "`torch.func`. `compile` makes one graph for all sizes, and so does `export`."
+        )
+        yield self.by_feature(self.singles("torch"))
+        yield from self.pairs("torch", "PyTorch")
+        yield self.like("A direct call works wherever the registered operator does", "torch_direct", "torch")
+        yield self.like(
+            "Inductor, which is tried alone, under `backward` and over `vmap`, works wherever `compile` does",
+            "inductor",
+            "torch",
+        )
+
+        yield "## JAX"
+        yield "`sharding` splits each dimension in turn over two devices. `export` keeps sizes symbolic."
+        yield self.by_feature(self.singles("jax"))
+        yield from self.pairs("jax", "JAX")
+        yield self.like("A direct call works wherever the registered function does", "jax_direct", "jax")
+
+        yield "## ONNX Runtime"
+        yield "`node` is a node that is made by hand. `onnx` is `torch.onnx.export`, with dynamic sizes."
+        yield self.by_feature({"node": ("onnx_node", ())} | self.singles("onnx_export"))
+        yield self.exceptions(
+            "A transformed PyTorch function exports wherever the transform and the export each work alone, "
+            "and the exporter allows it",
+            [
+                (spelled(chain), "onnx_export", chain, [("onnx_export", chain[:1]), ("torch", chain[1:])])
+                for chain in BY_NAME["onnx_export"].chains
+            ],
+        )
+        yield self.like(
+            "A direct call exports wherever the registered operator does", "onnx_direct", "onnx_export"
+        )
+
+        yield "## Causes"
+        used = set(self.verdicts.values())
+        yield table(
+            ["Letter", "Cause"], [(letter, each.text) for letter, each in CAUSES.items() if letter in used]
+        )
+
+
+def text(verdicts):
+    return "\n\n".join(Page(verdicts).parts()) + "\n"
