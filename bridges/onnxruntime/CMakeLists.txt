@@ -4,7 +4,7 @@ if(NOT DLOP_ONNXRUNTIME_INCLUDE_DIR)
   return()
 endif()
 
-dlop_add_bridge(onnxruntime attributes.cpp custom_op.cpp node.cpp register.cpp runner.cpp services.cpp
-  shapes.cpp)
+dlop_add_bridge(onnxruntime attributes.cpp copier.cpp custom_op.cpp node.cpp register.cpp reuse.cpp runner.cpp
+  schema.cpp services.cpp shapes.cpp)
 target_include_directories(dlop_onnxruntime SYSTEM PRIVATE ${DLOP_ONNXRUNTIME_INCLUDE_DIR})
 set_target_properties(dlop_onnxruntime PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)

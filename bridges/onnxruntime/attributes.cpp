@@ -3,6 +3,7 @@
 #include <cctype>
 #include <cstring>
 #include <dlop/plugin/half.hpp>
+#include <ranges>
 #include <span>
 #include <variant>
 
@@ -24,11 +25,11 @@ double widened(float value) {
 
 // Numbers as ints or as doubles: the only one, or else the list.
 template <typename Number>
-Value numbers(std::span<const Number> given, bool is_list) {
+Value numbers(std::span<const Number> given, bool is_list, bool widens = true) {
   std::vector<std::conditional_t<std::is_integral_v<Number>, int64_t, double>> list;
   for (const Number each : given) {
     if constexpr (std::is_same_v<Number, float>) {
-      list.push_back(widened(each));
+      list.push_back(widens ? widened(each) : each);
     } else if constexpr (std::is_same_v<Number, uint64_t>) {
       if (each > INT64_MAX) return Unreadable{};
       list.push_back(static_cast<int64_t>(each));
@@ -51,9 +52,8 @@ std::string strings(const OrtApi& api, const OrtValue& tensor, size_t count, boo
   return text;
 }
 
-// Takes a tensor of rank 0 or 1, and frees it. Tools write a single value with either rank.
-Value read_tensor(const OrtApi& api, OrtValue* tensor, bool wants_list) {
-  const Owned<OrtValue> owned(tensor, api.ReleaseValue);
+// Takes a tensor of rank 0 or 1. Tools write a single value with either rank.
+Value read_tensor(const OrtApi& api, OrtValue* tensor, bool wants_list, bool widens = true) {
   ONNXTensorElementDataType type{};
   const int64_t* shape = nullptr;
   size_t rank = 0;
@@ -65,7 +65,7 @@ Value read_tensor(const OrtApi& api, OrtValue* tensor, bool wants_list) {
   void* data = nullptr;
   check(api, api.GetTensorMutableData(tensor, &data));
   const auto as = [&]<typename Number>(Number) {
-    return numbers<Number>({static_cast<Number*>(data), count}, is_list);
+    return numbers<Number>({static_cast<Number*>(data), count}, is_list, widens);
   };
   const std::string_view name = name_of(kDtypes.dtype(type));
   if (name == "bool" || name == "u8") return as(uint8_t{});
@@ -112,7 +112,7 @@ Value read_value(const OrtApi& api, const OrtKernelInfo& node, const char* name,
   check(api, api.GetAllocatorWithDefaultOptions(&allocator));
   if (OrtValue* tensor = nullptr;
       succeeded(api, api.KernelInfoGetAttribute_tensor(&node, name, allocator, &tensor))) {
-    return read_tensor(api, tensor, wants_list);
+    return read_tensor(api, Owned<OrtValue>(tensor, api.ReleaseValue).get(), wants_list);
   }
   // A list of another type reads as an empty one.
   auto ints = read_list<std::vector<int64_t>>(api, api.KernelInfoGetAttributeArray_int64, node, name);
@@ -150,7 +150,7 @@ Value read_value(const OrtApi& api, const OrtShapeInferContext& node, const char
     case ORT_OP_ATTR_TENSOR: {
       OrtValue* tensor = nullptr;
       check(api, api.OpAttr_GetTensorAttributeAsOrtValue(attr, &tensor));
-      return read_tensor(api, tensor, wants_list);
+      return read_tensor(api, Owned<OrtValue>(tensor, api.ReleaseValue).get(), wants_list);
     }
     default:
       return Unreadable{};
@@ -185,15 +185,42 @@ void add(AttributeList& list, const DlopOp& op, const DlopAttrParam& param, cons
   }
 }
 
+// ONNX has no None, so the attribute `dlop.none` names what is.
+std::vector<std::string> names_of_none(const DlopOp& op, const Value& value) {
+  if (std::holds_alternative<Absent>(value)) return {};
+  const auto* text = std::get_if<std::string>(&value);
+  if (text == nullptr) refuse(op, "'dlop.none' must be a string of names, with spaces between them");
+  std::vector<std::string> names;
+  for (const auto word : std::views::split(*text, ' ')) {
+    if (word.empty()) continue;
+    const std::string& name = names.emplace_back(word.begin(), word.end());
+    const auto has = [&](auto params, uint32_t optional) {
+      return std::ranges::any_of(params, [&](auto* each) { return each->name == name && (each->flags & optional) != 0; });
+    };
+    if (!has(rules::inputs_of(op), DLOP_PARAM_OPTIONAL) &&
+        !has(std::span(op.attrs, op.num_attrs), DLOP_ATTR_PARAM_OPTIONAL)) {
+      refuse(op, "'dlop.none' must name optional inputs and attributes; got '{}'", name);
+    }
+  }
+  return names;
+}
+
 template <typename Node>
-AttributeList read_all(const OrtApi& api, const Node& node, const DlopOp& op) {
-  AttributeList list(op);
+Attributes read_all(const OrtApi& api, const Node& node, const DlopOp& op) {
+  Attributes all{AttributeList(op), names_of_none(op, read_value(api, node, "dlop.none", false))};
   for (const DlopAttrParam* param : std::span(op.attrs, op.num_attrs)) {
     const bool wants_list = param->type == DLOP_ATTR_INTS || param->type == DLOP_ATTR_FLOATS ||
                             param->type == DLOP_ATTR_BOOLS || param->type == DLOP_ATTR_STRINGS;
-    add(list, op, *param, read_value(api, node, param->name, wants_list));
+    const Value value = read_value(api, node, param->name, wants_list);
+    if (std::ranges::count(all.none, param->name) == 0) {
+      add(all.values, op, *param, value);
+    } else if (std::holds_alternative<Absent>(value)) {
+      all.values.add_none(*param);
+    } else {
+      refuse(op, "'{}' has a value, but 'dlop.none' names it", param->name);
+    }
   }
-  return list;
+  return all;
 }
 
 // ONNX Runtime does not list a node's attributes, so the bridge can only ask for names that it thinks of.
@@ -214,13 +241,21 @@ void refuse_capitals(const OrtApi& api, const OrtKernelInfo& node, const DlopOp&
 
 }  // namespace
 
-AttributeList read_attributes(const OrtApi& api, const OrtKernelInfo& node, const DlopOp& op) {
+Attributes read_attributes(const OrtApi& api, const OrtKernelInfo& node, const DlopOp& op) {
   refuse_capitals(api, node, op);
   return read_all(api, node, op);
 }
 
-AttributeList read_attributes(const OrtApi& api, const OrtShapeInferContext& node, const DlopOp& op) {
+Attributes read_attributes(const OrtApi& api, const OrtShapeInferContext& node, const DlopOp& op) {
   return read_all(api, node, op);
+}
+
+void add_input(const OrtApi& api, AttributeList& list, const DlopOp& op, const DlopAttrParam& param,
+               const OrtValue& input) {
+  const Value value = read_tensor(api, const_cast<OrtValue*>(&input), param.type == DLOP_ATTR_INTS, false);
+  if (std::holds_alternative<Unreadable>(value))
+    refuse(op, "the input for '{}' must be a tensor of numbers, of rank 0 or 1", param.name);
+  add(list, op, param, value);
 }
 
 std::vector<int64_t> read_absent(const OrtApi& api, const OrtKernelInfo& node) {

@@ -8,8 +8,17 @@
 
 namespace dlop::bridge::ort {
 
-AttributeList read_attributes(const OrtApi& api, const OrtKernelInfo& node, const DlopOp& op);
-AttributeList read_attributes(const OrtApi& api, const OrtShapeInferContext& node, const DlopOp& op);
+struct Attributes {
+  AttributeList values;
+  std::vector<std::string> none;  // the names in `dlop.none`: optional inputs and attributes that are None
+};
+
+Attributes read_attributes(const OrtApi& api, const OrtKernelInfo& node, const DlopOp& op);
+Attributes read_attributes(const OrtApi& api, const OrtShapeInferContext& node, const DlopOp& op);
+
+// Adds an attribute whose value is an input of the node, on the CPU.
+void add_input(const OrtApi& api, AttributeList& list, const DlopOp& op, const DlopAttrParam& param,
+               const OrtValue& input);
 
 // The attribute `dlop.absent`: the outputs that are named only because PyTorch's exporter names them all.
 std::vector<int64_t> read_absent(const OrtApi& api, const OrtKernelInfo& node);

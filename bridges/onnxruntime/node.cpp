@@ -14,10 +14,6 @@ void check_expressible(const DlopOp& op) {
         refuse(op, "ONNX Runtime cannot run it, since '{}' is sparse and a custom node's tensors are dense",
                param->name);
       }
-      if (rules::has(*param, DLOP_PARAM_MUT)) {
-        refuse(op, "ONNX Runtime cannot run it, since it writes '{}' and a node's inputs never change",
-               param->name);
-      }
     }
   }
 }
@@ -39,16 +35,22 @@ int64_t helper_threads(const OrtApi& api, const OrtKernelInfo& info, const DlopO
   return number.all()[0].as.i;
 }
 
+bool names_input(const OrtApi& api, const OrtKernelInfo& info, size_t index) {
+  size_t size = 0;
+  check(api, api.KernelInfo_GetInputName(&info, index, nullptr, &size));
+  return size > 1;
+}
+
 }  // namespace
 
-Node::Node(const OrtApi& api, const OrtKernelInfo& info, const DlopOp& op, DLDeviceType platform)
+Node::Node(const OrtApi& api, const OrtKernelInfo& info, const Schema& schema, DLDeviceType platform)
     : api_(api),
-      op_(op),
-      attributes_(read_attributes(api, info, op)),
+      op_(schema.op),
+      attributes_(read_attributes(api, info, op_)),
       allocator_(nullptr, api.ReleaseAllocator),
       device_{platform, 0},
-      threads_(helper_threads(api, info, op)) {
-  check_expressible(op);
+      threads_(helper_threads(api, info, op_)) {
+  check_expressible(op_);
   OrtAllocator* allocator = nullptr;
   check(api, api.KernelInfoGetAllocator(&info, OrtMemTypeDefault, &allocator));
   allocator_.reset(allocator);
@@ -56,15 +58,10 @@ Node::Node(const OrtApi& api, const OrtKernelInfo& info, const DlopOp& op, DLDev
 
   size_t count = 0;
   check(api, api.KernelInfo_GetInputCount(&info, &count));
-  inputs_.assign(count, host::tensor({}, DLOP_TENSOR_READ_ONLY));
-  for (size_t i = 0; i < count; ++i) {
-    int is_constant = 0;
-    const OrtValue* value = nullptr;
-    if (succeeded(api, api.KernelInfoGetConstantInput_tensor(&info, i, &is_constant, &value)) &&
-        is_constant) {
-      inputs_[i].flags |= DLOP_TENSOR_VOUCHED;
-      inputs_[i].identity = random_word();
-    }
+  find_numbers(info, schema, count);
+  find_inputs(info, schema, count);
+  if (rules::any_has(rules::inputs_of(op_), DLOP_PARAM_MUT)) {
+    copier_.emplace(api, info, *allocator->Info(allocator), platform);
   }
   check(api, api.KernelInfo_GetOutputCount(&info, &count));
   const std::vector<int64_t> absent = read_absent(api, info);
@@ -72,11 +69,49 @@ Node::Node(const OrtApi& api, const OrtKernelInfo& info, const DlopOp& op, DLDev
     outputs_.push_back(std::ranges::count(absent, static_cast<int64_t>(i)) > 0 ? Declared::kUnnamed
                                                                                : declared(api, info, i));
   }
-  if (op.draws > 0) key_ = read_key(api, info, op).value_or(DlopRandomKey{random_word()});
+  if (op_.draws > 0) key_ = read_key(api, info, op_).value_or(DlopRandomKey{random_word()});
   first_ = std::make_unique<Runner>(*this);
 }
 
 Node::~Node() = default;
+
+void Node::find_numbers(const OrtKernelInfo& info, const Schema& schema, size_t count) {
+  for (size_t index = 0; index < std::min(count, schema.numbers.size()); ++index) {
+    if (!names_input(api_, info, index)) continue;
+    const DlopAttrParam& param = *schema.numbers[index];
+    if ((param.flags & DLOP_ATTR_PARAM_FIXED) != 0) {
+      refuse(op_, "'{}' must be an attribute and no input, since it may decide the outputs' number or ranks",
+             param.name);
+    }
+    if (std::ranges::count(attributes_.values.all(), param.name, &DlopAttr::name) > 0) {
+      refuse(op_, "'{}' is both an input and an attribute of the node", param.name);
+    }
+    numbers_.push_back({&param, index});
+  }
+}
+
+void Node::find_inputs(const OrtKernelInfo& info, const Schema& schema, size_t count) {
+  const std::vector<size_t> indices = schema.input_indices(count, attributes_.none);
+  uint64_t identity = random_word();
+  for (const size_t index : indices) {
+    const DlopParam& param = rules::param_at(rules::inputs_of(op_), inputs_.size(), indices.size());
+    Input& input = inputs_.emplace_back(Input{host::tensor({}), kNowhere});
+    if (index == kNowhere || !names_input(api_, info, index)) continue;
+    if (std::ranges::count(attributes_.none, param.name) > 0) {
+      refuse(op_, "'{}' has a value, but 'dlop.none' names it", param.name);
+    }
+    input.index = index;
+    if (rules::has(param, DLOP_PARAM_MUT)) continue;  // the op gets the buffer of its new value
+    input.tensor.flags |= DLOP_TENSOR_READ_ONLY;
+    int is_constant = 0;
+    const OrtValue* value = nullptr;
+    if (succeeded(api_, api_.KernelInfoGetConstantInput_tensor(&info, index, &is_constant, &value)) &&
+        is_constant) {
+      input.tensor.flags |= DLOP_TENSOR_VOUCHED;
+      input.tensor.identity = identity++;
+    }
+  }
+}
 
 Node::Declared Node::declared(const OrtApi& api, const OrtKernelInfo& info, size_t output) {
   size_t size = 0;

@@ -30,14 +30,19 @@ OrtCustomOpDomain* domain_of(const OrtApi& api, int release, const DlopLibrary& 
   check(api, api.CreateCustomOpDomain(name, &handle));
   Owned<OrtCustomOpDomain> owned(handle, api.ReleaseCustomOpDomain);
   const bool checks_output_index = release >= 28;
+  const auto add = [&](const Schema& schema, DLDeviceType platform) {
+    check(api, api.CustomOpDomain_Add(handle, &domain.ops.emplace_back(api, schema, platform, checks_output_index)));
+  };
   for (const DlopOp* op : std::span(library.ops, library.num_ops)) {
-    const CustomOp& on_cpu = domain.ops.emplace_back(api, *op, kDLCPU, checks_output_index);
-    check(api, api.CustomOpDomain_Add(handle, &on_cpu));
-    // Without a CUDA kernel, ONNX Runtime moves the node and its tensors to the CPU.
-    const auto serves_cuda = [](int32_t type) { return type == kDLCUDA || type == DLOP_ANY_DEVICE; };
-    if (std::ranges::any_of(std::span(on_cpu.op.device_types, on_cpu.op.num_device_types), serves_cuda)) {
-      const CustomOp& on_cuda = domain.ops.emplace_back(api, *op, kDLCUDA, checks_output_index);
-      check(api, api.CustomOpDomain_Add(handle, &on_cuda));
+    for (const bool changing : {false, true}) {
+      const Schema schema(*op, changing);
+      if (changing && schema.numbers.empty()) continue;
+      add(schema, kDLCPU);
+      // Without a CUDA kernel, ONNX Runtime moves the node and its tensors to the CPU.
+      const auto serves_cuda = [](int32_t type) { return type == kDLCUDA || type == DLOP_ANY_DEVICE; };
+      if (std::ranges::any_of(std::span(schema.op.device_types, schema.op.num_device_types), serves_cuda)) {
+        add(schema, kDLCUDA);
+      }
     }
   }
   return domain.handle = owned.release();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "onnxruntime/services.h"
@@ -12,6 +13,7 @@ class Node;
 class Runner {
  public:
   explicit Runner(Node& node);
+  ~Runner() { free_scratch(); }
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
 
@@ -20,29 +22,44 @@ class Runner {
  private:
   struct Input {
     DlopTensor tensor;
+    size_t index;  // among the node's inputs
     std::vector<int64_t> shape;
   };
   struct Output {
     enum class Source { kNone, kGraph, kGraphOnDemand, kScratch };
     Source source = Source::kNone;
+    const DlopParam* param = nullptr;
     size_t index = 0;  // among the node's outputs
     DlopTensor tensor{};
     std::vector<int64_t> shape;
   };
 
+  // A `mut` input, and the output that is its new value.
+  struct Written {
+    size_t position;
+    Output output;
+  };
+
+  void read_numbers(OrtKernelContext& run);
   void read_inputs(OrtKernelContext& run);
   void plan();
-  void* graph_output(size_t position, const DLTensor& wanted, bool verify);
+  bool is_named(const Output& output, int rank) const;
+  void copy_written(bool verify);
+  void* graph_output(const Output& output, const DLTensor& wanted, bool verify);
+  void* scratch(const DLTensor& wanted);
   static DlopStatus allocate(void* self, int32_t output, DlopPart part, DLTensor* tensor);
   void free_scratch() noexcept;
 
   Node& node_;
   const OrtApi& api_;
   Services services_;
-  host::BoundCall call_;
+  host::Context context_;
+  std::optional<host::BoundCall> call_;  // made by the first run, if the node has numbers among its inputs
+  std::vector<int64_t> sizes_;           // those of the numbers that the plan depends on
   bool planned_ = false;
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
+  std::vector<Written> written_;
   std::vector<const DlopTensor*> input_list_;
   std::vector<const DlopTensor*> output_list_;
   std::vector<void*> scratch_;

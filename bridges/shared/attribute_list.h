@@ -35,6 +35,8 @@ class AttributeList {
     attrs_.push_back(host::attr(param.name, floats_.emplace_back(std::move(values))));
   }
 
+  void add_none(const DlopAttrParam& param) { attrs_.push_back({.name = param.name}); }
+
   // Any type of value, exactly. Numbers are decimal, and a zero byte ends each item of a list.
   void add_text(const DlopAttrParam& param, std::string_view text) {
     switch (param.type) {
