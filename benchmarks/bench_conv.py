@@ -1,6 +1,5 @@
 """examples/conv_relu against PyTorch's conv2d and relu, on each distinct layer of ResNet-18."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -31,11 +30,6 @@ def conv2d_relu(
     return torch.nn.functional.conv2d(x, w, bias, stride, padding).relu_()
 
 
-def into_new(work: Callable[..., torch.Tensor], like: torch.Tensor) -> Callable[..., torch.Tensor]:
-    """An op's own result is NCHW, so the caller allocates one whose channels are last."""
-    return lambda: work(out=torch.empty_like(like))
-
-
 def compare(conv_relu: dlop.library.Op, batch: int, dtype: torch.dtype, order: torch.memory_format) -> None:
     kind = f"{str(dtype).removeprefix('torch.')}{', channels last' * (order == torch.channels_last)}"
     has_targets = dtype == torch.float32 and order == torch.contiguous_format
@@ -48,8 +42,6 @@ def compare(conv_relu: dlop.library.Op, batch: int, dtype: torch.dtype, order: t
         ours, theirs = (
             partial(f, x, w, bias, stride=stride, padding=kernel // 2) for f in (conv_relu, conv2d_relu)
         )
-        if order == torch.channels_last:
-            ours = into_new(ours, theirs())
         tolerance = 2e-3 if dtype == torch.float32 else 0.05
         torch.testing.assert_close(ours(), theirs(), rtol=tolerance, atol=tolerance)
         times = best_times(ours, theirs, rounds=20, round_seconds=0.005)

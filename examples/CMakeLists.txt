@@ -1,5 +1,6 @@
 add_custom_target(examples)
 
+dlop_add_plugin(adamw adamw/adamw.cpp adamw/adamw.cu)
 dlop_add_plugin(attention attention/attention.cpp)
 dlop_add_plugin(axpy axpy/axpy.cpp axpy/axpy.cu)
 dlop_add_plugin(basics basics/basics.c)
@@ -14,7 +15,7 @@ dlop_add_plugin(softmax softmax/softmax.cpp)
 dlop_add_plugin(sparse sparse/sparse.cpp sparse/gpu.cu)
 
 add_dependencies(examples
-  attention axpy basics gemm_relu conv_relu dropout fusion intgemm relu3 rms_norm softmax sparse)
+  adamw attention axpy basics gemm_relu conv_relu dropout fusion intgemm relu3 rms_norm softmax sparse)
 
 add_executable(embed embed/embed.c)
 target_link_libraries(embed PRIVATE dlop::dlop)

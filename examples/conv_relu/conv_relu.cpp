@@ -10,18 +10,26 @@ void conv_relu(OpResource& res, Input x, Input w, OptionalInput bias, int64_t st
   res.conv(x, w, y, window, dlop::Epilogue{}.bias(bias).relu());
 }
 
+// Its channels are last if those of y are, so that no helper has to reorder it.
+dlop::View<Output> scratch_like(OpResource& res, Input y) {
+  if (y.stride(1) != 1) return res.tensor_like(y);
+  return res.tensor(y.dtype(), {y.size(0), y.size(2), y.size(3), y.size(1)})
+      .transposed(1, 3)
+      .transposed(2, 3);
+}
+
 void conv_relu_backward(OpResource& res, Input grad_y, Input x, Input w, Input y, int64_t stride,
                         int64_t padding, int64_t groups, OptionalOutput grad_x, OptionalOutput grad_w,
                         OptionalOutput grad_bias) {
   const auto window = dlop::Window{}.stride(stride).padding(padding).groups(groups);
+  const auto grad = scratch_like(res, y);
   // ReLU's result is positive just where its argument was, so y gives the slope.
-  const auto grad = res.tensor_like(y);
   res.activate_grad(dlop::Activation::relu, y, grad_y, grad);
   if (grad_x) res.conv_grad_input(grad, w, *grad_x, window);
   if (grad_w) {
     res.conv_grad_weight(grad, x, *grad_w, window, grad_bias);
   } else if (grad_bias) {
-    res.sum(grad, grad_bias->reshaped({-1, 1, 1}));
+    res.sum(grad.transposed(1, 3), *grad_bias);
   }
 }
 
@@ -43,5 +51,6 @@ DLOP_LIBRARY(conv_relu, lib) {
          " -> (grad_x: T[N, C, H, W]? like x, grad_w: T[O, G, KH, KW]? like w, grad_bias: T[O]?)"
          " where T: f32 | bf16 | f16 | f64")
       .doc("The gradients of conv_relu.")
-      .compute<conv_relu_backward>(dlop::any_device);
+      .compute<conv_relu_backward>(dlop::any_device)
+      .strided();
 }

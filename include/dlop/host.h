@@ -323,12 +323,22 @@ typedef struct DlopStage {
   uint64_t absent; /* bit i is set if the optional input i is left out, and so is no input of the pipeline */
 } DlopStage;
 
-enum { DLOP_PIPELINE_UNFUSED = 1 };
+enum {
+  DLOP_PIPELINE_UNFUSED = 1,
+  /* As dlop_allow_any_order: a step's `allocate` must then heed the strides that it is given. */
+  DLOP_PIPELINE_ANY_ORDER = 2
+};
 
 /* `stages` is copied. The fusions are those of the libraries that are loaded now. */
 DLOP_API DlopError* dlop_pipeline_create(DlopContext* context, const DlopStage* stages, int32_t num_stages,
                                          uint32_t flags, DlopPipeline** pipeline);
 DLOP_API void dlop_pipeline_free(DlopPipeline* pipeline); /* takes null too */
+
+/* As dlop_rebind, for one stage. Plans and kernels' state are kept, unless a dtype changes, an attribute
+ * becomes or ceases to be None, or a fusion no longer applies. A backward step must have the attributes that
+ * its forward step had. */
+DLOP_API DlopError* dlop_pipeline_rebind(DlopPipeline* pipeline, int32_t stage, const DlopAttr* attrs,
+                                         int32_t num_attrs);
 
 /* The argument of a step. Its memory is the caller's, and is known by number: the buffers of the tensors that
  * were given come first (forward: `inputs`; backward: `gradients`, then `saved`), and then the new ones. */

@@ -213,6 +213,10 @@ class Pipeline {
     handle_.reset(made);
   }
 
+  void rebind(int32_t stage, detail::List<DlopAttr> attrs) {
+    check(dlop_pipeline_rebind(get(), stage, attrs.data(), attrs.size()));
+  }
+
   const DlopStepResult& forward(const DlopStep& step) { return answer(dlop_pipeline_forward, &step); }
   const DlopStepResult& backward(const DlopStep& step) { return answer(dlop_pipeline_backward, &step); }
   const DlopPlan& plan(const DlopStep* step = nullptr) { return answer(dlop_pipeline_plan, step); }

@@ -17,6 +17,11 @@ DlopError* dlop_pipeline_create(DlopContext* context, const DlopStage* stages, i
 
 void dlop_pipeline_free(DlopPipeline* pipeline) { delete pipeline; }
 
+DlopError* dlop_pipeline_rebind(DlopPipeline* pipeline, int32_t stage, const DlopAttr* attrs,
+                                int32_t num_attrs) {
+  return guarded([&] { required(pipeline, "pipeline").rebind(stage, attrs, num_attrs); });
+}
+
 DlopError* dlop_pipeline_forward(DlopPipeline* pipeline, const DlopStep* step,
                                  const DlopStepResult** result) {
   return guarded([&] {

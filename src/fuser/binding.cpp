@@ -75,7 +75,8 @@ void Binding::infer_outputs(const Node& node) try {
   const std::span<const DlopShape> shapes = infer(node);
   for (size_t i = 0; i < shapes.size(); ++i) {
     const TensorSpec& spec = node.output_spec(i);
-    if (node.makes(i)) set_type(node.outputs[i], shapes[i]);
+    if (node.makes(i) && std::ranges::count(plan_.omitted, node.outputs[i]) == 0)
+      set_type(node.outputs[i], shapes[i]);
     if (shapes[i].ndim < 0) continue;
     const auto dense = [&](const DlopShape& shape) {
       return View(nullptr, plan_.configuration.device, shape.dtype, std::span(shape.dims, shape.ndim));
@@ -167,9 +168,12 @@ void Binding::emit(const Node& node, const std::vector<int32_t>& readers, Progra
   }
   if (!node.only_views()) {
     std::unique_ptr<BoundCall>& call = calls_[&node];
-    if (!call)
+    if (call) {
+      call->rebind(node.attrs.data(), node.op->num_attrs);
+    } else {
       call = std::make_unique<BoundCall>(context_, *node.op, node.attrs.data(), node.op->num_attrs,
                                          BoundCall::Options{});
+    }
     instruction.call = call.get();
   }
   program.instructions.push_back(std::move(instruction));

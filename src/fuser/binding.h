@@ -32,6 +32,8 @@ class Binding {
 
   // Refuses inputs that some stage would. They have the plan's dtypes.
   void bind(std::span<const DlopTensor* const> inputs);
+  // For when attributes have changed.
+  void forget() { directions_bound_ = 0; }
 
   // Its results are the outputs, and then the saved values.
   const Program& forward() const { return programs_[0]; }

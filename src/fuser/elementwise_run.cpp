@@ -79,7 +79,6 @@ ElementwiseRun::ElementwiseRun(std::span<const Node* const> nodes, const Demand&
                                                  .num_kernels = 1,
                                                  .flags = DLOP_OP_STRIDED});
   node_.op = op_.get();
-  for (DlopAttr& attr : node_.attrs) attr.name = nullptr;
 }
 
 void ElementwiseRun::place_operands(std::span<const Node* const> nodes) {
@@ -88,7 +87,7 @@ void ElementwiseRun::place_operands(std::span<const Node* const> nodes) {
     const int32_t bank = static_cast<int32_t>(members_.size() % 2);
     Member& member =
         members_.emplace_back(Member{&*node->op->elementwise, {}, static_cast<int32_t>(node_.attrs.size())});
-    node_.attrs.insert(node_.attrs.end(), node->attrs.begin(), node->attrs.end());
+    for (const DlopAttr* origin : node->origins) node_.add_attribute(*origin, nullptr);
     for (size_t i = 0; i < node->inputs.size(); ++i) {
       const auto [at, is_new] = places.try_emplace(
           node->inputs[i], Place{Place::Kind::Input, static_cast<int32_t>(node_.inputs.size())});

@@ -3,6 +3,23 @@
 #include "base/huge_pages.h"
 
 namespace dlop::impl::fuser {
+namespace {
+
+// Whether each tensor is just `...`. Unlike rules::is_elementwise, it allows views.
+bool has_only_elements(const Op& op) {
+  const auto is_element = [](const TensorSpec& spec) {
+    return spec.has(DLOP_PARAM_BATCHED) && spec.dims.size() == 1;
+  };
+  return std::ranges::all_of(op.parsed->inputs, is_element) &&
+         std::ranges::all_of(op.parsed->outputs, is_element);
+}
+
+bool takes_any_order(const Op& op) {
+  return op.draws == 0 && (has_only_elements(op) ||
+                           std::ranges::any_of(op.parsed->outputs, [](auto& y) { return y.like >= 0; }));
+}
+
+}  // namespace
 
 void Executor::begin(const DlopStep& step, const Binding& binding, const Program& program,
                      int32_t given_buffers) {
@@ -34,24 +51,39 @@ void Executor::give_zeros(Value value) {
   if (element_count(view) > 0) resource_.backend().zero(resource_, view.data, byte_count(view));
 }
 
-void Executor::copy_out(Value value) {
+void Executor::make_dense(Value value) {
+  View view = held_[value].view;
+  if (is_dense(view)) return;
+  const bool keeps_order =
+      any_order_ && std::ranges::all_of(program_->instructions, [&](const Instruction& each) {
+        return each.node == nullptr || std::ranges::count(each.inputs, value) == 0 ||
+               takes_any_order(*each.node->op);
+      });
+  const rules::Order order = keeps_order ? rules::Order::of(view) : rules::Order(view.ndim);
+  order.permute(view);
+  if (!is_dense(view)) copy_out(value, order);
+}
+
+void Executor::copy_out(Value value, const rules::Order& order) {
   const View from = held_[value].view;
   const int32_t old = held_[value].buffer;
-  allocate(value);
+  View layout = *binding_->type(value);
+  if (!order.is_row_major()) order.lay_out(layout);
+  allocate(value, layout);
   copy_helper(resource_.site(), &from, &held_[value].view);
   leave(old);
 }
 
-void Executor::place(Value value, void* data, int32_t buffer) {
+void Executor::place(Value value, const View& layout, void* data, int32_t buffer) {
   Held& held = held_[value];
-  held.view = *binding_->type(value);
+  held.view = layout;
   held.view.data = data;
   held.tensor = {.struct_size = sizeof(DlopTensor), .dl = held.view};
   held.buffer = buffer;
   ++buffers_[buffer].values;
 }
 
-int32_t Executor::allocate(DLTensor& tensor) {
+void Executor::allocate(Value value, View tensor) {
   const auto buffer = static_cast<int32_t>(buffers_.size());
   buffers_.push_back({.owned = true});
   const int64_t bytes = byte_count(tensor);
@@ -59,13 +91,7 @@ int32_t Executor::allocate(DLTensor& tensor) {
   if (status != DLOP_OK || (tensor.data == nullptr && bytes > 0))
     fail(status != DLOP_OK ? status : DLOP_OUT_OF_MEMORY, "cannot allocate {}", describe(tensor));
   if (tensor.device.device_type == kDLCPU) advise_huge_pages(tensor.data, bytes);
-  return buffer;
-}
-
-void Executor::allocate(Value value) {
-  View tensor = *binding_->type(value);
-  const int32_t buffer = allocate(tensor);
-  place(value, tensor.data, buffer);
+  place(value, tensor, tensor.data, buffer);
 }
 
 void Executor::leave(int32_t buffer) {
@@ -73,23 +99,35 @@ void Executor::leave(int32_t buffer) {
     step_->release(step_->allocate_context, buffer);
 }
 
-bool Executor::can_reuse(Value input, Value output) const {
+View Executor::layout_of(const Instruction& instruction, size_t output) {
+  View layout = *binding_->type(instruction.outputs[output]);
+  if (!any_order_ || layout.ndim < 2) return layout;
+  models_.clear();
+  for (const Value input : instruction.inputs)
+    models_.push_back(input != kAbsent ? &held_[input].view : nullptr);
+  const Node& node = *instruction.node;
+  const rules::Order order =
+      rules::output_order(*node.op->parsed, node.output_spec(output), 0, shape_of(layout), models_);
+  if (!order.is_row_major()) order.lay_out(layout);
+  return layout;
+}
+
+bool Executor::can_reuse(Value input, View layout) const {
   if (input == kAbsent) return false;
   const Held& held = held_[input];
-  const View& type = *binding_->type(output);
+  layout.data = held.view.data;
   return held.uses == 1 && buffers_[held.buffer].owned && buffers_[held.buffer].values == 1 &&
-         held.view.dtype == type.dtype && std::ranges::equal(shape_of(held.view), shape_of(type)) &&
-         is_dense(held.view);
+         held.view.dtype == layout.dtype && std::ranges::equal(shape_of(held.view), shape_of(layout)) &&
+         same_elements(held.view, layout);
 }
 
 void Executor::make_view(Value input, Value output) {
   const Held& held = held_[input];
   const View& type = *binding_->type(output);
   if (type.dtype == held.view.dtype && std::ranges::equal(shape_of(type), shape_of(held.view))) {
-    place(output, held.view.data, held.buffer);
-    held_[output].tensor.dl = held_[output].view = held.view;
+    place(output, held.view, held.view.data, held.buffer);
   } else if (type.dtype == held.view.dtype && is_dense(held.view)) {
-    place(output, held.view.data, held.buffer);
+    place(output, type, held.view.data, held.buffer);
   } else {
     allocate(output);
     const View to(held_[output].view.data, type.device, held.view.dtype, shape_of(held.view));
@@ -101,6 +139,31 @@ void Executor::make_view(Value input, Value output) {
 DlopStatus Executor::allocate_view(void* self, int32_t /*output*/, DlopPart /*part*/, DLTensor* tensor) {
   DlopOpResource& table = static_cast<Executor*>(self)->resource_.table();
   return table.workspace(&table, byte_count(*tensor), &tensor->data);
+}
+
+// The host would copy the input of a view that is not row-major. If the op treats each element alone, it gets
+// all its tensors with their dimensions in that input's order.
+void Executor::hide_order(const Instruction& instruction) {
+  const Op& op = *instruction.node->op;
+  const auto view = std::ranges::find_if(op.parsed->outputs, [](auto& y) { return y.has(DLOP_PARAM_VIEWS); });
+  if (view == op.parsed->outputs.end() || op.draws > 0 || !has_only_elements(op)) return;
+  const DlopTensor* base = arguments_[view->alias];
+  const auto is_whole = [&](const DlopTensor* each) {
+    return each == nullptr || std::ranges::equal(shape_of(each->dl), shape_of(base->dl));
+  };
+  if (base == nullptr || is_dense(base->dl) || !std::ranges::all_of(arguments_, is_whole)) return;
+  const rules::Order order = rules::Order::of(base->dl);
+  permuted_.resize(arguments_.size());
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    if (arguments_[i] == nullptr) continue;
+    Held& each = permuted_[i];
+    each.view.assign(arguments_[i]->dl);
+    order.permute(each.view);
+    each.tensor = {.struct_size = sizeof(DlopTensor),
+                   .dl = each.view,
+                   .flags = arguments_[i]->flags & DLOP_TENSOR_READ_ONLY};
+    arguments_[i] = &each.tensor;
+  }
 }
 
 void Executor::call(const Instruction& instruction, const DlopRandomKey& key) {
@@ -115,12 +178,14 @@ void Executor::call(const Instruction& instruction, const DlopRandomKey& key) {
     arguments_.push_back(is_written ? &held_[output].tensor : nullptr);
     if (!is_written) continue;
     const Value input = spec.has(DLOP_PARAM_REUSES) ? instruction.inputs[spec.alias] : kAbsent;
-    if (can_reuse(input, output)) {
-      place(output, held_[input].view.data, held_[input].buffer);
+    const View layout = layout_of(instruction, i);
+    if (can_reuse(input, layout)) {
+      place(output, layout, held_[input].view.data, held_[input].buffer);
     } else {
-      allocate(output);
+      allocate(output, layout);
     }
   }
+  hide_order(instruction);
   DlopRandomKey own = key;
   own.offset += uint64_t{4} * node.first_draw;
   const auto num_inputs = static_cast<int32_t>(instruction.inputs.size());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fuser/binding.h"
+#include "rules/layout.h"
 
 namespace dlop::impl::fuser {
 
@@ -9,7 +10,8 @@ namespace dlop::impl::fuser {
 class Executor {
  public:
   // `resource` is for copies and sums, and is in a run on the step's stream until the results are taken.
-  explicit Executor(Resource& resource) : resource_(resource) {}
+  // With `any_order`, new buffers need not be row-major.
+  Executor(Resource& resource, bool any_order) : resource_(resource), any_order_(any_order) {}
 
   void begin(const DlopStep& step, const Binding& binding, const Program& program, int32_t given_buffers);
 
@@ -17,7 +19,10 @@ class Executor {
   void give(Value value, const DlopTensor& tensor, int32_t buffer, bool owned);
   void give_zeros(Value value);
   // Moves a value that was given to a dense buffer of its own.
-  void copy_out(Value value);
+  void copy_out(Value value) { copy_out(value, rules::Order(held_[value].view.ndim)); }
+  // Does so unless it is dense already, in an order that its readers take. One copy spares each of them its
+  // own, and is a buffer to work in.
+  void make_dense(Value value);
   bool is_needed(Value value) const { return held_[value].uses > 0; }
   const View& view(Value value) const { return held_[value].view; }
 
@@ -36,22 +41,28 @@ class Executor {
     bool owned = false;
   };
 
-  void place(Value value, void* data, int32_t buffer);
-  int32_t allocate(DLTensor& tensor);
-  void allocate(Value value);
+  void copy_out(Value value, const rules::Order& order);
+  void place(Value value, const View& layout, void* data, int32_t buffer);
+  void allocate(Value value) { allocate(value, *binding_->type(value)); }
+  void allocate(Value value, View layout);
   void leave(int32_t buffer);
-  bool can_reuse(Value input, Value output) const;
+  View layout_of(const Instruction& instruction, size_t output);
+  bool can_reuse(Value input, View layout) const;
   void make_view(Value input, Value output);
+  void hide_order(const Instruction& instruction);
   void call(const Instruction& instruction, const DlopRandomKey& key);
   static DlopStatus allocate_view(void* self, int32_t output, DlopPart part, DLTensor* tensor);
 
   Resource& resource_;
+  const bool any_order_;
   const DlopStep* step_ = nullptr;
   const Binding* binding_ = nullptr;
   const Program* program_ = nullptr;
   std::vector<Held> held_;
   std::vector<Buffer> buffers_;
   std::vector<const DlopTensor*> arguments_;
+  std::vector<const DLTensor*> models_;  // a call's inputs, whose order its outputs may take
+  std::vector<Held> permuted_;
 };
 
 }  // namespace dlop::impl::fuser

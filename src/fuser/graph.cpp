@@ -4,6 +4,7 @@
 
 #include <ranges>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/sized.h"
 #include "rules/wiring.h"
@@ -54,6 +55,19 @@ void check_stage(const Op& op, uint64_t absent) {
 }
 
 }  // namespace
+
+void Node::add_attribute(const DlopAttr& origin, const char* name) {
+  origins.push_back(&origin);
+  attrs.emplace_back(origin).name = name;
+}
+
+void Node::refresh_attributes() {
+  for (size_t i = 0; i < attrs.size(); ++i) {
+    const char* name = attrs[i].name;
+    attrs[i] = *origins[i];
+    attrs[i].name = name;
+  }
+}
 
 bool Node::makes(size_t output) const {
   const TensorSpec& spec = output_spec(output);
@@ -118,18 +132,38 @@ Graph::Graph(const DlopStage* stages, int32_t count) {
   results[0].value = chain;
 }
 
+Attributes::Change Graph::rebind(int32_t stage, const DlopAttr* attrs, int32_t num_attrs) {
+  using Change = Attributes::Change;
+  if (stage < 0 || stage >= std::ssize(forward))
+    refuse("'stage' must be from 0 to {}; got {}", forward.size() - 1, stage);
+  Node& node = forward[stage];
+  try {
+    if (attributes_[stage].assign(*node.op, attrs, num_attrs, inference_) == Change::None)
+      return Change::None;
+  } catch (const Error&) {
+    rethrow_about(node.subject());
+  }
+  const std::span values(attributes_[stage].data(), node.attrs.size());
+  const bool same_types = std::ranges::equal(values, node.attrs, [](const DlopAttr& a, const DlopAttr& b) {
+    return a.type == b.type && (a.type != DLOP_ATTR_DTYPE || a.as.dtype == b.as.dtype);
+  });
+  std::ranges::copy(values, node.attrs.begin());
+  for (Node& each : backward) each.refresh_attributes();
+  return same_types ? Change::Harmless : Change::Any;
+}
+
 void Graph::add_stage(const DlopStage& stage) {
   const Op& op = static_cast<const Op&>(*stage.op);
   Node& node = forward.emplace_back(
       Node{.op = &op, .stage = static_cast<int32_t>(attributes_.size()), .first_draw = draws});
   try {
     check_stage(op, stage.absent);
-    Inference inference;
-    attributes_.emplace_back().assign(op, stage.attrs, stage.num_attrs, inference);
+    attributes_.emplace_back().assign(op, stage.attrs, stage.num_attrs, inference_);
   } catch (const Error&) {
     rethrow_about(node.subject());
   }
   node.attrs.assign(attributes_.back().data(), attributes_.back().data() + op.num_attrs);
+  for (const DlopAttr& attr : node.attrs) node.origins.push_back(&attr);
   node.gradient_of.assign(op.num_inputs, kAbsent);
   node.inputs.assign(op.num_inputs, kAbsent);
   draws += op.draws;
@@ -162,7 +196,7 @@ void Graph::add_backward(const Node& stage, Value& chain, size_t& extra_outputs)
 
   Node node{.op = static_cast<const Op*>(op.backward), .stage = stage.stage, .first_draw = stage.first_draw};
   const rules::Wiring wiring(op, op.num_inputs, op.num_outputs);
-  for (const int index : wiring.attributes()) node.attrs.push_back(stage.attrs[index]);
+  for (const int index : wiring.attributes()) node.add_attribute(stage.attrs[index], stage.attrs[index].name);
   for (const auto& [role, at, param, optional] : wiring.sources()) {
     const Value named = (role == DLOP_WIRE_INPUT ? stage.inputs : stage.outputs)[at];
     const bool is_gradient = role == DLOP_WIRE_OUTPUT_GRAD;

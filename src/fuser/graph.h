@@ -27,12 +27,18 @@ struct Gradient {
 // One call. Its lists follow the op's signature.
 struct Node {
   const Op* op = nullptr;
-  std::vector<DlopAttr> attrs;  // borrowed from the graph
+  std::vector<DlopAttr> attrs;           // borrowed from the graph
+  std::vector<const DlopAttr*> origins;  // for each of those: the stage's, or its default
   std::vector<Value> inputs;
   std::vector<Value> outputs;
   std::vector<Value> gradient_of;  // for each input; kAbsent unless it is a Gradient
   int32_t stage = 0;
-  int32_t first_draw = 0;  // of the step's key
+  int32_t first_draw = 0;          // of the step's key
+  const Fusion* fusion = nullptr;  // the one that made it, if any
+
+  void add_attribute(const DlopAttr& origin, const char* name);
+  // Takes the values that the stages have now.
+  void refresh_attributes();
 
   const TensorSpec& output_spec(size_t output) const { return op->parsed->outputs[output]; }
   bool makes(size_t output) const;
@@ -51,6 +57,9 @@ const char* unfit_for_pipeline(const Op& op);
 class Graph {
  public:
   Graph(const DlopStage* stages, int32_t count);
+
+  // Gives a stage other attributes. `Any` means that plans no longer hold, and `Harmless` that they may.
+  Attributes::Change rebind(int32_t stage, const DlopAttr* attrs, int32_t num_attrs);
 
   int32_t num_inputs() const { return static_cast<int32_t>(input_names.size()); }
 
@@ -74,6 +83,7 @@ class Graph {
   void add_backward(const Node& stage, Value& chain, size_t& extra_outputs);
 
   std::deque<Attributes> attributes_;
+  Inference inference_;
 };
 
 // The output that the next stage takes, or -1.

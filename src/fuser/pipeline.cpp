@@ -53,13 +53,22 @@ Pipeline::Pipeline(std::shared_ptr<Context> context, const DlopStage* stages, in
     : context_(std::move(context)),
       graph_(stages, count),
       resource_(*context_, nullptr),
-      executor_(resource_) {
-  if ((flags & ~uint32_t{DLOP_PIPELINE_UNFUSED}) != 0)
+      executor_(resource_, (flags & DLOP_PIPELINE_ANY_ORDER) != 0) {
+  if ((flags & ~uint32_t{DLOP_PIPELINE_UNFUSED | DLOP_PIPELINE_ANY_ORDER}) != 0)
     fail(DLOP_UNSUPPORTED, "unknown pipeline flags {:#x}", flags);
   if ((flags & DLOP_PIPELINE_UNFUSED) == 0) matcher_.emplace(graph_);
   for (Value input = 0; input < graph_.num_inputs(); ++input) {
     if (graph_.written[input]) written_.push_back(input);
   }
+}
+
+void Pipeline::rebind(int32_t stage, const DlopAttr* attrs, int32_t num_attrs) {
+  const Attributes::Change change = graph_.rebind(stage, attrs, num_attrs);
+  if (change == Attributes::Change::None) return;
+  plans_.remove_if([&](Planned& planned) {
+    planned.binding.forget();
+    return change == Attributes::Change::Any || !planned.plan.refresh_attributes();
+  });
 }
 
 Pipeline::Planned& Pipeline::plan_for(const DlopStep& step) {
@@ -195,8 +204,7 @@ const DlopStepResult& Pipeline::backward(const DlopStep& given) {
       continue;
     }
     executor_.give(value, *step.gradients[i], i, step.donated != nullptr && step.donated[i] != 0);
-    // One copy spares each op that reads it its own, and is a buffer to work in.
-    if (!is_dense(executor_.view(value))) executor_.copy_out(value);
+    executor_.make_dense(value);
   }
   return finish(program, program.results.size(), graph_.draws > 0 ? *step.random : DlopRandomKey{});
 }

@@ -12,6 +12,7 @@ class Pipeline {
  public:
   Pipeline(std::shared_ptr<Context> context, const DlopStage* stages, int32_t count, uint32_t flags);
 
+  void rebind(int32_t stage, const DlopAttr* attrs, int32_t num_attrs);
   const DlopStepResult& forward(const DlopStep& given);
   const DlopStepResult& backward(const DlopStep& given);
   const DlopPlan& describe_plan(const DlopStep* given);
@@ -32,7 +33,7 @@ class Pipeline {
   const DlopStepResult& finish(const Program& program, size_t num_outputs, const DlopRandomKey& key);
 
   const std::shared_ptr<Context> context_;
-  const Graph graph_;
+  Graph graph_;
   std::optional<Matcher> matcher_;
   std::vector<Value> written_;
   std::list<Planned> plans_;  // the latest first

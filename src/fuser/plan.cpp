@@ -72,24 +72,35 @@ std::vector<DLDataType> trace_dtypes(const Graph& graph, std::vector<DLDataType>
   return dtypes;
 }
 
-// Why some wanted gradient cannot be had, or nothing. Integers carry none.
-std::string find_obstacle(const Graph& graph, std::vector<uint8_t> tracked,
-                          const std::vector<DLDataType>& dtypes) {
+// Calls `visit(node, input)` for each input of a stage that a wanted gradient passes through. Integers carry
+// none.
+template <typename Visit>
+void for_each_tracked(const Graph& graph, std::vector<uint8_t> tracked, const std::vector<DLDataType>& dtypes,
+                      Visit visit) {
   tracked.resize(graph.num_values);
   const auto is_real = [&](Value value) {
     const DLDataType dtype = dtypes[value];
     return dtype.bits == 0 || (dtype.code != kDLInt && dtype.code != kDLUInt && dtype.code != kDLBool);
   };
   for (const Node& node : graph.forward) {
-    const Op& op = *node.op;
-    for (int i = 0; i < op.num_inputs && std::ranges::any_of(node.outputs, is_real); ++i) {
+    for (int i = 0; i < node.op->num_inputs && std::ranges::any_of(node.outputs, is_real); ++i) {
       if (node.inputs[i] == kAbsent || tracked[node.inputs[i]] == 0) continue;
-      if (const std::string why = rules::Wiring(op, op.num_inputs, op.num_outputs).obstacle(i); !why.empty())
-        return fmt::format("{}: {}", node.subject(), why);
+      visit(node, i);
       for (const Value output : node.outputs) tracked[output] = is_real(output);
     }
   }
-  return {};
+}
+
+// `wanted` has a bit for each input of each stage.
+std::vector<Value> needless_values(const Graph& graph, const std::vector<uint64_t>& wanted) {
+  std::vector<Value> values;
+  for (const Node& node : graph.forward) {
+    const uint64_t needless = rules::needless_outputs(*node.op, wanted[node.stage]);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if ((needless >> i & 1) != 0 && node.makes(i)) values.push_back(node.outputs[i]);
+    }
+  }
+  return values;
 }
 
 Grouping group(std::span<const Node* const> nodes, const Matcher* matcher, const Demand& demand) {
@@ -108,8 +119,16 @@ Plan::Plan(const Graph& graph, const Matcher* matcher, Configuration given)
     if (!node.only_views() && node.op->kernel_for(device.device_type) == nullptr)
       fail(DLOP_UNSUPPORTED, "{}: it has no kernel for {}", node.subject(), describe(device));
   }
-  Demand demand{device, trace_dtypes(graph, configuration.dtypes), std::vector<int32_t>(graph.num_values)};
-  obstacle = find_obstacle(graph, configuration.wanted, demand.dtypes);
+  Demand& demand =
+      demand_ = {device, trace_dtypes(graph, configuration.dtypes), std::vector<int32_t>(graph.num_values)};
+  std::vector<uint64_t> wanted(graph.forward.size());
+  for_each_tracked(graph, configuration.wanted, demand.dtypes, [&](const Node& node, int input) {
+    wanted[node.stage] |= uint64_t{1} << input;
+    const std::string why =
+        rules::Wiring(*node.op, node.op->num_inputs, node.op->num_outputs).obstacle(input);
+    if (obstacle.empty() && !why.empty()) obstacle = fmt::format("{}: {}", node.subject(), why);
+  });
+  omitted = needless_values(graph, wanted);
 
   for (Gradient& result : results) {
     if (configuration.wanted[result.of] == 0 || !obstacle.empty()) result.value = kAbsent;
@@ -124,6 +143,7 @@ Plan::Plan(const Graph& graph, const Matcher* matcher, Configuration given)
     }
   }
 
+  for (const Value value : omitted) demand.readers[value] = 0;
   for (Value value = 0; value < graph.num_values; ++value) {
     demand.readers[value] = value < std::ssize(graph.sources) && demand.readers[value] > 0;
     if (demand.readers[value] > 0) saved.push_back(value);
@@ -132,6 +152,19 @@ Plan::Plan(const Graph& graph, const Matcher* matcher, Configuration given)
   const std::vector<const Node*> forward_nodes = live_nodes(graph.forward, demand.readers);
   forward = group(forward_nodes, matcher, demand);
   readers[0] = demand.readers;
+}
+
+bool Plan::refresh_attributes() noexcept try {
+  for (Grouping* grouping : {&forward, &backward}) {
+    for (Group& group : grouping->groups) {
+      if (!group.fused) continue;
+      group.fused->refresh_attributes();
+      if (group.fused->fusion != nullptr) check_attributes(*group.fused, demand_);
+    }
+  }
+  return true;
+} catch (const std::exception&) {
+  return false;
 }
 
 }  // namespace dlop::impl::fuser

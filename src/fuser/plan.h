@@ -20,6 +20,9 @@ class Plan {
   // With no `matcher`, nothing fuses.
   Plan(const Graph& graph, const Matcher* matcher, Configuration configuration);
 
+  // Takes the attributes that the stages have now. False if some fusion does not hold for them.
+  bool refresh_attributes() noexcept;
+
   const Configuration configuration;
   Grouping forward;
   Grouping backward;
@@ -28,9 +31,14 @@ class Plan {
   std::vector<Value> saved;
   // What it takes but, for these wanted gradients, does not read. Memory of the right size stands in.
   std::vector<Value> blanks;
+  // The saved outputs that only unwanted gradients need. They are absent in both directions.
+  std::vector<Value> omitted;
   std::vector<Gradient> results;    // for each input; the value is absent unless it is wanted
   std::vector<int32_t> readers[2];  // as in Demand, for each direction
   std::string obstacle;             // why there can be no backward step, if so
+
+ private:
+  Demand demand_;
 };
 
 }  // namespace dlop::impl::fuser

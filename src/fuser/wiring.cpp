@@ -114,9 +114,9 @@ void wire_inputs(Node& node, Ports& ports, const Demand& demand) {
   for (const AttrSpec& spec : signature.attrs) {
     const Port* port = ports.take(Port::Kind::Attr, spec.name);
     if (port == nullptr && !spec.default_value) refuse("the chain has no attribute '{}'", spec.name);
-    DlopAttr& attr =
-        node.attrs.emplace_back(port ? port->node->attrs[port->index] : spec.default_value->get());
-    attr.name = spec.name.c_str();
+    const DlopAttr* fallback = node.op->attrs[node.attrs.size()]->default_value;
+    node.add_attribute(port ? *port->node->origins[port->index] : *fallback, spec.name.c_str());
+    const DlopAttr& attr = node.attrs.back();
     if (attr.type == 0 ? !spec.has(DLOP_ATTR_PARAM_OPTIONAL) : attr.type != spec.type)
       refuse("its '{}' must be {}", spec.name, attr.type == 0 ? "optional" : attr_type_name(attr.type));
   }
@@ -136,7 +136,12 @@ void wire_outputs(Node& node, const Ports& ports, std::span<const Value> needed)
   }
 }
 
-void ask_predicate(const Node& node, const Fusion& fusion, const Demand& demand) {
+}  // namespace
+
+void check_attributes(const Node& node, const Demand& demand) {
+  Inference().check_attrs(*node.op, node.attrs.data());
+  const Fusion& fusion = *node.fusion;
+  if (fusion.accepts == nullptr) return;
   std::vector<DLDataType> dtypes;
   dtypes.reserve(node.inputs.size());
   for (const Value input : node.inputs)
@@ -145,8 +150,6 @@ void ask_predicate(const Node& node, const Fusion& fusion, const Demand& demand)
                               node.attrs.data(), node.op->num_inputs, node.op->num_attrs};
   if (fusion.accepts(fusion.context, &query) != DLOP_OK) refuse("its predicate declined");
 }
-
-}  // namespace
 
 std::vector<Value> needed_outside(std::span<const Node* const> nodes, const Demand& demand) {
   std::vector<Value> needed;
@@ -167,7 +170,7 @@ Node wire(const Op& op, const Fusion& fusion, std::span<const Node* const> links
   if (op.kernel_for(demand.device.device_type) == nullptr)
     refuse("it has no kernel for {}", device_type_name(demand.device.device_type));
 
-  Node node{.op = &op, .stage = kMaxStages, .first_draw = INT32_MAX};
+  Node node{.op = &op, .stage = kMaxStages, .first_draw = INT32_MAX, .fusion = &fusion};
   int32_t draws = 0;
   int32_t end_of_draws = 0;
   for (const Node* link : links) {
@@ -186,8 +189,7 @@ Node wire(const Op& op, const Fusion& fusion, std::span<const Node* const> links
   Ports ports(links);
   wire_inputs(node, ports, demand);
   wire_outputs(node, ports, needed_outside(links, demand));
-  Inference().check_attrs(op, node.attrs.data());
-  if (fusion.accepts != nullptr) ask_predicate(node, fusion, demand);
+  check_attributes(node, demand);
   return node;
 }
 

@@ -18,4 +18,7 @@ std::vector<Value> needed_outside(std::span<const Node* const> nodes, const Dema
 // fusion's, and null for one that is missing. If there is no such call, it throws an Error that says why.
 Node wire(const Op& op, const Fusion& fusion, std::span<const Node* const> links, const Demand& demand);
 
+// Throws likewise unless the op of a node that `wire` made, and its fusion's predicate, take its attributes.
+void check_attributes(const Node& node, const Demand& demand);
+
 }  // namespace dlop::impl::fuser

@@ -168,9 +168,39 @@ TEST_F(Pipelines, StagesAreCheckedAtConstruction) {
 TEST_F(Pipelines, ANewerHeadersFlagIsUnsupported) {
   const DlopStage stage = standard("relu");
   DlopPipeline* made = nullptr;
-  DlopError* error = dlop_pipeline_create(context.get(), &stage, 1, 2, &made);
+  DlopError* error = dlop_pipeline_create(context.get(), &stage, 1, 4, &made);
   EXPECT_EQ(dlop_error_status(error), DLOP_UNSUPPORTED);
-  EXPECT_EQ(error_of([&] { host::check(error); }), "unknown pipeline flags 0x2");
+  EXPECT_EQ(error_of([&] { host::check(error); }), "unknown pipeline flags 0x4");
+}
+
+TEST_F(Pipelines, OutputsAreRowMajorUnlessAnyOrderIsAllowed) {
+  const Borrowed transposed(weight.dl.data, {2, 2}, {1, 2});
+  for (const uint32_t flags : {0, +DLOP_PIPELINE_ANY_ORDER}) {
+    host::Pipeline pipeline(context, {standard("relu"), standard("relu")}, flags | DLOP_PIPELINE_UNFUSED);
+    const Step step({&transposed}, /*wants_gradients=*/false);
+    const DlopStepTensor y = pipeline.forward(step).outputs[0];
+    EXPECT_EQ(elements(y), (Floats{1, 3, 2, 0}));
+    EXPECT_EQ(y.tensor->strides[0], flags == 0 ? 2 : 1);
+    EXPECT_EQ(step.allocations, 1);
+  }
+}
+
+TEST_F(Pipelines, NewAttributesKeepThePlan) {
+  const DlopAttr twice = host::attr("scale", 2.0);
+  host::Pipeline pipeline(context, {standard("relu"), standard("scale", 0, &twice)});
+  for (const float scale : {2.0F, 3.0F, -1.0F}) {
+    pipeline.rebind(1, {host::attr("scale", double{scale})});
+    const Step forward({&x});
+    const DlopStepResult& result = pipeline.forward(forward);
+    EXPECT_EQ(elements(result.outputs[0]), (Floats{scale, 2 * scale}));
+    Step backward({&x});
+    backward.follow(result, {&grad_y});
+    EXPECT_EQ(elements(pipeline.backward(backward).outputs[0]), (Floats{scale, scale}));
+    EXPECT_EQ(pipeline.plan().serial, 0);
+  }
+  EXPECT_EQ(error_of([&] { pipeline.rebind(2, {twice}); }), "'stage' must be from 0 to 1; got 2");
+  EXPECT_EQ(error_of([&] { pipeline.rebind(0, {twice}); }),
+            "relu (stage 0): it takes no attributes; got \"scale\"");
 }
 
 TEST_F(Pipelines, TheLongestPipelineRuns) {

@@ -45,7 +45,7 @@ def test_finite_differences_do_not_cry_wolf(check, seeds):
         ("sparse", "spmm_backward"),
         *(
             pytest.param(name, None, marks=pytest.mark.full)
-            for name in ("dropout", "sparse", "gemm_relu", "conv_relu", "relu3")
+            for name in ("adamw", "dropout", "sparse", "gemm_relu", "conv_relu", "relu3")
         ),
     ],
 )

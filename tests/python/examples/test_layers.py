@@ -96,3 +96,24 @@ def test_any_subset_of_the_gradients(plugin, name, reference, shapes, wanted):
 def test_conv_relu_refuses_a_window_that_cannot_be(plugin, w, window, named):
     with pytest.raises(dlop.Error, match=f"conv_relu: .*{named}"):
         plugin("conv_relu").conv_relu(torch.ones(1, 4, 3, 3), torch.ones(w), **window)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@pytest.mark.parametrize("count", [2, 3], ids=["no bias", "bias"])
+def test_conv_relu_with_channels_last(device, dtype, count):
+    x, w, bias = operands(dtype, (2, 4, 7, 6), (6, 4, 3, 2), (6,))
+    x, w = (tensor.to(memory_format=torch.channels_last) for tensor in (x, w))
+    check(device.plugin("conv_relu").conv_relu, conv, [x, w, bias][:count], padding=1)
+
+
+@pytest.mark.parametrize("wanted", [(0, 1, 2), (0,), (2,)], ids=str)
+def test_conv_relu_s_gradients_keep_channels_last(plugin, wanted):
+    x, w, bias = operands(torch.float32, (2, 4, 7, 6), (6, 4, 3, 2), (6,))
+    inputs = [*(tensor.to(memory_format=torch.channels_last) for tensor in (x, w)), bias]
+    _, grad, *expected = exactly(conv, inputs)
+    leaves = [inputs[at].requires_grad_() for at in wanted]
+    y = plugin("conv_relu").conv_relu(*inputs)
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    for at, gradient in zip(wanted, torch.autograd.grad(y, leaves, grad), strict=True):
+        assert_close(gradient, expected[at])
+        assert gradient.stride() == inputs[at].stride()

@@ -25,7 +25,7 @@ def needed(path):
 
 
 @needs_toolkit
-@pytest.mark.parametrize("name", ["dropout", "sparse", "kernels"])
+@pytest.mark.parametrize("name", ["adamw", "dropout", "sparse", "kernels"])
 def test_a_plugin_carries_its_kernels_and_its_runtime(plugin, name):
     path = plugin(name).__file__
     assert ".nv_fatbin" in run("readelf", "-S", "-W", path)

@@ -39,7 +39,7 @@ class Mirror(contextlib.AbstractContextManager):
         self.runtime, self.regions, self.originals, self.has_torch = runtime, {}, {}, False
 
     def put(self, value):
-        if isinstance(value, tuple):
+        if isinstance(value, tuple | list):
             return tuple(map(self.put, value))
         if isinstance(value, dlop.RowSparse):
             return dlop.RowSparse(self.put(value.indices), self.put(value.values), value.shape)

@@ -1,0 +1,51 @@
+// What AdamW does to one element, for any device's kernel to apply.
+#pragma once
+
+#include <cmath>
+#include <dlop/plugin.hpp>
+#include <vector>
+
+// One parameter with its gradient and its moments, as flat arrays.
+template <class T>
+struct Entry {
+  T* param;
+  const T* grad;
+  float* mean;
+  float* square;
+  int64_t size;
+};
+
+class Rule {
+ public:
+  Rule(int64_t step, double lr, double beta1, double beta2, double eps, double weight_decay)
+      : mean_rate_(float(1 - beta1)),
+        square_rate_(float(1 - beta2)),
+        beta2_(float(beta2)),
+        decay_(float(1 - lr * weight_decay)),
+        step_size_(float(lr / (1 - std::pow(beta1, step)))),
+        root_scale_(float(1 / std::sqrt(1 - std::pow(beta2, step)))),
+        eps_(float(eps)) {}
+
+  DLOP_HOST_DEVICE void update_moments(float grad, float& mean, float& square) const {
+    mean += mean_rate_ * (grad - mean);
+    square = beta2_ * square + square_rate_ * grad * grad;
+  }
+
+  // `root` is the square root of the second moment.
+  DLOP_HOST_DEVICE float new_param(float param, float mean, float root) const {
+    return decay_ * param - step_size_ * mean / (root_scale_ * root + eps_);
+  }
+
+  template <class T>
+  DLOP_HOST_DEVICE void update(T& param, T grad, float& mean, float& square) const {
+    update_moments(grad, mean, square);
+    param = T(new_param(param, mean, sqrtf(square)));
+  }
+
+ private:
+  float mean_rate_, square_rate_, beta2_, decay_, step_size_, root_scale_, eps_;
+};
+
+// In adamw.cu.
+template <class T>
+void update_on_gpu(dlop::OpResource& res, Rule rule, const std::vector<Entry<T>>& entries);
