@@ -195,7 +195,8 @@ std::vector<std::string> names_of_none(const DlopOp& op, const Value& value) {
     if (word.empty()) continue;
     const std::string& name = names.emplace_back(word.begin(), word.end());
     const auto has = [&](auto params, uint32_t optional) {
-      return std::ranges::any_of(params, [&](auto* each) { return each->name == name && (each->flags & optional) != 0; });
+      return std::ranges::any_of(
+          params, [&](auto* each) { return each->name == name && (each->flags & optional) != 0; });
     };
     if (!has(rules::inputs_of(op), DLOP_PARAM_OPTIONAL) &&
         !has(std::span(op.attrs, op.num_attrs), DLOP_ATTR_PARAM_OPTIONAL)) {

@@ -12,7 +12,7 @@ constexpr ONNXTensorElementDataType kBytes = ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8
 Copier::Copier(const OrtApi& api, const OrtKernelInfo& node, const OrtMemoryInfo& memory,
                DLDeviceType platform)
     : api_(api), memory_(memory), identity_(nullptr, api.ReleaseOp) {
-  if (platform == kDLCPU && !getenv("FORCE_IDENTITY")) return;
+  if (platform == kDLCPU) return;
   const char* constraint = "T";
   OrtOp* made = nullptr;
   check(api, api.CreateOp(&node, "Identity", "", 13, &constraint, &kBytes, 1, nullptr, 0, 1, 1, &made));

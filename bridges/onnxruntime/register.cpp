@@ -31,7 +31,8 @@ OrtCustomOpDomain* domain_of(const OrtApi& api, int release, const DlopLibrary& 
   Owned<OrtCustomOpDomain> owned(handle, api.ReleaseCustomOpDomain);
   const bool checks_output_index = release >= 28;
   const auto add = [&](const Schema& schema, DLDeviceType platform) {
-    check(api, api.CustomOpDomain_Add(handle, &domain.ops.emplace_back(api, schema, platform, checks_output_index)));
+    check(api, api.CustomOpDomain_Add(handle,
+                                      &domain.ops.emplace_back(api, schema, platform, checks_output_index)));
   };
   for (const DlopOp* op : std::span(library.ops, library.num_ops)) {
     for (const bool changing : {false, true}) {

@@ -171,7 +171,8 @@ bool Runner::is_named(const Output& output, int rank) const {
            output.param->name, rank);
   }
   if (declared != Node::Declared::kUnnamed && rank < 0) {
-    refuse(node_.op_, "the node names the output '{}', which these inputs do not produce", output.param->name);
+    refuse(node_.op_, "the node names the output '{}', which these inputs do not produce",
+           output.param->name);
   }
   return declared != Node::Declared::kUnnamed;
 }
@@ -196,7 +197,8 @@ void* Runner::graph_output(const Output& output, const DLTensor& wanted, bool ve
     size_t rank = 0;
     check(api_, api_.GetTensorElementTypeAndShapeDataReference(value, &type, &shape, &rank));
     if (type != kDtypes.code(wanted.dtype)) {
-      refuse(node_.op_, "'{}' is {}, but ONNX Runtime takes it to be {}; declare the shapes of the node's inputs",
+      refuse(node_.op_,
+             "'{}' is {}, but ONNX Runtime takes it to be {}; declare the shapes of the node's inputs",
              output.param->name, name_of(wanted.dtype), name_of(kDtypes.dtype(type)));
     }
   }

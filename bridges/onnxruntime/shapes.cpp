@@ -83,7 +83,8 @@ std::vector<DlopShape> shapes_of(const std::vector<Declared>& tensors) {
   std::vector<DlopShape> shapes;
   shapes.reserve(tensors.size());
   for (const Declared& each : tensors) {
-    shapes.push_back({each.dims.data(), each.present ? static_cast<int32_t>(each.dims.size()) : -1, each.dtype});
+    shapes.push_back(
+        {each.dims.data(), each.present ? static_cast<int32_t>(each.dims.size()) : -1, each.dtype});
   }
   return shapes;
 }

@@ -98,18 +98,22 @@ bool are_ordinary(const nb::list& tensors) {
   return true;
 }
 
-// Threads that step at once each get a Stepper of their own. The GIL guards the idle ones.
+// Threads that step at once each get a Stepper of their own. The GIL guards the idle ones. A pipeline that is
+// made `like` another, from which only its attributes differ, shares those, with their plans and kernels'
+// state.
 class Pipeline {
  public:
   Pipeline(const std::vector<std::tuple<nb::capsule, uint64_t>>& stages, std::vector<int32_t> written,
-           bool fuse)
-      : written_(std::move(written)), flags_(fuse ? 0 : DLOP_PIPELINE_UNFUSED) {
+           bool fuse, const Pipeline* like)
+      : written_(std::move(written)),
+        flags_(DLOP_PIPELINE_ANY_ORDER | (fuse ? 0 : DLOP_PIPELINE_UNFUSED)),
+        idle_(like != nullptr ? like->idle_ : std::make_shared<std::vector<Idle>>()) {
     for (const auto& [capsule, absent] : stages) {
       capsules_.push_back(capsule);
       stages_.push_back(*static_cast<const DlopStage*>(capsule.data("DlopStage")));
       stages_.back().absent = absent;
     }
-    idle_.push_back(std::make_unique<Stepper>(stages_, flags_));
+    const Lease checked(*this);
   }
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -161,33 +165,48 @@ class Pipeline {
   }
 
  private:
+  struct Idle {
+    std::unique_ptr<Stepper> stepper;
+    uint64_t serial;  // of the pipeline whose attributes it has
+  };
+
   class Lease {
    public:
-    explicit Lease(Pipeline& owner) : idle_(owner.idle_) {
-      if (idle_.empty()) idle_.push_back(std::make_unique<Stepper>(owner.stages_, owner.flags_));
-      stepper_ = std::move(idle_.back());
-      idle_.pop_back();
+    explicit Lease(Pipeline& owner) : owner_(owner) {
+      std::vector<Idle>& idle = *owner.idle_;
+      if (idle.empty())
+        idle.push_back({std::make_unique<Stepper>(owner.stages_, owner.flags_), owner.serial_});
+      if (idle.back().serial != owner.serial_) {
+        idle.back().serial = 0;  // in case a stage is refused
+        for (int32_t at = 0; const DlopStage& stage : owner.stages_)
+          host::check(dlop_pipeline_rebind(idle.back().stepper->pipeline().get(), at++, stage.attrs,
+                                           stage.num_attrs));
+      }
+      stepper_ = std::move(idle.back().stepper);
+      idle.pop_back();
     }
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
     ~Lease() {
       stepper_->clear();
-      idle_.push_back(std::move(stepper_));
+      owner_.idle_->push_back({std::move(stepper_), owner_.serial_});
     }
 
     Stepper& operator*() const { return *stepper_; }
     Stepper* operator->() const { return stepper_.get(); }
 
    private:
-    std::vector<std::unique_ptr<Stepper>>& idle_;
+    Pipeline& owner_;
     std::unique_ptr<Stepper> stepper_;
   };
 
+  static inline uint64_t made = 0;
+  const uint64_t serial_ = ++made;
   std::vector<nb::capsule> capsules_;  // they own the stages' attributes
   std::vector<DlopStage> stages_;
   std::vector<int32_t> written_;
   uint32_t flags_;
-  std::vector<std::unique_ptr<Stepper>> idle_;
+  std::shared_ptr<std::vector<Idle>> idle_;
 };
 
 }  // namespace
@@ -201,7 +220,9 @@ void define_pipeline(nb::module_& module) {
       .def_prop_ro("wanted", &Tape::wanted)
       .def_prop_ro("types", &Tape::types);
   nb::class_<Pipeline>(module, "Pipeline")
-      .def(nb::init<const std::vector<std::tuple<nb::capsule, uint64_t>>&, std::vector<int32_t>, bool>())
+      .def(nb::init<const std::vector<std::tuple<nb::capsule, uint64_t>>&, std::vector<int32_t>, bool,
+                    const Pipeline*>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("forward", &Pipeline::forward, nb::arg(), nb::arg().none(), nb::arg().none())
       .def("backward", &Pipeline::backward, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("plan", &Pipeline::plan, nb::arg().none());

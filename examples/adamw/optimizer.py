@@ -1,6 +1,5 @@
 """The op of adamw.cpp as a PyTorch optimiser. Its moments are f32, even for parameters in bf16."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,11 @@ def new_moment(param: torch.Tensor) -> torch.Tensor:
 
 
 class AdamW(torch.optim.Optimizer):
+    """Each group counts its steps, and each parameter those that it missed for lack of a gradient.
+
+    So only one number changes in a step, and torch.compile keeps that one symbolic.
+    """
+
     def __init__(
         self,
         params: ParamsT,
@@ -28,7 +32,9 @@ class AdamW(torch.optim.Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0.01,
     ) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
+        super().__init__(
+            params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "step": 0}
+        )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -39,27 +45,33 @@ class AdamW(torch.optim.Optimizer):
         return loss
 
     def step_group(self, group: dict[str, Any]) -> None:
-        batches = defaultdict(list)
+        batches: dict[Any, tuple[list[torch.Tensor], ...]] = {}
         for param in group["params"]:
-            if param.grad is not None:
-                state = self.state[param]
-                if not state:
-                    state.update({name: new_moment(param) for name in MOMENTS}, step=0)
-                batches[param.device, param.dtype, state["step"]].append((param, state))
-        for (_, _, step), batch in batches.items():
-            params, states = zip(*batch, strict=True)
-            grads = [param.grad for param in params]
-            means, squares = ([state[name] for state in states] for name in MOMENTS)
-            adamw(
-                params,
-                grads,
-                means,
-                squares,
-                step + 1,
-                group["lr"],
-                *group["betas"],
-                group["eps"],
-                group["weight_decay"],
-            )
-            for state in states:
-                state["step"] = step + 1
+            if param.grad is None:
+                if param in self.state:
+                    self.state[param]["missed"] += 1
+                continue
+            state = self.state[param]
+            if not state:
+                state.update({name: new_moment(param) for name in MOMENTS}, missed=group["step"])
+            kind = param.device, param.dtype, state["missed"]
+            params, grads, means, squares = batches.get(kind) or batches.setdefault(kind, ([], [], [], []))
+            params.append(param)
+            grads.append(param.grad)
+            means.append(state["exp_avg"])
+            squares.append(state["exp_avg_sq"])
+        step, settings = (
+            group["step"] + 1,
+            (group["lr"], *group["betas"], group["eps"], group["weight_decay"]),
+        )
+        for (_, _, missed), lists in batches.items():
+            adamw(*lists, step - missed, *settings)
+        group["step"] = step
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """PyTorch's own would round the moments to their parameter's dtype."""
+        super().load_state_dict(state_dict)
+        for saved, group in zip(state_dict["param_groups"], self.param_groups, strict=True):
+            for number, param in zip(saved["params"], group["params"], strict=True):
+                for name in MOMENTS if number in state_dict["state"] else ():
+                    self.state[param][name] = new_moment(param).copy_(state_dict["state"][number][name])

@@ -48,10 +48,18 @@ class Tape:
     def types(self) -> list[tuple[str, Sequence[int]]]: ...
 
 class Pipeline:
-    """Each stage comes with its mask of absent inputs. `written` counts the pipeline's inputs."""
+    """Each stage comes with its mask of absent inputs. `written` counts the pipeline's inputs.
+
+    It shares the plans and the kernels' state of `like`, which may differ from it only in attributes.
+    """
 
     def __init__(
-        self, stages: Sequence[tuple[object, int]], written: Sequence[int], fuse: bool, /
+        self,
+        stages: Sequence[tuple[object, int]],
+        written: Sequence[int],
+        fuse: bool,
+        like: Pipeline | None,
+        /,
     ) -> None: ...
 
     # Gives the outputs, the saved tensors, and a tape if any gradient is wanted. Without `wanted`, it goes by

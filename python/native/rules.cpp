@@ -156,10 +156,10 @@ std::optional<int> form_index(nb::handle op, const std::vector<std::optional<std
   return index;
 }
 
-nb::dict plain_attributes(nb::handle handle, const nb::dict& attributes) {
+nb::dict plain_attributes(nb::handle handle, const nb::dict& attributes, uint64_t unknown) {
   const DlopOp& op = from_handle(handle);
   Attributes attrs;
-  attrs.read(op, attributes);
+  attrs.read(op, attributes, unknown);
   nb::dict plain;
   for (int i = 0; i < op.num_attrs; ++i) plain[op.attrs[i]->name] = to_object(attrs.all()[i]);
   return plain;
@@ -230,8 +230,9 @@ void define_rules(nb::module_& module) {
     return rules::needless_outputs(form_of(op, form), wanted);
   });
   module.def("is_elementwise", [](nb::handle op) { return rules::is_elementwise(*form_of(op, 0).parsed); });
+  module.def("keeps_order", [](nb::handle op) { return rules::keeps_order(*form_of(op, 0).parsed); });
   module.def("form_index", form_index);
-  module.def("plain_attributes", plain_attributes);
+  module.def("plain_attributes", plain_attributes, nb::arg(), nb::arg(), nb::arg("unknown") = 0);
   define_wiring(module);
 }
 

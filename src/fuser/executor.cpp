@@ -3,23 +3,6 @@
 #include "base/huge_pages.h"
 
 namespace dlop::impl::fuser {
-namespace {
-
-// Whether each tensor is just `...`. Unlike rules::is_elementwise, it allows views.
-bool has_only_elements(const Op& op) {
-  const auto is_element = [](const TensorSpec& spec) {
-    return spec.has(DLOP_PARAM_BATCHED) && spec.dims.size() == 1;
-  };
-  return std::ranges::all_of(op.parsed->inputs, is_element) &&
-         std::ranges::all_of(op.parsed->outputs, is_element);
-}
-
-bool takes_any_order(const Op& op) {
-  return op.draws == 0 && (has_only_elements(op) ||
-                           std::ranges::any_of(op.parsed->outputs, [](auto& y) { return y.like >= 0; }));
-}
-
-}  // namespace
 
 void Executor::begin(const DlopStep& step, const Binding& binding, const Program& program,
                      int32_t given_buffers) {
@@ -57,7 +40,7 @@ void Executor::make_dense(Value value) {
   const bool keeps_order =
       any_order_ && std::ranges::all_of(program_->instructions, [&](const Instruction& each) {
         return each.node == nullptr || std::ranges::count(each.inputs, value) == 0 ||
-               takes_any_order(*each.node->op);
+               (each.node->op->draws == 0 && rules::keeps_order(*each.node->op->parsed));
       });
   const rules::Order order = keeps_order ? rules::Order::of(view) : rules::Order(view.ndim);
   order.permute(view);
@@ -146,7 +129,7 @@ DlopStatus Executor::allocate_view(void* self, int32_t /*output*/, DlopPart /*pa
 void Executor::hide_order(const Instruction& instruction) {
   const Op& op = *instruction.node->op;
   const auto view = std::ranges::find_if(op.parsed->outputs, [](auto& y) { return y.has(DLOP_PARAM_VIEWS); });
-  if (view == op.parsed->outputs.end() || op.draws > 0 || !has_only_elements(op)) return;
+  if (view == op.parsed->outputs.end() || op.draws > 0 || !rules::has_only_elements(*op.parsed)) return;
   const DlopTensor* base = arguments_[view->alias];
   const auto is_whole = [&](const DlopTensor* each) {
     return each == nullptr || std::ranges::equal(shape_of(each->dl), shape_of(base->dl));

@@ -52,10 +52,21 @@ void Order::permute(impl::View& tensor) const {
   }
 }
 
+static bool is_element(const TensorSpec& spec) {
+  return spec.has(DLOP_PARAM_BATCHED) && spec.dims.size() == 1;
+}
+
+bool has_only_elements(const impl::Signature& signature) {
+  return std::ranges::all_of(signature.inputs, is_element) &&
+         std::ranges::all_of(signature.outputs, is_element);
+}
+
+bool keeps_order(const impl::Signature& signature) {
+  return has_only_elements(signature) ||
+         std::ranges::any_of(signature.outputs, [](const TensorSpec& output) { return output.like >= 0; });
+}
+
 bool is_elementwise(const impl::Signature& signature) {
-  const auto is_element = [](const TensorSpec& spec) {
-    return spec.has(DLOP_PARAM_BATCHED) && spec.dims.size() == 1;
-  };
   return std::ranges::any_of(signature.inputs, is_element) &&
          std::ranges::all_of(signature.inputs,
                              [&](const TensorSpec& input) {

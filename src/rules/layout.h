@@ -34,6 +34,11 @@ class Order {
 // Whether the op treats each element alone: each tensor that has `...` has no other dimension.
 bool is_elementwise(const impl::Signature& signature);
 
+// Whether the op takes inputs in any order, and gives outputs in theirs: each of its tensors is just `...`,
+// or an output is `like` an input.
+bool keeps_order(const impl::Signature& signature);
+bool has_only_elements(const impl::Signature& signature);
+
 // The order for a new output of this shape: that which it declares; that of the input that it is `like`; for
 // an elementwise op, that of the first input with the whole shape; or else row-major. `inputs` is by
 // position, with null for an absent or sparse one.

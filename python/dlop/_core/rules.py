@@ -16,6 +16,7 @@ from dlop._native import Wiring as Wiring
 from dlop._native import autocast as autocast
 from dlop._native import form_index as form_index
 from dlop._native import is_elementwise as is_elementwise
+from dlop._native import keeps_order as keeps_order
 from dlop._native import needless_outputs as needless_outputs
 from dlop._native import output_orders as output_orders
 from dlop._native import plain_attributes as plain_attributes

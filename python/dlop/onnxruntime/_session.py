@@ -36,10 +36,11 @@ def _ops_of(options: Any) -> _model.Ops:
     libraries = [_by_path[path] for path in paths if path in _by_path]
     aliases = [(_entry(options, f"dlop.alias.{lib.__name__}") or b"").decode() for lib in libraries]
     return {
-        (domain, op.__name__): op
+        (domain, op.__name__ + suffix): op
         for lib, alias in zip(libraries, aliases, strict=True)
         for domain in (lib.__name__, alias or lib.__name__)
         for op in lib
+        for suffix in ("", ".changing")
     }
 
 

@@ -17,9 +17,9 @@ from dlop.torch._tangents import is_dual
 _PLAIN = frozenset((int, float, bool, str, type(None)))
 
 
-def _check(op: str, name: str, value: Any) -> None:
+def _check(op: str, name: str, value: Any, stays_symbolic: bool) -> None:
     for item in value if isinstance(value, list | tuple) else (value,):
-        if isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool):
+        if isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool) and not stays_symbolic:
             _onnx.check_fixed(op, name, item)
         elif isinstance(item, torch.Tensor) and (item.requires_grad or is_dual(item)):
             raise ArgumentError(
@@ -62,7 +62,7 @@ class _Guard:
         for name in named.keys() - {name for _, name in rest} - {"key"}:
             raise ArgumentError(f"{self.primitive.name}: '{name}' is not an argument, or is given twice")
         values = [*arguments, *(named.get(name, self.primitive.defaults[at]) for at, name in rest)]
-        return _public.call(self.primitive, *values, key=named.get("key"))
+        return _onnx.unless_exporting(_public.call, self.primitive, *values, key=named.get("key"))
 
 
 @functools.cache
@@ -74,8 +74,9 @@ def _guarded(base: Any) -> type:
         for name, at in guard.numbers:
             value = arguments[at] if at < len(arguments) else named.get(name)
             if type(value) not in _PLAIN:
-                _check(guard.primitive.name, name, value)
-                symbolic |= guard.stays_symbolic(at, value)
+                stays = guard.stays_symbolic(at, value)
+                _check(guard.primitive.name, name, value, stays)
+                symbolic |= stays
         for name, at in guard.unspelt:
             if at >= len(arguments):
                 named.setdefault(name, guard.primitive.defaults[at])

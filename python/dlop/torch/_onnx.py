@@ -15,7 +15,7 @@ from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, get_proxy
 from dlop import _bridges
 from dlop._core import dtypes, rules, shapes
 from dlop.torch import _private, _public, _shapes
-from dlop.torch._primitive import MaybeTensor, Primitive, is_changing
+from dlop.torch._primitive import MaybeTensor, Primitive, as_tensor, is_changing
 from dlop.torch._runtime import ArgumentError
 
 
@@ -24,7 +24,7 @@ def _is_exporting() -> bool:
 
 
 def add(primitive: Primitive, operator: Any, owner: torch.library.Library) -> None:
-    """`operator` is the public one."""
+    """`operator` is the public one, or the twin that an earlier export calls where a number is symbolic."""
 
     def rule(mode: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if not _is_exporting():
@@ -44,10 +44,7 @@ def unless_exporting(kernel: Callable[..., Any], primitive: Primitive, *argument
 def fake(primitive: Primitive, *arguments: Any) -> Any:
     """Refuses early, since the exporter drops or rewrites some such calls before they could become nodes."""
     if _is_exporting():
-        inputs, extras = primitive.split(primitive.completed(arguments))
-        _check_expressible(primitive, inputs)
-        for at in (at for at in primitive.changing if is_changing(extras[at])):
-            raise _varying(primitive.name, primitive.forms[0]["attributes"][at]["name"])
+        _check_expressible(primitive, primitive.split(primitive.completed(arguments))[0])
     return _shapes.fake(primitive, *arguments)
 
 
@@ -58,26 +55,24 @@ def _refusal(op: str, reason: str) -> ArgumentError:
 def _check_expressible(primitive: Primitive, inputs: Sequence[MaybeTensor]) -> None:
     form = primitive.form(inputs)
     for param in form["inputs"] + form["outputs"]:
-        if param["mut"]:
-            raise _refusal(primitive.name, f"it writes '{param['name']}' and a node's inputs never change")
         if param["format"] != "dense":
             raise _refusal(
                 primitive.name, f"'{param['name']}' is sparse and a custom node's tensors are dense"
             )
-    if all(param["saved"] for param in form["outputs"]):
+    if not primitive.mutates and all(param["saved"] for param in form["outputs"]):
         raise _refusal(primitive.name, "it has no output, and a node without one is dropped")
 
 
 def _varying(op: str, name: str) -> ArgumentError:
     return _refusal(
         op,
-        f"'{name}' comes from a dynamic size and a node's attributes are fixed; make that size static, or "
-        f"make '{name}' an input of the op",
+        f"'{name}' comes from a dynamic size, but is fixed here; make that size static, or pass an int or a float "
+        "to the op as it is, with no conversion",
     )
 
 
 def check_fixed(op: str, name: str, value: torch.SymInt | torch.SymFloat | torch.SymBool) -> None:
-    """PyTorch passes a symbolic attribute on as a number, with a guard that the exporter then drops."""
+    """For an attribute that PyTorch passes on as a number, with a guard that the exporter then drops."""
     if _is_exporting():
         from torch.fx.experimental.symbolic_shapes import free_symbols
 
@@ -126,7 +121,7 @@ def _attribute(value: Any) -> Any:
 
 def _attributes(primitive: Primitive, plain: dict[str, Any], key: Sequence[int] | None) -> dict[str, Any]:
     _check_not_pinned(primitive.name, plain)
-    attributes = {name: _attribute(value) for name, value in plain.items()}
+    attributes = {name: _attribute(value) for name, value in plain.items() if value is not None}
     if key is not None:
         if len(key) != 3 or key[2] != 0:
             raise _refusal(primitive.name, f"'key' must be a seed, an offset and 0; got {list(key)}")
@@ -162,35 +157,85 @@ class _Sizes(_shapes.SymInts):
         return torch.onnx.ops.symbolic("Identity", [output], dtype=output.dtype, shape=shape)
 
 
+def _as_input(value: Any, kind: str) -> torch.Tensor:
+    if kind == "int[]":
+        return torch.stack([_as_input(item, "int") for item in value])
+    return (
+        as_tensor(value) if kind == "float" else torch.scalar_tensor(value, dtype=torch.int64, device="cpu")
+    )
+
+
+def _operands(
+    primitive: Primitive, inputs: Sequence[MaybeTensor], extras: Sequence[Any], key: Sequence[int] | None
+) -> tuple[str, list[MaybeTensor], dict[str, Any]]:
+    """The node's type, inputs and attributes, as bridges/onnxruntime/schema.h lays them out."""
+    declared = primitive.forms[0]["attributes"]
+    changing = [at for at in primitive.changing if is_changing(extras[at])]
+    given = {each["name"]: None if at in changing else extras[at] for at, each in enumerate(declared)}
+    plain = rules.plain_attributes(primitive.handle, given, sum(1 << at for at in changing))
+    attributes = _attributes(primitive, plain, key)
+    none = [
+        each["name"] for at, each in enumerate(declared) if extras[at] is None and each["default"] is not None
+    ]
+
+    operands = [
+        _as_input(extras[at], each["type"]) if at in changing else None
+        for at, each in enumerate(declared)
+        if changing and each["type"] in ("int", "int[]", "float")
+    ]
+    places, follows_list = primitive.places(inputs)[0], False
+    for param, value in zip(places.declared, places.gather(inputs), strict=True):
+        follows_list |= param["variadic"]
+        if value is None and follows_list:
+            none.append(param["name"])
+        else:
+            operands += value if param["variadic"] else [value]
+    if none:
+        attributes["dlop.none"] = " ".join(none)
+    kind = primitive.source.__qualname__.replace(".", "::") + ".changing" * bool(changing)
+    return kind, operands, attributes
+
+
 def _node(primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None) -> Any:
-    inputs, extras = primitive.split(_public.with_defaults(primitive, arguments))
-    _check_expressible(primitive, inputs)
-    if primitive.num_attributes:
-        inputs = [*map(_held_to_its_sizes, inputs)]
+    """A node gives the new values of the `mut` inputs after the op's results."""
+    originals, extras = primitive.split(_public.with_defaults(primitive, arguments))
+    _check_expressible(primitive, originals)
+    if primitive.is_random and len(extras) > primitive.num_attributes:
+        raise _refusal(primitive.name, "the exported program has lost its key; export the module itself")
+    inputs = [*map(_held_to_its_sizes, originals)] if primitive.num_attributes else originals
     with _shapes.described(primitive, inputs, _shapes.shapes_of(inputs), extras, _Sizes) as call:
         types = shapes.infer(*call)
-        *_, input_types, given, sizes = call
+        *_, input_types, _, sizes = call
     ins, outs = primitive.places(inputs, types)
     for kind, param in zip(input_types + types, ins.params + outs.params, strict=True):
         if kind and dtypes.to_torch(kind[0]).is_complex:
             raise _refusal(primitive.name, f"'{param['name']}' is complex, which ONNX Runtime lacks")
 
-    attributes = _attributes(primitive, rules.plain_attributes(primitive.handle, given), key)
     shown = [at for at, param in enumerate(outs.params) if not param["saved"]]
+    written = [at for at, param in enumerate(ins.params) if param["mut"]]
+    made = [(types[at], outs.params[at]) for at in shown] + [
+        (input_types[at], ins.params[at]) for at in written
+    ]
+    outputs: list[MaybeTensor] = [None] * len(types)
+    if not made:  # its lists are empty
+        return rules.returned(outs.shown(outputs))
+    node_type, operands, attributes = _operands(primitive, inputs, extras, key)
     # The exporter names every output of a node, so the bridge is told which to leave out.
-    if absent := [index for index, at in enumerate(shown) if types[at] is None]:
+    if absent := [index for index, (kind, _) in enumerate(made) if kind is None]:
         attributes["dlop.absent"] = absent
-    declared = [types[at] or (outs.params[at]["dtypes"][0], ()) for at in shown]
+    declared = [kind or (param["dtypes"][0], ()) for kind, param in made]
     results = torch.onnx.ops.symbolic_multi_out(
-        primitive.source.__qualname__.replace(".", "::"),
-        inputs,
+        node_type,
+        operands,
         attributes,
         dtypes=[dtypes.to_torch(dtype) for dtype, _ in declared],
         shapes=[[*map(_shapes.number, shape)] for _, shape in declared],
         version=1,
     )
-    outputs: list[MaybeTensor] = [None] * len(types)
-    for at, result in zip(shown, results, strict=True):
+    for at, result in zip(shown, results, strict=False):
         if types[at] is not None:
             outputs[at] = sizes.measured(result) if outs.params[at]["data_dependent"] else result
+    for at, result in zip(written, results[len(shown) :], strict=True):
+        if (target := originals[at]) is not None:
+            target.copy_(result)
     return rules.returned(outs.shown(outputs))

@@ -32,7 +32,7 @@ def is_changing(value: object) -> bool:
     )
 
 
-def _as_tensor(number: Any) -> Any:
+def as_tensor(number: Any) -> Any:
     if number is None:
         return None
     if isinstance(number, torch.Tensor):
@@ -158,7 +158,7 @@ class Primitive:
         kinds = self.changing
         return self.twin(
             *gathered,
-            *(_as_tensor(each) if kinds.get(at) == "float" else each for at, each in enumerate(extras)),
+            *(as_tensor(each) if kinds.get(at) == "float" else each for at, each in enumerate(extras)),
         )
 
     def call(self, inputs: Sequence[MaybeTensor], extras: Sequence[Any]) -> list[MaybeTensor]:

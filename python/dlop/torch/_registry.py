@@ -108,6 +108,11 @@ def _implement_primitive(
     record = _backward.make_recorder(primitive)
     differentiate = partial(_differentiate.differentiate, primitive, record)
     bump_versions = partial(_differentiate.bump_versions, primitive)
+    if primitive.mutates:  # the exporter would hide such a call in a functional wrapper
+        differentiate, bump_versions = (
+            partial(_onnx.unless_exporting, lambda _, *given, kernel=kernel: kernel(*given), primitive)
+            for kernel in (differentiate, bump_versions)
+        )
     number = _torch_bridge.add_kernel(primitive.handle, differentiate, record, bump_versions)
     has_entry = _private.ALLOWED and number < _torch_bridge.NUM_ENTRIES
     has_autograd = has_entry and _runtime.HAS_NATIVE_AUTOGRAD
@@ -122,6 +127,7 @@ def _implement_primitive(
     if primitive.changing:
         twin_name = _implement_twin(registration, name, primitive, tags)
         operators[twin_name] = primitive.twin
+        _onnx.add(primitive, primitive.twin, owner)
     for own, operator in operators.items():
         if own != name or not has_autograd:
             owner.impl(own, differentiate, "Autograd")

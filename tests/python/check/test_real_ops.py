@@ -9,8 +9,7 @@ import pytest
 from dlop._cli._checker import PROGRAM
 
 # op -> the kind of finding, the smallest failing call, and a part of the message
-FAULTS = {
-}
+FAULTS = {}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,12 @@ def bench(plugin, op, call):
     ("op", "given", "call", "size"),
     [
         ("sgd", "ws: [2], ws: [3], lr = 1", "ws: f32[2], ws: f32[3], gs: f32[2], gs: f32[3], lr = 1", 60),
-        ("sgd_any", "len(gs) = 2, S = [2, 1], lr = 1", "ws: f32[2, 1], " * 2 + "gs: f32[2, 1], " * 2 + "lr = 1", 48),
+        (
+            "sgd_any",
+            "len(gs) = 2, S = [2, 1], lr = 1",
+            "ws: f32[2, 1], " * 2 + "gs: f32[2, 1], " * 2 + "lr = 1",
+            48,
+        ),
         ("chunk", "x: [6], parts = 3", "x: f32[6], parts = 3", 48),
         ("clamp", "x: [2], lo = 1, hi = None", "x: f32[2], lo = 1, hi = None", 16),
         ("sine_tangent", "x: [2]", "tangent_x: f32[2], x: f32[2]", 24),

@@ -147,7 +147,10 @@ def test_inspect_tells_of_lists_none_early_gradients_and_tangents(plugin, capsys
     assert [ops[name]["outputs"][0]["counted"] for name in ("chunk", "products")] == [True, False]
     assert [output["wanted_for"] for output in ops["dot"]["outputs"]] == [[], [], [0], [1]]
     lo, step = ops["clamp"]["attributes"][0], ops["decay"]["attributes"][0]
-    assert [(a["optional"], a["required"], a["default"]) for a in (lo, step)] == [(True, False, None), (False, True, None)]
+    assert [(a["optional"], a["required"], a["default"]) for a in (lo, step)] == [
+        (True, False, None),
+        (False, True, None),
+    ]
     assert main(["inspect", plugin("real").__file__]) == 0
     assert "backward: sine_backward; tangent: sine_tangent" in capsys.readouterr().out
 

@@ -90,7 +90,10 @@ def test_a_tangent_has_the_shape_of_its_output(tangents, array):
 def test_refusals(real, tangents):
     count, xs = np.zeros((), "f"), [ANGLE, ANGLE]
     for call, message in (
-        (lambda: real.rope.vjp(X, ANGLE, ANGLE), r"the gradient of 'new_x' must be f32\[2, 3, 2\]; got f32\[3\]"),
+        (
+            lambda: real.rope.vjp(X, ANGLE, ANGLE),
+            r"the gradient of 'new_x' must be f32\[2, 3, 2\]; got f32\[3\]",
+        ),
         (lambda: real.exponentiate.vjp(), "vjp takes up to 1 inputs and then 1 gradients"),
         (lambda: real.twice.jvp(X, T), "twice: the op has no tangent op"),
         (lambda: real.sine.jvp(X), "sine: jvp takes up to 1 inputs and then as many tangents"),
@@ -101,7 +104,10 @@ def test_refusals(real, tangents):
             lambda: real.rope.jvp(X, ANGLE, T, ANGLE),
             "'tangent_angle' must be None, since its tangent op takes no tangent of 'angle'",
         ),
-        (lambda: tangents.square_all.jvp(count, xs, None, xs[:1]), "'tangent_xs' must be a list of 2 arrays; got 1"),
+        (
+            lambda: tangents.square_all.jvp(count, xs, None, xs[:1]),
+            "'tangent_xs' must be a list of 2 arrays; got 1",
+        ),
     ):
         with pytest.raises(dlop.ArgumentError, match=message):
             call()

@@ -94,25 +94,82 @@ def test_a_size_that_the_data_decides(ops, session):
             assert_array_equal(ours, theirs.numpy(), strict=True)
 
 
+def export_scaled(library, name, value, how):
+    model, x = module_of(lambda x: library.scaled(x, **{name: value(x.shape[0])})), (torch.ones(4),)
+    source = torch.export.export(model, x, dynamic_shapes=DYNAMIC) if how == "program" else model
+    return model, torch.onnx.export(source, x, dynamic_shapes=DYNAMIC, verbose=False).model_proto
+
+
 @pytest.mark.parametrize(
     ("name", "value", "how"),
     [
         ("by", lambda n: 1 / n, "operator"),
         ("plus", lambda n: n // 2, "direct"),
-        ("negated", lambda n: n > 3, "operator"),
         ("by", lambda n: n**-0.5, "program"),
-        ("plus", lambda n: n, "operator"),
-        pytest.param("plus", lambda n: n // 2, "program", marks=pytest.mark.full),
-        pytest.param("by", lambda n: 2 * float(1 / n), "operator", marks=pytest.mark.full),
+        ("by", lambda n: n, "operator"),
+        ("plus", lambda n: n - 7, "program"),
     ],
 )
-def test_an_attribute_from_a_dynamic_size_is_refused(ops, plugin, name, value, how):
-    scaled = (plugin if how == "direct" else ops)("graphs").scaled
-    model, x = module_of(lambda x: scaled(x, **{name: value(x.shape[0])})), (torch.ones(4),)
-    if how == "program":
-        model = torch.export.export(model, x, dynamic_shapes=DYNAMIC)
+def test_a_number_from_a_dynamic_size_follows_it(ops, plugin, session, name, value, how):
+    model, exported = export_scaled((plugin if how == "direct" else ops)("graphs"), name, value, how)
+    for x in torch.ones(4), torch.ones(10):
+        assert_allclose(run(session(exported), x)[0], model(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("negated", lambda n: n > 3), pytest.param("by", lambda n: 2 * float(1 / n), marks=pytest.mark.full)],
+)
+def test_any_other_attribute_from_a_dynamic_size_is_refused(ops, name, value):
     with pytest.raises(torch.onnx.OnnxExporterError, match=f"scaled: .* '{name}' comes from a dynamic size"):
-        torch.onnx.export(model, x, dynamic_shapes=DYNAMIC, verbose=False)
+        export_scaled(ops("graphs"), name, value, "operator")
+
+
+def assert_exports(session, model, examples, *others, how="module", **options):
+    source = module_of(model)
+    if how == "program":
+        source = torch.export.export(source, examples, **options)
+    with torch.inference_mode(how == "inference"):
+        made = session(torch.onnx.export(source, examples, verbose=False, **options).model_proto)
+    for inputs in examples, *others:
+        for ours, theirs in zip(run(made, *inputs), model(*inputs), strict=True):
+            assert_allclose(ours, theirs.numpy(), rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("how", ["module", "program"])
+def test_a_symbolic_int_gives_a_size(ops, session, how):
+    def model(x):
+        head = ops("real").head(x, x.shape[0] - 3)
+        return head, torch.ones(head.shape[0] + 1), *ops("real").split(x, [1, 2])
+
+    assert_exports(session, model, (torch.rand(6, 3),), (torch.rand(9, 3),), how=how, dynamic_shapes=DYNAMIC)
+
+
+@pytest.mark.parametrize("how", ["module", "program", "inference"])
+def test_ops_that_write(ops, session, how):
+    real = ops("real")
+
+    def model(x):
+        turned, ws = x * 2, [x + 1, x[0] + 2]
+        real.rope(turned, x[:, 0])
+        real.sgd_any(ws, [x, x[1]], 1 / x.shape[0])
+        real.sgd([], [], 0.1)
+        real.swap(ws[0][0], ws[1])
+        return turned, *ws, x + 0
+
+    assert_exports(session, model, (torch.rand(4, 2),), (torch.rand(7, 2),), how=how, dynamic_shapes=DYNAMIC)
+
+
+def test_several_lists_and_optional_attributes(ops, session):
+    real = ops("real")
+
+    def model(x, scale):
+        lists = [x, x[0]], scale, [x.int(), x[1].int()]
+        ys, total, negated = real.mix(*lists)
+        clamped = real.clamp(x), real.clamp(x, 3.0, None), real.given(scale, 2, sizes=[4])
+        return *ys, total, *negated, *real.mix(*lists, scale)[0], *real.chunk(x, 2), *clamped
+
+    assert_exports(session, model, (torch.rand(3, 4) * 12, torch.tensor(0.5)))
 
 
 def test_a_size_that_python_made_a_number_is_checked_by_the_model(ops, session):
@@ -161,12 +218,11 @@ def test_random_ops(ops, session):
 @pytest.mark.parametrize(
     ("name", "arguments", "reason"),
     [
-        ("authoring.increment", lambda x: [x.int()], "it writes 'x'"),
         ("sparse.embedding_grad", lambda x: [x, torch.arange(2), 5], "'grad_w' is sparse"),
         ("authoring.reverse", lambda x: [torch.complex(*x)], "'x' is complex"),
         ("graphs.finite", lambda x: [x], "it has no output"),
     ],
-    ids=["mut", "sparse", "complex", "no output"],
+    ids=["sparse", "complex", "no output"],
 )
 def test_what_onnx_cannot_express_is_named(ops, name, arguments, reason):
     library, op = name.split(".")

@@ -237,10 +237,6 @@ def test_inference_says_nothing_that_a_run_disproves(model, session, declared):
         (lambda run: run("gemm_relu.gemm_relu", X), "gemm_relu: the input 'b' is missing"),
         (lambda run: run("bindings.copy", np.array(["a"], object)), "copy: 'x' "),
         (lambda run: run("sparse.spmm", X, X.T), "spmm: ONNX Runtime cannot run it, since 'a' is sparse"),
-        (
-            lambda run: run("authoring.increment", np.int32([1])),
-            "increment: ONNX Runtime cannot run it, since it writes 'x'",
-        ),
         (lambda run: run("bindings.fill", F32(1)), "fill: attribute 'n' is missing"),
         (lambda run: run("bindings.fill", F32(1), n=2.5), "fill: attribute 'n' must be int"),
         (lambda run: run("bindings.fill", F32(1), n="two"), "fill: 'n' must be an int; got \"two\""),

@@ -7,7 +7,7 @@ import torch
 
 from dlop.nn._steps import compiled
 from dlop.nn._steps.obstacles import CAN_FUSE, NO_NATIVE_AUTOGRAD
-from dlop.nn._steps.stage import EXTRA, Stage
+from dlop.nn._steps.stage import EXTRA, Changed, Stage, is_number
 from dlop.nn._steps.step import Step
 from dlop.torch import _private
 from dlop.torch._runtime import ArgumentError
@@ -78,6 +78,20 @@ def why_not_just(module: torch.nn.Module, kind: type[Branching]) -> str:
 class Fusible(Branching):
     """A module that is one op of a step."""
 
+    _changed: tuple[tuple[str, Changed], ...] = ()
+
+    def _note_edit(self, name: str, old: object, new: object) -> None:
+        """Of an attribute that no shape depends on."""
+        changed = dict(self._changed)
+        before = changed.pop(name, None)
+        if is_number(old) and is_number(new) and (before or old != new):
+            changed[name] = Changed(before.first if before else old, new)  # type: ignore[arg-type]
+        self.__dict__["_changed"] = tuple(changed.items())
+
+    def _traced(self, name: str) -> Changed | None:
+        """What torch.compile must read in place of this attribute, if anything."""
+        return dict(self._changed).get(name) if torch.compiler.is_dynamo_compiling() else None
+
     def _stage(self) -> Stage | None:
         """Its op, or None if it has nothing to do."""
         raise NotImplementedError
@@ -107,7 +121,7 @@ class Fusible(Branching):
         edits, step, stage = self._planned or (None, None, None)
         if edits != self._edits:
             before, stage = stage, self._stage()
-            step = step if step and stage == before else Step(() if stage is None else (stage,), fuse=True)
+            step = step if step and stage == before else Step(() if stage is None else (stage,), True, step)
             self.__dict__["_planned"] = self._edits, step, stage
         return step(gather(x, operands_of(self, stage), extras))
 

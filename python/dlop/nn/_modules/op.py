@@ -9,7 +9,7 @@ from dlop import library
 from dlop._core import rules
 from dlop._elementwise import Elementwise
 from dlop.nn._modules.base import Fusible, gather, operands_of
-from dlop.nn._steps import bodies
+from dlop.nn._steps import bodies, compiled
 from dlop.nn._steps.stage import EXTRA, Stage
 from dlop.torch._runtime import ArgumentError
 
@@ -34,7 +34,7 @@ class Op(Fusible):
 
     Keywords give its attributes, and the tensors that the module owns: a `Parameter` as a parameter, and any
     other as a buffer. Its other required inputs are extra inputs, as is an optional one given as `...`.
-    Its other outputs are extra outputs.
+    Its other outputs are extra outputs. Set an attribute later as `module.lr = 0.1`.
     """
 
     def __init__(self, op: library.Op | Elementwise, /, **named: Any) -> None:
@@ -73,6 +73,21 @@ class Op(Fusible):
         first, *others = (param for param in op._forms[0]["outputs"] if not param["saved"])
         self._name, self._address, self._irregularity = op.__name__, op._address, _irregularity(op)
         self._traits = len(others), op._forms[0]["draws"] > 0, first["views"] is not None
+        form = op._forms[0]
+        wired = op._library[form["backward"]]._forms[0]["attributes"] if form["backward"] else []
+        attributes = *form["attributes"], *(each for each in wired if each["role"] != "free")
+        # Not those, such as `to`, whose names a module needs for something else.
+        self._roles = {
+            each["name"]: each["role"]
+            for each in attributes
+            if each["name"] != "training" and not hasattr(type(self), each["name"])
+        }
+        values = rules.plain_attributes(op._handle, dict(self._latest()))
+        self.__dict__.update({name: values[name] for name in self._roles})
+
+    def _latest(self) -> tuple[tuple[str, Any], ...]:
+        changed = dict(self._changed)
+        return tuple((name, changed[name].value if name in changed else x) for name, x in self._attributes)
 
     def _adopt(self, name: str, value: object) -> str | None:
         if value is None or value is ...:
@@ -85,16 +100,35 @@ class Op(Fusible):
             self.register_buffer(name, value)
         return name
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__.get("_roles", ()):
+            given = dict(self._attributes)
+            old, value = (
+                rules.plain_attributes(self._find()._handle, each)[name]
+                for each in (given, given | {name: value})
+            )
+            self._note_edit(name, old, value if self._roles[name] == "free" else None)
+            # torch.compile guards all of `_attributes`, so a number that changes keeps its first value there.
+            self._attributes = tuple((given | {name: old if name in dict(self._changed) else value}).items())
+        super().__setattr__(name, value)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._describe()
 
     def extra_repr(self) -> str:
-        attributes = (f"{name}={value!r}" for name, value in self._attributes)
+        attributes = (f"{name}={value!r}" for name, value in self._latest())
         return ", ".join([self._find().__qualname__, *attributes])
 
     def _stage(self) -> Stage:
-        return Stage(self._name, self._attributes, self._operands, self._address, *self._traits)
+        if torch.compiler.is_dynamo_compiling():
+            attributes = tuple([(name, self._traced(name) or value) for name, value in self._attributes])
+        else:
+            attributes = self._latest()
+        return Stage(self._name, attributes, self._operands, self._address, *self._traits)
+
+    def _writes_input(self) -> bool:
+        return False
 
     def _why_alone(self) -> str:
         return self._irregularity
@@ -102,7 +136,7 @@ class Op(Fusible):
     def _run(self, x: Any, extras: Sequence[Any]) -> Any:
         if not self._irregularity:
             return super()._run(x, extras)
-        stage = self._stage()
+        stage = compiled.with_latest_numbers(self._stage())
         return bodies.forward(stage, gather(x, operands_of(self, stage), extras), None)
 
     def _check_call(self, x: object, extras: Sequence[object], expected: int) -> None:

@@ -2,11 +2,12 @@
 
 import numbers
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from dlop.nn._modules.base import Fusible
-from dlop.nn._steps.stage import Stage
+from dlop.nn._steps.stage import Stage, is_number
 from dlop.torch._runtime import ArgumentError
 
 
@@ -64,15 +65,35 @@ class SwiGLU(Fusible):
         return Stage("swiglu")
 
 
-class Dropout(Fusible, torch.nn.Dropout):
+class _WithFloat(Fusible):
+    """It has one number that users may change from step to step."""
+
+    _NAME: str
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == self._NAME:
+            old, new = (float(each) if is_number(each) else each for each in (self.__dict__.get(name), value))  # type: ignore[arg-type]
+            self._note_edit(name, old, new)
+        super().__setattr__(name, value)
+
+
+class Dropout(_WithFloat, torch.nn.Dropout):
     """As `torch.nn.Dropout`, but it keeps no mask: the backward draws it again."""
 
+    _NAME = "p"
+
+    def _note_edit(self, name: str, old: object, new: object) -> None:
+        super()._note_edit(name, old, None if new == 0 else new)  # 0 draws nothing, so it is another graph
+
     def _stage(self) -> Stage | None:
-        return Stage("dropout", (("p", self.p),), is_random=True) if self.training and self.p != 0 else None
+        p = self._traced("p") or self.p
+        return Stage("dropout", (("p", p),), is_random=True) if self.training and p else None
 
 
-class ConstantScale(Fusible):
+class ConstantScale(_WithFloat):
     """Multiplies by `scale`."""
+
+    _NAME = "scale"
 
     def __init__(self, scale: float) -> None:
         super().__init__()
@@ -84,7 +105,13 @@ class ConstantScale(Fusible):
         return str(self.scale)
 
     def _stage(self) -> Stage:
-        return Stage("scale", (("scale", self.scale),))
+        return Stage("scale", (("scale", self._traced("scale") or self.scale),))
+
+    def _why_alone(self) -> str:
+        return "its scale is a tensor" if not self._changed and isinstance(self.scale, torch.Tensor) else ""
+
+    def _run(self, x: Any, extras: Sequence[Any]) -> Any:
+        return (x * self.scale,) if self._why_alone() else super()._run(x, extras)
 
 
 class Reshape(Fusible):

@@ -103,8 +103,10 @@ class _Layout:
         self.extra_inputs = sum(segment.extra_inputs for segment in self.segments)
         # Going back to an earlier state, as from `eval()` to `train()`, plans nothing.
         self._known: dict[object, Step] = before._known if before and len(before._known) < _MOST_STEPS else {}
+        earlier = dict(enumerate(before.steps if before else ()))
         self.steps: list[Any] = [
-            self._step(at, each.stages, container.fuse) for at, each in enumerate(self.segments)
+            self._step(at, each.stages, container.fuse, earlier.get(at))
+            for at, each in enumerate(self.segments)
         ]
         self.reasons = [segment.why for segment in self.segments]
         # Those of the layout that the latest call had, which may have been made under a passing hook.
@@ -117,8 +119,12 @@ class _Layout:
         self._some_hooks = [each for each in hooks if each]
         self._state = self._state_of(container)
 
-    def _step(self, at: int, stages: tuple[Stage, ...] | None, fuse: bool) -> Step | None:
-        return None if stages is None else self._known.setdefault((at, stages, fuse), Step(stages, fuse))
+    def _step(
+        self, at: int, stages: tuple[Stage, ...] | None, fuse: bool, before: Step | None
+    ) -> Step | None:
+        if stages is None:
+            return None
+        return self._known.setdefault((at, stages, fuse), Step(stages, fuse, before))
 
     def _state_of(self, container: "Sequential") -> tuple[Any, ...]:
         return container.fuse, tuple(container), *map(tuple, self._nested), *map(_edits_of, self._watched)

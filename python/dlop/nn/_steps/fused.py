@@ -10,7 +10,7 @@ from dlop._core import shapes
 from dlop.nn._steps import node
 from dlop.nn._steps.lowering import Lowered, lower
 from dlop.nn._steps.precision import precision_for, uses_fp8
-from dlop.nn._steps.stage import Stage, make_pipeline, make_tape, shielded, written_inputs
+from dlop.nn._steps.stage import Pipelines, Stage, make_pipeline, make_tape, shielded, written_inputs
 from dlop.nn._steps.unfused import Graph
 from dlop.torch import _private
 
@@ -18,8 +18,8 @@ from dlop.torch import _private
 class _Variant:
     """One list of lowered stages."""
 
-    def __init__(self, stages: tuple[Stage, ...], fuse: bool) -> None:
-        self.graph, self.pipeline = Graph(stages), make_pipeline(stages, fuse)
+    def __init__(self, stages: tuple[Stage, ...], fuse: bool, earlier: Pipelines) -> None:
+        self.graph, self.pipeline = Graph(stages), make_pipeline(stages, fuse, earlier)
         self._backwards: dict[object, node.Backward] = {}
 
     def op_by_op(self, inputs: list[Any], key: Any) -> tuple[Any, ...]:
@@ -46,8 +46,8 @@ def _node_can_write(target: torch.Tensor) -> bool:
 class Fused:
     """Runs some stages on ordinary tensors. It lowers them once for each set of dtypes and each precision."""
 
-    def __init__(self, stages: tuple[Stage, ...], fuse: bool) -> None:
-        self._stages, self._fuse = stages, fuse
+    def __init__(self, stages: tuple[Stage, ...], fuse: bool, earlier: Pipelines) -> None:
+        self._stages, self._fuse, self._earlier = stages, fuse, earlier
         self._has_product = any(stage.is_built_in("linear") for stage in stages)
         self._written = written_inputs(stages)
         self._lowerings: dict[object, tuple[Lowered, _Variant]] = {}
@@ -60,7 +60,7 @@ class Fused:
         if (known := self._lowerings.get(call)) is None:
             stages, lowered = lower(self._stages, *call)
             if stages not in self._variants:
-                self._variants[stages] = _Variant(stages, self._fuse)
+                self._variants[stages] = _Variant(stages, self._fuse, self._earlier)
             known = self._lowerings[call] = lowered, self._variants[stages]
         return known
 

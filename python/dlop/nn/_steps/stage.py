@@ -20,6 +20,19 @@ STANDARD = load(STANDARD_FILE)
 EXTRA = ""
 
 
+def is_number(value: object) -> bool:
+    """Whether it is an int or a float that an f64 holds exactly."""
+    return isinstance(value, float) or (type(value) is int and abs(value) < 2**53)
+
+
+class Changed:
+    """A module's number that was edited. torch.compile reads it from a tensor, and so compiles only once more."""
+
+    def __init__(self, first: float, value: float) -> None:
+        self.first, self.value = first, value
+        self.tensor = torch.tensor(value, dtype=torch.float64, device="cpu")
+
+
 class Stage(NamedTuple):
     op: str
     attributes: tuple[tuple[str, Any], ...] = ()
@@ -98,9 +111,19 @@ def make_tape(
     return _torch_bridge.Tape(inputs, (device.index or 0) if device.type == "cuda" else None)
 
 
-def make_pipeline(stages: Sequence[Stage], fuse: bool) -> _torch_bridge.Pipeline:
+# A step's earlier pipelines, by all but their attributes. A number that changes then plans nothing again.
+Pipelines = dict[object, _torch_bridge.Pipeline]
+
+
+def make_pipeline(stages: Sequence[Stage], fuse: bool, earlier: Pipelines) -> _torch_bridge.Pipeline:
     def native(stage: Stage) -> tuple[object, int]:
         absent = sum(2 << at for at, operand in enumerate(stage.operands) if operand is None)
         return _native.stage(stage.find()._handle, dict(stage.attributes)), absent
 
-    return _torch_bridge.Pipeline([native(stage) for stage in stages], written_inputs(stages), fuse)
+    def structure(stage: Stage) -> Stage:
+        return stage._replace(attributes=tuple(each for each in stage.attributes if not is_number(each[1])))
+
+    key = fuse, *map(structure, stages)
+    made = _torch_bridge.Pipeline([*map(native, stages)], written_inputs(stages), fuse, earlier.get(key))
+    earlier.setdefault(key, made)
+    return made

@@ -11,7 +11,7 @@ from dlop._core.errors import ArgumentError, Error
 from dlop.nn._steps import bodies, obstacles
 from dlop.nn._steps.fused import Fused
 from dlop.nn._steps.obstacles import DISPATCH_MODE, FUNCTION_MODE, TANGENT, has_saved_tensors_hooks
-from dlop.nn._steps.stage import Stage, draw_key, one_by_one, only_view
+from dlop.nn._steps.stage import Pipelines, Stage, draw_key, one_by_one, only_view
 
 
 class Step:
@@ -20,8 +20,10 @@ class Step:
     Its inputs are the chain's, and then each stage's other tensors. It gives `(y, *extra_outputs)`.
     """
 
-    def __init__(self, stages: tuple[Stage, ...], fuse: bool) -> None:
-        self.stages, self._fuse, self._fused = stages, fuse, Fused(stages, fuse)
+    def __init__(self, stages: tuple[Stage, ...], fuse: bool, before: "Step | None" = None) -> None:
+        """`before` is the step that had this place until a module was edited."""
+        self._pipelines: Pipelines = before._pipelines if before and len(before._pipelines) < 64 else {}
+        self.stages, self._fuse, self._fused = stages, fuse, Fused(stages, fuse, self._pipelines)
         self._is_random = any(stage.is_random for stage in stages)
         self._only_views = only_view(stages)
         self._why_unfused = ""  # in the latest call
