@@ -27,12 +27,15 @@ def add(primitive: Primitive, operator: Any, owner: torch.library.Library) -> No
     """`operator` is the public one, or the twin that an earlier export calls where a number is symbolic."""
 
     def rule(mode: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if not _is_exporting():
+        if not _is_exporting() or (
+            isinstance(mode, _private.FunctionalMode or ()) and get_proxy_mode() is None
+        ):
             return mode.__torch_dispatch__(func, types, args, kwargs)
         with mode:
             return _node(primitive, *args, **kwargs)
 
-    torch.library.register_torch_dispatch(operator, ProxyTorchDispatchMode, rule, lib=owner)
+    mode = (primitive.mutates and _private.FunctionalMode) or ProxyTorchDispatchMode
+    torch.library.register_torch_dispatch(operator, mode, rule, lib=owner)
 
 
 def unless_exporting(kernel: Callable[..., Any], primitive: Primitive, *arguments: Any, **named: Any) -> Any:
@@ -59,6 +62,8 @@ def _check_expressible(primitive: Primitive, inputs: Sequence[MaybeTensor]) -> N
             raise _refusal(
                 primitive.name, f"'{param['name']}' is sparse and a custom node's tensors are dense"
             )
+    if primitive.mutates and _private.FunctionalMode is None:
+        raise _refusal(primitive.name, "it writes an input, and this PyTorch hides such calls from dlop")
     if not primitive.mutates and all(param["saved"] for param in form["outputs"]):
         raise _refusal(primitive.name, "it has no output, and a node without one is dropped")
 

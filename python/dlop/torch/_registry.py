@@ -108,11 +108,6 @@ def _implement_primitive(
     record = _backward.make_recorder(primitive)
     differentiate = partial(_differentiate.differentiate, primitive, record)
     bump_versions = partial(_differentiate.bump_versions, primitive)
-    if primitive.mutates:  # the exporter would hide such a call in a functional wrapper
-        differentiate, bump_versions = (
-            partial(_onnx.unless_exporting, lambda _, *given, kernel=kernel: kernel(*given), primitive)
-            for kernel in (differentiate, bump_versions)
-        )
     number = _torch_bridge.add_kernel(primitive.handle, differentiate, record, bump_versions)
     has_entry = _private.ALLOWED and number < _torch_bridge.NUM_ENTRIES
     has_autograd = has_entry and _runtime.HAS_NATIVE_AUTOGRAD

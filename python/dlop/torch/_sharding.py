@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.distributed import _functional_collectives as collectives
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from dlop._core.rules import ONCE, SUMMED, WHOLE, Axis
@@ -55,12 +54,14 @@ def _placements(roles: Sequence[int | None], partial_role: int | None = None) ->
 def _shard_key(key: torch.Tensor, mesh: Any, chosen: Sequence[Axis | None]) -> tuple[torch.Tensor, int]:
     """A key that replicas share even if their seeds differ, and the number of this shard's first element."""
     shard = 0
+    shared: list[Placement] = [Replicate()] * mesh.ndim
     for mesh_dim, axis in enumerate(chosen):
         if axis is None:
-            key = collectives.broadcast(key, 0, (mesh, mesh_dim)).clone()  # which waits for it
+            shared[mesh_dim] = Partial()
+            key = key * (mesh.get_local_rank(mesh_dim) == 0)
         else:
             shard = shard * mesh.size(mesh_dim) + mesh.get_local_rank(mesh_dim)
-    return key, shard * _SHARD_SPACING
+    return DTensor.from_local(key, mesh, shared).full_tensor().clone(), shard * _SHARD_SPACING
 
 
 def call_sharded(primitive: Primitive, *arguments: Any) -> Any:

@@ -3,7 +3,6 @@
 import pytest
 import torch
 from nn_reference import leaf
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 import dlop
@@ -54,15 +53,14 @@ def test_any_order_gives_the_same_numbers(order, backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_numbers_change_without_compiling_again(real, backend):
     model = nn.Sequential(nn.Op(real.decay, step=1, lr=1.0), nn.ConstantScale(1), nn.Dropout(0.01))
-    counter = backend and CompileCounterWithBackend(backend)
-    function, x, pending = compiled(model, counter), leaf(4000), []
+    function, x, pending = compiled(model, backend), leaf(4000), []
     for step in range(1, 13):
         model[0].step, model[0].lr, model[1].scale, model[2].p = step, 0.5**step, 3 / step, step / 100
-        pending.append((function(x), step))
+        with torch._dynamo.config.patch(error_on_recompile=step > 2):
+            pending.append((function(x), step))
     for y, step in pending:  # each backward has the numbers of its own forward
         factor = (y != 0) * 0.5**step / step * 3 / step / (1 - step / 100)
         assert_close((y, *torch.autograd.grad(y.sum(), x)), (x * factor, factor), atol=0, rtol=1e-5)
-    assert not counter or counter.frame_count == 2
 
 
 def test_a_new_number_keeps_an_ops_state(real):
