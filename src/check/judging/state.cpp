@@ -70,6 +70,8 @@ void probe_state(const Baseline& test) {
 // Caches fill up and stop growing. A leak costs as much in every round.
 void probe_leaks(const Baseline& test) {
   if (kSanitized || test.checked->waives(Kind::Leak)) return;
+  // The allocator's own caches vary with the number of tensors.
+  const int64_t least = std::max<int64_t>(8, std::ssize(test.results));
   int64_t lost = 0;
   for (const int64_t cycles : {4, 16, 64, 256}) {
     const int64_t heap = heap_bytes();
@@ -78,8 +80,8 @@ void probe_leaks(const Baseline& test) {
       run(test, {.identity = 1, .version = static_cast<uint64_t>(cycles + i)});
     const int64_t from_heap = (heap_bytes() - heap) / cycles;
     const int64_t from_maps = (mapped_bytes() - mapped) / cycles;
-    if (from_heap < 8 && from_maps < getpagesize()) return;
-    lost = from_heap >= 8 ? from_heap : from_maps;
+    if (from_heap < least && from_maps < getpagesize()) return;
+    lost = from_heap >= least ? from_heap : from_maps;
   }
   found(Kind::Leak, text("about {} bytes are never freed, for each call or each state", lost));
 }

@@ -65,8 +65,8 @@ class TangentRun {
   Slope slope_along(const Tensors& tangents) const {
     const Tensors given = run(case_for(tangents));
     Slope slope;
-    for (size_t i = 0; i < given.size(); ++i) {
-      const int result = wiring_.targets().at(i).position;
+    for (size_t i = 0; i < wiring_.targets().size(); ++i) {
+      const int result = wiring_.targets()[i].position;
       if (!given[i] || !gradients_[result]) continue;
       const Tensor& value = *results_[result];
       if (given[i]->dtype != value.dtype || !broadcasts(given[i]->shape, value.shape)) {

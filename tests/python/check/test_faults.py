@@ -103,6 +103,13 @@ OP_FAULTS = {
         "one_dtype": ("x: f16[1]", "one_dtype_backward gives"),
         "slope": ("x: f32[1], grad_y: f32[1]", "for 'grad_y'[0]"),
     },
+    "wrong-tangent": {
+        "factor": ("x: f32[1]", "factor_tangent gives"),
+        "unscaled": ("x: f32[1]", "unscaled_tangent gives"),
+        "either": ("a: f32[1], b: f32[1]", "with all its inputs moving"),
+        "written": ("x: f32[1]", "written_tangent gives"),
+        "longer": ("x: f32[0]", "'tangent_y' must be f32[0], as 'y' is; got f32[2]"),
+    },
 }
 LIBRARY_FAULTS = {
     "load-failure": "'M' is not an attribute, and no input's shape binds it",

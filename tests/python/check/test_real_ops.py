@@ -9,14 +9,34 @@ import pytest
 from dlop._cli._checker import PROGRAM
 
 # op -> the kind of finding, the smallest failing call, and a part of the message
-FAULTS = {}
+FAULTS = {
+    "first_size": (
+        "out-of-bounds-read",
+        "ws: f32[1], ws: f32[0], gs: f32[1], gs: f32[0]",
+        "it reads byte 0 of 'ws[1]'",
+    ),
+    "first_dimension": ("unwritten-output", "xs: f32[1, 2]", "'ys[0]'[0, 1] is"),
+    "one_batch": ("unwritten-output", ", ".join(["xs: f32[]"] * 65), "'ys[64]' is"),
+    "never_empty": ("failure", "len(xs) = 0", "its kernel failed"),
+    "two_parts": ("unwritten-output", "x: f32[], parts = 3", "'ys[2]' is"),
+    "reads_none": ("crash", "x: f32[], mode = None", "SIGSEGV"),
+    "only_none": ("failure", "x: f32[], n = 7", "its kernel failed"),
+    "next_channel": ("out-of-bounds-read", "x: f32[1, 2, 2]", "it reads byte 16 of 'x'"),
+    "trusts_like": ("false-strides", "x: f32[1, 2, 2]", "with 'x' channels-last"),
+    "by_position": ("false-batch", "x: f32[1, 35]", "entry 1 of the 35"),
+    "after_write": ("wrong-gradient", "x: f32[1]", "after_write_backward gives"),
+    "first_gradient": ("wrong-gradient", "xs: f32[0], xs: f32[1]", "gives 0 for 'xs[1]'[0]"),
+    "other_gradient": ("false-optional", "x: f32[], w: f32[]", "with a gradient wanted only for 'w'"),
+}
 
 
 @pytest.mark.parametrize(
     "seed", ["0", *(pytest.param(str(seed), marks=pytest.mark.full) for seed in range(1, 8))]
 )
 def test_sound_ops_pass(check, plugin, seed):
-    report = check(plugin("real").__file__, "--seed", seed, "--device", "cpu")
+    # `dot` tells which of its optional outputs it was given, which no sound op would.
+    ops = [op.__name__ for op in plugin("real") if not op.__name__.startswith("dot")]
+    report = check(plugin("real").__file__, *ops, "--seed", seed, "--device", "cpu")
     assert report.findings == []
     assert [op for op in report.ops if op.status != "passed" or op.notes] == []
 
@@ -69,7 +89,11 @@ def test_bench_makes_the_call_that_is_given(plugin, op, given, call, size):
     ],
 )
 def test_a_call_that_cannot_be_is_refused(plugin, op, given, message):
-    assert message in bench(plugin, op, given)["error"]
+    done = subprocess.run(
+        [PROGRAM, plugin("real").__file__, op, "--call", given], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr
 
 
 def test_a_sample_may_have_none_and_an_empty_list(check, own):
