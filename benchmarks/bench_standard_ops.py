@@ -53,6 +53,20 @@ def cases(tokens: int, hidden: int, dtype: torch.dtype, device: str) -> Iterator
         partial(ops.layer_norm_backward, grad, x, row, statistics, shape),
         partial(aten.native_layer_norm_backward.default, grad, x, shape, mean, scale, row, row, [True] * 3),
     )
+    yield "relu", partial(ops.relu, wide), partial(F.relu, wide)
+    yield "silu", partial(ops.silu, wide), partial(F.silu, wide)
+    yield "add", partial(ops.add, x, grad), partial(torch.add, x, grad)
+    yield "bias", partial(ops.bias, x, row), partial(torch.add, x, row)
+    yield "scale", partial(ops.scale, x, 0.5), partial(torch.mul, x, 0.5)
+    other = torch.bfloat16 if dtype == torch.float32 else torch.float32
+    yield "cast", partial(ops.cast, x, dtype, other), partial(x.to, other)
+    for name in "gelu", "silu":
+        peer = getattr(aten, f"{name}_backward").default
+        yield (
+            f"{name}_backward",
+            partial(ops[f"{name}_backward"], wide, wide_grad),
+            partial(peer, wide_grad, wide),
+        )
     yield "gelu", partial(ops.gelu, wide), partial(F.gelu, wide)
     yield "gelu_tanh", partial(ops.gelu_tanh, wide), partial(F.gelu, wide, approximate="tanh")
     yield "swiglu", partial(ops.swiglu, wide), partial(swiglu, wide)
@@ -80,7 +94,7 @@ def compare(tokens: int, hidden: int, dtype: torch.dtype, device: str) -> None:
         calls = 20 if device == "cuda" else 1
         timed = [partial(waited_for, side, calls) if device == "cuda" else side for side in sides]
         our_time, peer_time = best_times(*timed, rounds=10, round_seconds=0.01)
-        report(f"{name}, {tokens}x{hidden} {dtype}", our_time / calls, "PyTorch", peer_time / calls)
+        report(f"{name}, {tokens}x{hidden} {dtype}", our_time / calls, "PyTorch", peer_time / calls, 1)
 
 
 if torch.cuda.is_available():
@@ -90,6 +104,6 @@ if torch.cuda.is_available():
 elif os.environ.get("DLOP_REQUIRE_GPU"):
     sys.exit("no GPU: nothing was measured")
 else:
-    compare(32, 128, torch.float32, "cpu")
-    compare(128, 768, torch.float32, "cpu")
-    compare(128, 768, torch.bfloat16, "cpu")
+    for dtype in torch.float32, torch.bfloat16:
+        for shape in (32, 128), (128, 768), (200, 1000):
+            compare(*shape, dtype, "cpu")

@@ -3,6 +3,7 @@
 # Adds the target NAME, which builds NAME.so from C, C++ or CUDA sources.
 # The plugin exports dlop_plugin_entry alone, links nothing of dlop's, and has no undefined symbols.
 # Its .cu sources are built in if the project has enabled the CUDA language, and otherwise left out.
+# A Debug build checks the indices of typed views.
 # The test dlop_check.NAME runs `dlop check` on it, with the options given and those in DLOP_CHECK_OPTIONS.
 function(dlop_add_plugin name)
   cmake_parse_arguments(PARSE_ARGV 1 arg NO_CHECK "" CHECK_OPTIONS)
@@ -33,6 +34,10 @@ function(dlop_add_plugin name)
   if(CMAKE_CXX_COMPILER_LOADED)
     target_compile_features(${name} PRIVATE cxx_std_17)
   endif()
+  # They change no result, and let plain loops and `#pragma omp simd` become vector code.
+  target_compile_options(${name} PRIVATE
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-fno-math-errno;-fno-trapping-math;-fopenmp-simd>")
+  target_compile_definitions(${name} PRIVATE $<$<CONFIG:Debug>:DLOP_DEBUG>)
   # -Xlinker, unlike -Wl, does not split a path at its commas.
   target_link_options(${name} PRIVATE "SHELL:-Xlinker \"--version-script=${exports}\"" LINKER:--no-undefined)
   set_target_properties(${name} PROPERTIES

@@ -26,20 +26,13 @@ class Rule {
         root_scale_(float(1 / std::sqrt(1 - std::pow(beta2, step)))),
         eps_(float(eps)) {}
 
-  DLOP_HOST_DEVICE void update_moments(float grad, float& mean, float& square) const {
+  // `Number` is float, or a vector of floats. `param` may be narrower.
+  template <class T, class Number>
+  DLOP_HOST_DEVICE void update(T& param, const T& grad, Number& mean, Number& square) const {
+    using std::sqrt;
     mean += mean_rate_ * (grad - mean);
     square = beta2_ * square + square_rate_ * grad * grad;
-  }
-
-  // `root` is the square root of the second moment.
-  DLOP_HOST_DEVICE float new_param(float param, float mean, float root) const {
-    return decay_ * param - step_size_ * mean / (root_scale_ * root + eps_);
-  }
-
-  template <class T>
-  DLOP_HOST_DEVICE void update(T& param, T grad, float& mean, float& square) const {
-    update_moments(grad, mean, square);
-    param = T(new_param(param, mean, sqrtf(square)));
+    param = decay_ * param - step_size_ * mean / (root_scale_ * sqrt(square) + eps_);
   }
 
  private:

@@ -5,6 +5,7 @@ namespace standard::cpu {
 namespace {
 
 constexpr int64_t kElementsInCache = 4096;
+constexpr int64_t kRowsAtOnce = 8;
 constexpr int64_t kFewRows = 256;
 
 // Elements [at, end) of grad_x.
@@ -30,33 +31,36 @@ void activation_gradient(const BiasGradient& job, int64_t at, int64_t end) {
   for (; at < end; at += kTile) {
     const int64_t count = std::min(kTile, end - at);
     const int64_t padded = divide_up(count, DLOP_TILE_STEP) * DLOP_TILE_STEP;
-    convert(x + at, count, tiles[0]);
-    convert(grad_y + at, count, tiles[1]);
+    convert(Row<W>(tiles[0], count), Row<const T>(x + at, count));
+    convert(Row<W>(tiles[1], count), Row<const T>(grad_y + at, count));
     for (W* tile : tiles) std::fill(tile + count, tile + padded, 0);
     run(tiles[0], tiles[1], tiles[1], padded);
-    convert(tiles[1], count, grad_x + at);
+    convert(Row<T>(grad_x + at, count), Row<const W>(tiles[1], count));
   }
 }
 
-// Four rows at a time, which saves most of the stores.
+// Adds the first `totals.size()` columns of some rows. Eight at a time saves most of the stores.
 template <class T>
-void add_rows(const T* from, int64_t rows, int64_t width, int64_t columns, Wide<T>* totals) {
-  using W = Wide<T>;
-  for (; rows >= 4; rows -= 4, from += 4 * width) {
-    each(columns, [=](int64_t i) {
-      totals[i] += (W(from[i]) + W(from[width + i])) + (W(from[2 * width + i]) + W(from[3 * width + i]));
-    });
-  }
-  for (; rows > 0; --rows, from += width) each(columns, [=](int64_t i) { totals[i] += W(from[i]); });
+void add_rows(const T* from, int64_t rows, int64_t width, const Row<Wide<T>>& totals) {
+  const auto row = [&](int64_t at) { return Row<const T>(from + at * width, totals.size()); };
+  const auto add = [](auto& total, const auto&... terms) { total += (... + terms); };
+  for (; rows >= kRowsAtOnce; rows -= kRowsAtOnce, from += kRowsAtOnce * width)
+    simd::update(totals, row(0), row(1), row(2), row(3), row(4), row(5), row(6), row(7), add);
+  for (; rows > 0; --rows, from += width) simd::update(totals, row(0), add);
 }
 
-// Threads take columns of their own, and add straight into the result, so it needs no workspace.
+// Threads take columns of their own, so there is nothing to join.
 template <class T>
-void sum_few_rows(OpResource& res, const T* from, int64_t rows, int64_t width, T* totals) {
+void sum_few_rows(OpResource& res, const T* from, int64_t rows, int64_t width, T* sums) {
+  constexpr int64_t kColumns = 2048;
   const int64_t grain = divide_up(kElementsPerThread, std::max<int64_t>(rows, 1));
-  res.parallel_for(width, grain, [&](int64_t begin, int64_t end) {
-    std::fill(totals + begin, totals + end, 0);
-    if (rows > 0) dlop::vectorized([&] { add_rows(from + begin, rows, width, end - begin, totals + begin); });
+  res.parallel_for(width, grain, [&](int64_t at, int64_t end) {
+    for (alignas(64) Wide<T> memory[kColumns]; at < end; at += kColumns) {
+      const Row<Wide<T>> totals(memory, std::min(kColumns, end - at));
+      std::fill_n(memory, totals.size(), 0);
+      if (rows > 0) add_rows(from + at, rows, width, totals);
+      convert(Row<T>(sums + at, totals.size()), totals);
+    }
   });
 }
 
@@ -68,21 +72,20 @@ void bias_gradient(OpResource& res, const BiasGradient& job) {
   dlop::dispatch_float(job.rows.dtype, [&]<class T>(T) {
     const bool activated = job.activation != Activation::none;
     const T* terms = static_cast<const T*>(activated ? job.grad_x : job.grad_y);
-    if constexpr (std::is_same_v<T, Wide<T>>) {
-      if (!activated && job.grad_bias != nullptr && job.rows.count <= kFewRows)
-        return sum_few_rows(res, terms, job.rows.count, width, static_cast<T*>(job.grad_bias));
-    }
+    if (!activated && job.grad_bias != nullptr && job.rows.count <= kFewRows)
+      return sum_few_rows(res, terms, job.rows.count, width, static_cast<T*>(job.grad_bias));
     const bool smooth = activated && job.activation != Activation::relu;
-    const int64_t group = 4 * divide_up(kElementsInCache, 4 * width);
-    const ColumnSums<T> sums(res, job.rows, width, smooth ? kElementsPerThread / 8 : kElementsPerThread);
-    sums.run([&](int64_t row, int64_t end, Wide<T>* totals) {
-      for (; row < end; row += group) {
-        const int64_t rows = std::min(group, end - row);
-        if (activated) activation_gradient<T>(job, row * width, (row + rows) * width);
-        add_rows(terms + row * width, rows, width, width, totals);
-      }
-    });
-    sums.store(0, width, job.grad_bias);
+    const int64_t group = kRowsAtOnce * divide_up(kElementsInCache, kRowsAtOnce * width);
+    const int64_t grain = rows_per_total(job.rows, smooth ? kElementsPerThread / 8 : kElementsPerThread);
+    const auto sums =
+        res.parallel_sum<Wide<T>>(job.rows.count, grain, width, [&](int64_t row, int64_t end, auto totals) {
+          for (; row < end; row += group) {
+            const int64_t rows = std::min(group, end - row);
+            if (activated) activation_gradient<T>(job, row * width, (row + rows) * width);
+            add_rows(terms + row * width, rows, width, totals);
+          }
+        });
+    if (job.grad_bias != nullptr) convert(row_at<T>(job.grad_bias, width), sums);
   });
 }
 

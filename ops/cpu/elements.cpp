@@ -17,7 +17,7 @@ void dropout(OpResource& res, const Input& x, double p, const Output& y) {
         const auto body = [drop, draws = +bits, from = x.data<T>() + at, to = y.data<T>() + at](int64_t i) {
           to[i] = drop(from[i], draws[i]);
         };
-        dlop::vectorized([&] { each(count, body); });
+        each(count, body);
       }
     });
   });
@@ -29,7 +29,7 @@ void cast(OpResource& res, const Input& x, const Output& y) {
       const From* from = x.data<From>();
       To* to = y.data<To>();
       res.parallel_for(x.numel(), 2 * kElementsPerThread, [&](int64_t begin, int64_t end) {
-        dlop::vectorized([&] { convert(from + begin, end - begin, to + begin); });
+        convert(Row<To>(to + begin, end - begin), Row<const From>(from + begin, end - begin));
       });
     });
   });

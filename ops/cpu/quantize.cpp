@@ -1,6 +1,4 @@
 // A tensor's scale, and then its FP8 copies.
-#include <mutex>
-
 #include "cpu/loops.hpp"
 #include "fp8.hpp"
 
@@ -9,19 +7,16 @@ namespace {
 
 template <class T>
 float greatest_size(OpResource& res, const T* x, int64_t count) {
-  int32_t greatest = 0;  // sizes are in the order of their bits
-  std::mutex mutex;
-  res.parallel_for(count, 2 * kElementsPerThread, [&](int64_t begin, int64_t end) {
-    int32_t found = 0;
+  const auto of_range = [&](int64_t begin, int64_t end) {
+    int32_t found = 0;  // sizes are in the order of their bits
     dlop::vectorized([&] {
       int32_t most = 0;
       for (int64_t i = begin; i < end; ++i) most = std::max(most, same_bits<int32_t>(finite_size(x[i])));
       found = most;
     });
-    const std::scoped_lock lock(mutex);
-    greatest = std::max(greatest, found);
-  });
-  return same_bits<float>(greatest);
+    return found;
+  };
+  return same_bits<float>(res.parallel_reduce(count, 2 * kElementsPerThread, of_range, std::ranges::max));
 }
 
 dlop::View<Output> matrix_at(void* data, DType dtype, int64_t rows, int64_t columns) {
@@ -42,7 +37,7 @@ void quantize(OpResource& res, const Quantization& job) {
                          factor = 1 / *job.scale](int64_t i) {
         to[i] = Format::encode(float(from[i]) * factor);
       };
-      dlop::vectorized([&] { each(end - begin, body); });
+      each(end - begin, body);
     });
   });
   if (job.transposed == nullptr) return;

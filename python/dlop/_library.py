@@ -1,7 +1,7 @@
 """A plugin as a Python module, and the libraries that this process has loaded."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -79,15 +79,26 @@ def load(path: str | os.PathLike[str]) -> Library:
     return load_file(checked_path(path, "load"), replace=False)
 
 
-def compile(path: str | os.PathLike[str]) -> Library:
+def compile(
+    path: str | os.PathLike[str],
+    *,
+    debug: bool = False,
+    flags: Iterable[str] = (),
+    include_dirs: Iterable[str | os.PathLike[str]] = (),
+    libraries: Iterable[str | os.PathLike[str]] = (),
+) -> Library:
     """Compile a C, C++ or CUDA file, or all those in a folder, and load the plugin.
 
     The result is cached. After an edit it gives the new code, and ops that you already hold keep the old.
+
+    `debug` adds symbols, and checks the indices of typed views. `flags` go to the compiler and the linker. A
+    library is a name, as for `-l`, or the path of a file.
     """
     from dlop._build.cache import cached_plugin
+    from dlop._build.options import Options
 
     source = checked_path(path, "compile")
-    plugin = cached_plugin(source)
+    plugin = cached_plugin(source, Options(debug, flags, include_dirs, libraries))
     try:
         return load_file(plugin, replace=True)
     except Error as error:

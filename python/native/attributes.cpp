@@ -60,7 +60,14 @@ DLDataType to_dtype(nb::handle value) {
   if (PyUnicode_Check(value.ptr())) {
     if (const DLDataType dtype = dlop_dtype_from_name(to_string(value)); dtype.bits != 0) return dtype;
   }
-  return dlop_dtype_from_name(to_string(imported("dlop._core.dtypes", "name_of")(value)));
+  // A framework has few dtype objects, and asking Python about one costs as much as a whole call.
+  static const nb::handle kNames = nb::dict().release();
+  PyObject* known = PyDict_GetItem(kNames.ptr(), value.ptr());
+  if (known != nullptr) return dlop_dtype_from_name(to_string(known));
+  const nb::object name = imported("dlop._core.dtypes", "name_of")(value);
+  if (nb::len(kNames) < 64 && Py_TYPE(value.ptr())->tp_hash != PyObject_HashNotImplemented)
+    kNames[value] = name;
+  return dlop_dtype_from_name(to_string(name));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <cfenv>
 #include <filesystem>
 
 #include "base/error.h"
@@ -21,8 +22,12 @@ const std::filesystem::path kOwnFolder = find_own_folder();
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(const std::string& path)
-    : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE)) {
+// A library that was linked with -ffast-math turns on flush-to-zero as it loads, which is undone here.
+SharedLibrary::SharedLibrary(const std::string& path) {
+  std::fenv_t before;
+  std::fegetenv(&before);
+  handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  std::fesetenv(&before);
   if (handle_ == nullptr) fail(DLOP_LOAD_FAILED, "{}", dlerror());
 }
 

@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LIBDLOP = Path(dlop.__file__).parent / "lib/libdlop.so"
 
 BASE = ["lib_api.h", "base/"]
-PLUGIN = ["lib_api.h", "dlop/plugin", "dlop/elementwise.hpp"]
+PLUGIN = ["lib_api.h", "dlop/plugin", "dlop/elementwise.hpp", "dlop/simd.hpp"]
 CODEGEN = ["dlop/plugin/elementwise.h", "codegen/"]
 EMBEDDER = ["lib_api.h", "dlop/host."]
 CHECK = [
@@ -30,10 +30,17 @@ MAY_INCLUDE = {
     "include/lib_api.h": [],
     "include/dlop/plugin": PLUGIN,
     "include/dlop/elementwise.hpp": PLUGIN,
+    "include/dlop/simd.hpp": PLUGIN,
     "include/dlop/host": EMBEDDER,
     "src/base/": BASE,
     "src/codegen/": [*BASE, *CODEGEN],
     "src/backend/": [*BASE, *CODEGEN, "backend/", "dlop/plugin/activations.hpp", "dlop/plugin/half.hpp"],
+    "src/backend/cpu/": [
+        *BASE,
+        *CODEGEN,
+        "backend/",
+        *(f"dlop/plugin/{each}" for each in ("activations.hpp", "cpu.h", "half.hpp", "simd/")),
+    ],
     "src/registry/": [
         *BASE,
         *CODEGEN,
@@ -66,7 +73,7 @@ MAY_INCLUDE = {
     "src/check/reporting/": [*CHECK, "check/reporting/"],
     "src/check/": [*CHECK, "check/"],
     "python/": [*EMBEDDER, "base/error.h", "registry/", "rules/"],
-    "bridges/": [*EMBEDDER, "rules/places.h"],
+    "bridges/": [*EMBEDDER, "dlop/plugin/half.hpp", "rules/places.h"],
     "ops/": PLUGIN,
     "examples/": PLUGIN,
     "examples/embed/": EMBEDDER,

@@ -10,25 +10,8 @@
 
 namespace dlop::detail::activation {
 
-// The math functions that go with a number type: the C library's or CUDA's for a float, and those that record
-// a graph for a dlop::Value. A caller with faster ones passes its own struct as `Math`.
-struct DefaultMath {
-  template <class V>
-  DLOP_HOST_DEVICE static constexpr V exp(V x) {
-    using ::exp;
-    return exp(x);
-  }
-  template <class V>
-  DLOP_HOST_DEVICE static constexpr V erf(V x) {
-    using ::erf;
-    return erf(x);
-  }
-  template <class V>
-  DLOP_HOST_DEVICE static constexpr V tanh(V x) {
-    using ::tanh;
-    return tanh(x);
-  }
-};
+// For a number. A dlop::Value or a vector finds its own functions by its type.
+using ::erf, ::exp, ::tanh;
 
 template <class V>
 DLOP_HOST_DEVICE constexpr V where(bool condition, V then, V otherwise) {
@@ -37,11 +20,11 @@ DLOP_HOST_DEVICE constexpr V where(bool condition, V then, V otherwise) {
 
 // Each has `value(x)`, and `gradient(x, grad)`, which is `grad` times the slope at `x`. A NaN gives what it
 // gives in PyTorch.
-template <DlopActivation kWhich, class Math = DefaultMath>
+template <DlopActivation kWhich>
 struct Formula;
 
-template <class Math>
-struct Formula<DLOP_ACTIVATION_RELU, Math> {
+template <>
+struct Formula<DLOP_ACTIVATION_RELU> {
   template <class V>
   DLOP_HOST_DEVICE static constexpr V value(V x) {
     return where(x < V(0), V(0), x);
@@ -53,11 +36,11 @@ struct Formula<DLOP_ACTIVATION_RELU, Math> {
   }
 };
 
-template <class Math>
-struct Formula<DLOP_ACTIVATION_SIGMOID, Math> {
+template <>
+struct Formula<DLOP_ACTIVATION_SIGMOID> {
   template <class V>
   DLOP_HOST_DEVICE static constexpr V value(V x) {
-    return V(1) / (V(1) + Math::exp(-x));
+    return V(1) / (V(1) + exp(-x));
   }
   template <class V>
   DLOP_HOST_DEVICE static constexpr V gradient(V x, V grad) {
@@ -66,11 +49,11 @@ struct Formula<DLOP_ACTIVATION_SIGMOID, Math> {
   }
 };
 
-template <class Math>
-struct Formula<DLOP_ACTIVATION_TANH, Math> {
+template <>
+struct Formula<DLOP_ACTIVATION_TANH> {
   template <class V>
   DLOP_HOST_DEVICE static constexpr V value(V x) {
-    return Math::tanh(x);
+    return tanh(x);
   }
   template <class V>
   DLOP_HOST_DEVICE static constexpr V gradient(V x, V grad) {
@@ -79,28 +62,28 @@ struct Formula<DLOP_ACTIVATION_TANH, Math> {
   }
 };
 
-template <class Math>
-struct Formula<DLOP_ACTIVATION_SILU, Math> {
+template <>
+struct Formula<DLOP_ACTIVATION_SILU> {
   template <class V>
   DLOP_HOST_DEVICE static constexpr V value(V x) {
-    return x / (V(1) + Math::exp(-x));
+    return x / (V(1) + exp(-x));
   }
   template <class V>
   DLOP_HOST_DEVICE static constexpr V gradient(V x, V grad) {
-    const V gate = Formula<DLOP_ACTIVATION_SIGMOID, Math>::value(x);
+    const V gate = Formula<DLOP_ACTIVATION_SIGMOID>::value(x);
     return grad * gate * (V(1) + x * (V(1) - gate));
   }
 };
 
-template <class Math>
-struct Formula<DLOP_ACTIVATION_GELU, Math> {
+template <>
+struct Formula<DLOP_ACTIVATION_GELU> {
   template <class V>
   DLOP_HOST_DEVICE static constexpr V value(V x) {
     return x * normal_cdf(x);
   }
   template <class V>
   DLOP_HOST_DEVICE static constexpr V gradient(V x, V grad) {
-    return grad * (normal_cdf(x) + x * V(kDensityAtZero) * Math::exp(V(-0.5) * x * x));
+    return grad * (normal_cdf(x) + x * V(kDensityAtZero) * exp(V(-0.5) * x * x));
   }
 
  private:
@@ -109,13 +92,13 @@ struct Formula<DLOP_ACTIVATION_GELU, Math> {
 
   template <class V>
   DLOP_HOST_DEVICE static constexpr V normal_cdf(V x) {
-    return V(0.5) + V(0.5) * Math::erf(x * V(kRootOfHalf));
+    return V(0.5) + V(0.5) * erf(x * V(kRootOfHalf));
   }
 };
 
 // (1 + tanh(u)) / 2 is sigmoid(2 u), which is cheaper and does not cancel.
-template <class Math>
-struct Formula<DLOP_ACTIVATION_GELU_TANH, Math> {
+template <>
+struct Formula<DLOP_ACTIVATION_GELU_TANH> {
   template <class V>
   DLOP_HOST_DEVICE static constexpr V value(V x) {
     return x / (V(1) + odds_against(x));
@@ -137,7 +120,7 @@ struct Formula<DLOP_ACTIVATION_GELU_TANH, Math> {
 
   template <class V>
   DLOP_HOST_DEVICE static constexpr V odds_against(V x) {
-    return Math::exp(x * (V(-kLinear) - V(kCubic) * x * x));
+    return exp(x * (V(-kLinear) - V(kCubic) * x * x));
   }
 };
 

@@ -56,6 +56,9 @@ struct Adapter<Source, Function, void (*)(Parameters...)> {
 
   static DlopStatus compute(const DlopCall* call) {
     try {
+#ifdef DLOP_DEBUG
+      const RunningCall running(call);
+#endif
       apply(call, std::index_sequence_for<Parameters...>());
       return DLOP_OK;
     } catch (...) {

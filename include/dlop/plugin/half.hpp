@@ -20,17 +20,27 @@ namespace detail {
 template <class To, class From>
 DLOP_HOST_DEVICE inline To bit_cast(From from) {
   To to;
-  memcpy(&to, &from, sizeof to);
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
   return to;
 }
 
 }  // namespace detail
+
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a type
+#define DLOP_ASSIGNMENTS_(Half)                                                            \
+  DLOP_HOST_DEVICE Half& operator=(float value) { return bits = Half(value).bits, *this; } \
+  DLOP_HOST_DEVICE Half& operator+=(float value) { return *this = *this + value; }         \
+  DLOP_HOST_DEVICE Half& operator-=(float value) { return *this = *this - value; }         \
+  DLOP_HOST_DEVICE Half& operator*=(float value) { return *this = *this * value; }         \
+  DLOP_HOST_DEVICE Half& operator/=(float value) { return *this = *this / value; }
+// NOLINTEND(bugprone-macro-parentheses)
 
 // IEEE binary16. Conversion from float rounds to nearest, ties to even.
 struct f16 {
   uint16_t bits;
 
   f16() = default;
+  DLOP_ASSIGNMENTS_(f16)
   DLOP_HOST_DEVICE explicit f16(float value) {
 #ifdef __CUDA_ARCH__
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
@@ -64,6 +74,7 @@ struct bf16 {
   uint16_t bits;
 
   bf16() = default;
+  DLOP_ASSIGNMENTS_(bf16)
   DLOP_HOST_DEVICE explicit bf16(float value) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
@@ -75,6 +86,8 @@ struct bf16 {
   }
   DLOP_HOST_DEVICE operator float() const { return detail::bit_cast<float>(uint32_t{bits} << 16); }
 };
+
+#undef DLOP_ASSIGNMENTS_
 
 // The type to compute in: float for f16 and bf16, and otherwise T.
 template <class T>

@@ -89,9 +89,10 @@ class Arena {
 class OpDef {
  public:
   // The function's inputs, outputs and attributes each come in the signature's order.
-  template <auto Function>
+  // A compiler that is given a template or an overloaded name can only quote this parameter's name.
+  template <auto one_function_and_not_a_template_or_an_overloaded_name>
   OpDef& compute(Devices devices = cpu) {
-    using Adapter = detail::Adapter<DlopCall, Function>;
+    using Adapter = detail::Adapter<DlopCall, one_function_and_not_a_template_or_an_overloaded_name>;
     if constexpr (Adapter::kValid) add(Adapter::kernel(), Adapter::kKinds, devices);
     return *this;
   }
@@ -104,9 +105,9 @@ class OpDef {
   }
 
   // The function takes a Shape for each input, and the attributes.
-  template <auto Function>
+  template <auto one_function_and_not_a_template_or_an_overloaded_name>
   OpDef& infer() {
-    using Adapter = detail::Adapter<DlopInference, Function>;
+    using Adapter = detail::Adapter<DlopInference, one_function_and_not_a_template_or_an_overloaded_name>;
     if constexpr (Adapter::kValid) {
       def_.infer = Adapter::infer;
       inference_ = Adapter::kKinds;
@@ -187,6 +188,9 @@ class OpDef {
   __attribute__((cold, noinline)) void add(DlopKernel kernel, const detail::Kind* kinds, Devices devices) {
     functions_ = arena_->append(functions_, num_functions_, kinds);
     ++num_functions_;
+#ifdef DLOP_DEBUG
+    kernel.context = const_cast<char*>(lasting(def_.signature));  // for RunningCall
+#endif
     for (kernel.device_type = 0; kernel.device_type < 64; ++kernel.device_type) {
       if (devices.has(kernel.device_type)) compute(kernel);
     }

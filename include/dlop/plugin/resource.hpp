@@ -3,6 +3,8 @@
 #ifndef DLOP_PLUGIN_RESOURCE_HPP_
 #define DLOP_PLUGIN_RESOURCE_HPP_
 
+#include <dlop/plugin/cpu.h>
+
 #include <dlop/plugin/options.hpp>
 #include <dlop/plugin/random.hpp>
 
@@ -63,6 +65,59 @@ class OpResource {
       }
     } job{body, self_};
     check(self_->parallel_for(self_, count, grain, Job::run, &job));
+  }
+
+  // The same, where `body(begin, end, scratch)` also gets `size` uninitialised elements that no other thread
+  // has, as a Row<T>.
+  template <class T, class Body>
+  void parallel_for(int64_t count, int64_t grain, int64_t size, const Body& body) const {
+    const size_t bytes = bytes_of(size, sizeof(T));
+    parallel_for(count, grain, [&](int64_t begin, int64_t end) {
+      struct Scratch {
+        ~Scratch() { ::operator delete(memory, std::align_val_t{64}); }
+        void* memory;
+      } const scratch{::operator new(bytes, std::align_val_t{64})};
+      body(begin, end, Row<T>(static_cast<T*>(scratch.memory), size));
+    });
+  }
+
+  // Cuts [0, count) into ranges by `count` and `grain` alone, and joins their `body(begin, end)` in order
+  // with `combine(a, b)`. So the result does not depend on the threads. An empty count is one empty range.
+  template <class Body, class Combine>
+  auto parallel_reduce(int64_t count, int64_t grain, const Body& body, const Combine& combine) const {
+    using T = decltype(body(count, count));
+    static_assert(std::is_trivially_copyable_v<T>, "dlop: parallel_reduce joins numbers, or structs of them");
+    const int64_t pieces = pieces_of(count, grain, 256);
+    T* const results = workspace<T>(pieces);
+    in_pieces(
+        count, pieces,
+        [&](int64_t piece, int64_t begin, int64_t end) { new (results + piece) T(body(begin, end)); },
+        [&](int64_t piece, int64_t later) {
+          new (results + piece) T(combine(results[piece], results[later]));
+        });
+    return results[0];
+  }
+
+  // The same for `size` sums at once, as for a weight's gradient. `body(begin, end, totals)` adds into a
+  // Row<T> that starts as zeros. The result lies in workspace.
+  template <class T, class Body>
+  Row<T> parallel_sum(int64_t count, int64_t grain, int64_t size, const Body& body) const {
+    // A range adds few enough terms in a row to stay accurate, and no two share a cache line.
+    const int64_t pieces = pieces_of(count, grain, count / 4096 > 64 ? count / 4096 : 64);
+    const auto apart = static_cast<int64_t>((bytes_of(size, sizeof(T)) + 63) / 64 * 64 / sizeof(T));
+    T* const totals = static_cast<T*>(reserve(apart, static_cast<size_t>(pieces) * sizeof(T)));
+    in_pieces(
+        count, pieces,
+        [&](int64_t piece, int64_t begin, int64_t end) {
+          for (int64_t i = 0; i < size; ++i) totals[piece * apart + i] = T{};
+          body(begin, end, Row<T>(totals + piece * apart, size));
+        },
+        [&](int64_t piece, int64_t later) {
+          vectorized([to = totals + piece * apart, from = totals + later * apart, size] {
+            for (int64_t i = 0; i < size; ++i) to[i] += from[i];
+          });
+        });
+    return {totals, size};
   }
 
   // Waits for the device, and returns one value from its memory.
@@ -143,14 +198,40 @@ class OpResource {
   }
 
  private:
-  void* reserve(int64_t count, size_t each) const {
+  static size_t bytes_of(int64_t count, size_t each) {
     if (static_cast<uint64_t>(count) > INT64_MAX / each) {
       fail(DLOP_OUT_OF_MEMORY, "the kernel asked for a workspace of %lld items",
            static_cast<long long>(count));
     }
+    return static_cast<size_t>(count) * each;
+  }
+
+  void* reserve(int64_t count, size_t each) const {
     void* memory = nullptr;
-    check(self_->workspace(self_, static_cast<size_t>(count) * each, &memory));
+    check(self_->workspace(self_, bytes_of(count, each), &memory));
     return memory;
+  }
+
+  // A power of two, so that the usual numbers of threads get equal shares.
+  static int64_t pieces_of(int64_t count, int64_t grain, int64_t most) {
+    const int64_t fit = count / (grain > 1 ? grain : 1);
+    int64_t pieces = 1;
+    while (2 * pieces <= fit && 2 * pieces <= most) pieces *= 2;
+    return pieces;
+  }
+
+  // Runs each piece, and then joins them in pairs, so that the error of a sum grows slowly.
+  template <class Run, class Join>
+  void in_pieces(int64_t count, int64_t pieces, const Run& run, const Join& join) const {
+    const auto start = [&](int64_t piece) {
+      return count / pieces * piece + (piece < count % pieces ? piece : count % pieces);
+    };
+    parallel_for(pieces, 1, [&](int64_t first, int64_t end) {
+      for (int64_t piece = first; piece < end; ++piece) run(piece, start(piece), start(piece + 1));
+    });
+    for (int64_t gap = 1; gap < pieces; gap *= 2) {
+      for (int64_t piece = 0; piece < pieces; piece += 2 * gap) join(piece, piece + gap);
+    }
   }
 
   DlopOpResource* self_;

@@ -4,6 +4,7 @@
 #define DLOP_PLUGIN_TENSOR_HPP_
 
 #include <dlop/plugin/attribute.hpp>
+#include <dlop/plugin/elements.hpp>
 
 namespace dlop {
 
@@ -61,6 +62,13 @@ class Input : public Tensor {
     return static_cast<const T*>(dl().data);
   }
 
+  // A view to index as `x(i, j)`. Its first dimension stands for all that the others leave, so `as<T, 2>()`
+  // gives the rows of a tensor of any rank, and `as<T, 1>()` its elements.
+  template <class T, int kRank>
+  Elements<const T, kRank> as() const {
+    return {data<T>(), tensor_};
+  }
+
   // In elements.
   int64_t stride(int64_t dim) const { return dl().strides[detail::position(dim, rank(), "dimension")]; }
 
@@ -95,6 +103,11 @@ class Output : public Input {
   template <class T>
   T* data() const {
     return const_cast<T*>(Input::data<T>());
+  }
+
+  template <class T, int kRank>
+  Elements<T, kRank> as() const {
+    return {data<T>(), tensor_};
   }
 
   // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): a view of an output can be written

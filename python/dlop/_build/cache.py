@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dlop._build import compiler
+from dlop._build.options import Options
 from dlop._core.errors import Error
 from dlop._build.files import move_into_place
 
@@ -73,8 +74,8 @@ def _cached(digest: str, name: str, make: Callable[[Path], Path]) -> Path:
     return file
 
 
-def _lookup_or_build(path: Path) -> Path:
-    sources = compiler.find_sources(path)
+def _lookup_or_build(path: Path, options: Options) -> Path:
+    sources = compiler.find_sources(path, options)
     # The text that is hashed is the text that is compiled, even if a file is edited meanwhile.
     texts = compiler.in_parallel(compiler.preprocess, sources)
     digest = hashlib.sha256()
@@ -83,9 +84,9 @@ def _lookup_or_build(path: Path) -> Path:
     return _cached(digest.hexdigest(), "plugin.so", lambda scratch: compiler.build(sources, scratch, texts))
 
 
-def cached_plugin(path: str) -> Path:
+def cached_plugin(path: str, options: Options) -> Path:
     try:
-        return _lookup_or_build(Path(path))
+        return _lookup_or_build(Path(path), options)
     except OSError as error:
         raise Error(f"cannot compile '{path}': {error}") from error
 
@@ -98,6 +99,7 @@ def cached_plugin_from_text(name: str, text: str) -> Path:
         return scratch / "source"
 
     try:
-        return _lookup_or_build(_cached(hashlib.sha256(text.encode()).hexdigest(), "plugin.cpp", write))
+        source = _cached(hashlib.sha256(text.encode()).hexdigest(), "plugin.cpp", write)
+        return _lookup_or_build(source, Options(flags=["-g0"]))
     except OSError as error:
         raise Error(f"cannot compile {name}: {error}") from error

@@ -13,17 +13,30 @@ from pathlib import Path
 from typing import TypeVar
 
 from dlop._build import nvcc
+from dlop._build.options import Options
 from dlop._core.errors import Error
 
 # Not resolved: in a source tree this file is a link, and the headers lie beside the link.
 INCLUDE_DIR = Path(__file__).absolute().parents[1] / "include"
 
 # No -march: a plugin runs on any machine of its architecture, and picks wider instructions at run time.
-_COMPILE_FLAGS = ("-O3", "-fPIC", "-fvisibility=hidden")
+# -g1 keeps the lines that a crash's report needs. The last three change no result, and let loops be vectorised.
+_COMPILE_FLAGS = ("-O3", "-g1", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd")
+_DEBUG_FLAGS = ("-Og", "-g", "-fno-omit-frame-pointer")
+# With any of their opposites, the linker adds code that turns on flush-to-zero in whatever loads the plugin.
+_NO_FAST_MATH = ("-O3", "-fno-fast-math", "-fno-unsafe-math-optimizations")
 _LINK_FLAGS = ("-shared", "-Wl,--no-undefined", "-Wl,--no-undefined-version", "-Wl,--as-needed")
 _EXPORTS = "{ global: dlop_plugin_entry; local: *; };\n"
-_ENTRY_IS_MISSING = re.compile(r"dlop_plugin_entry(: undefined version|' failed: symbol not defined)")
-_NO_ENTRY = " a plugin needs DLOP_LIBRARY(name, lib) { ... }, or dlop_plugin_entry as lib_api.h declares it"
+# What to say before the compiler's own words, if they match.
+_HINTS = {
+    r"dlop_plugin_entry(: undefined version|' failed: symbol not defined)": (
+        " a plugin needs DLOP_LIBRARY(name, lib) { ... }, or dlop_plugin_entry as lib_api.h declares it"
+    ),
+    r"(candidate|ignored).*one_function_and_not_a_template": (
+        " compute<f>() and infer<f>() need one function, and not a template or an overloaded name. Write "
+        "compute<f<float>>(), or choose the type within a plain function, with dlop::dispatch"
+    ),
+}
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -47,10 +60,12 @@ class Language:
     def compiler(self) -> list[str]:
         return _setting(self.compiler_variable, self.default_compiler)
 
-    def command(self) -> list[str]:
-        given = _setting(self.flags_variable)
-        common = nvcc.options(_COMPILE_FLAGS, given) if self is _CUDA else _COMPILE_FLAGS
-        return [*self.compiler(), *common, *self.flags, *given]
+    def command(self, options: Options) -> list[str]:
+        given, common = _setting(self.flags_variable), [*_COMPILE_FLAGS, *_DEBUG_FLAGS * options.debug]
+        own = options.compile_flags(only_preprocessor=self is _CUDA)
+        if self is _CUDA:
+            common = nvcc.options(common, given) + ["-lineinfo"] * options.debug
+        return [*self.compiler(), *common, *self.flags, *given, *own]
 
 
 _C = Language(
@@ -66,6 +81,7 @@ class Source:
     path: Path
     language: Language
     with_cuda: bool  # whether its plugin has .cu files built in
+    options: Options
 
 
 def _builds_cuda() -> bool:
@@ -75,7 +91,7 @@ def _builds_cuda() -> bool:
     return choice == "ON" or (choice == "AUTO" and bool(_setting("CUDACXX") or shutil.which("nvcc")))
 
 
-def find_sources(path: Path) -> list[Source]:
+def find_sources(path: Path, options: Options) -> list[Source]:
     """The file itself, or the sources that lie directly in a folder: its .cu files only if there is nvcc."""
     if not path.exists():
         raise Error(f"cannot compile '{path}': there is no such file or folder")
@@ -85,7 +101,7 @@ def find_sources(path: Path) -> list[Source]:
     has_kernels = any(file.suffix == ".cu" for file in files)
     with_cuda = has_kernels and _builds_cuda()
     suffixes = _LANGUAGES.keys() - (set() if with_cuda else {".cu"})
-    sources = [Source(file, _LANGUAGES[file.suffix], with_cuda) for file in files if file.suffix in suffixes]
+    sources = [Source(file, _LANGUAGES[file.suffix], with_cuda, options) for file in files if file.suffix in suffixes]
     if has_kernels and not sources:
         raise Error(
             f"cannot compile '{path}': it needs nvcc, on the PATH or in $CUDACXX, and no DLOP_CUDA=OFF"
@@ -113,7 +129,8 @@ def _run(command: Sequence[str | Path], action: str) -> bytes:
         ) from None
     said = done.stderr.decode(errors="replace").rstrip()
     if done.returncode != 0:
-        raise Error(f"cannot {action}:{_NO_ENTRY if _ENTRY_IS_MISSING.search(said) else ''}\n{said}")
+        hint = next((text for pattern, text in _HINTS.items() if re.search(pattern, said)), "")
+        raise Error(f"cannot {action}:{hint}\n{said}")
     if said:
         warnings.warn(said, stacklevel=1)
     return done.stdout
@@ -127,8 +144,8 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> lis
 def _translate(source: Source, *options: str | Path) -> bytes:
     options = ("-I", INCLUDE_DIR, *["-DDLOP_WITH_CUDA"] * source.with_cuda, *options)
     if source.language is _CUDA:
-        nvcc.check_paths(option for option in options if isinstance(option, Path))
-    return _run([*source.language.command(), *options], f"compile '{source.path}'")
+        nvcc.check_paths(each for each in (*options, *source.options.include_dirs) if isinstance(each, Path))
+    return _run([*source.language.command(source.options), *options], f"compile '{source.path}'")
 
 
 def preprocess(source: Source) -> bytes:
@@ -138,9 +155,10 @@ def preprocess(source: Source) -> bytes:
 
 def toolchain(sources: Sequence[Source]) -> bytes:
     """All that the plugin depends on besides its preprocessed sources."""
-    languages = dict.fromkeys(source.language for source in sources)
-    compilers = [(each.command(), _run([*each.compiler(), "--version"], "compile")) for each in languages]
-    return ascii((compilers, _LINK_FLAGS, _EXPORTS, _setting("LDFLAGS"), os.uname().machine)).encode()
+    languages, options = dict.fromkeys(source.language for source in sources), sources[0].options
+    compilers = [(each.command(options), _run([*each.compiler(), "--version"], "compile")) for each in languages]
+    linked = _LINK_FLAGS, _EXPORTS, _setting("LDFLAGS"), options.link_flags(), options.hashes(_setting("LDFLAGS"))
+    return ascii((compilers, linked, os.uname().machine)).encode()
 
 
 def build(sources: Sequence[Source], scratch: Path, preprocessed: Sequence[bytes] | None = None) -> Path:
@@ -163,9 +181,10 @@ def build(sources: Sequence[Source], scratch: Path, preprocessed: Sequence[bytes
     exports, plugin = scratch / "exports.map", scratch / "plugin.so"
     exports.write_text(_EXPORTS, encoding="ascii")
     linker = _CXX if any(source.language is not _C for source in sources) else _C
-    options = [*_LINK_FLAGS, "-Xlinker", f"--version-script={exports}", *_setting("LDFLAGS"), "-lm"]
+    options = [*_LINK_FLAGS, "-Xlinker", f"--version-script={exports}", *_setting("LDFLAGS")]
+    options += [*sources[0].options.link_flags(), "-lm", *_NO_FAST_MATH]
     if sources[0].with_cuda:
         options += nvcc.runtime_options(_CUDA.compiler()[-1])
     names = ", ".join(f"'{source.path}'" for source in sources)
-    _run([*linker.command(), *objects, *options, "-o", plugin], f"link {names}")
+    _run([*linker.command(sources[0].options), *objects, *options, "-o", plugin], f"link {names}")
     return plugin

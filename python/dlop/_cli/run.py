@@ -104,8 +104,8 @@ def _inputs(form: "Form", paths: list[str]) -> dict[str, Any]:
     length, rest = divmod(max(len(paths) - singles, 0), len(lists) or 1)
     if rest:
         raise ArgumentError(
-            f"{form['name']}: takes {singles} inputs, and as many for each of its lists ({', '.join(lists)}); "
-            f"got {len(paths)} in all"
+            f"{form['name']}: takes {singles} inputs, and as many for each of its lists "
+            f"({', '.join(lists)}); got {len(paths)} in all"
         )
     arrays = (None if path == "-" else _read(path) for path in paths)
     return {

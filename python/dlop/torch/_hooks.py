@@ -84,6 +84,8 @@ def empty(
 def alias(base: torch.Tensor, shape: tuple[int, ...], dtype: str) -> torch.Tensor:
     """A view that shares its base's version counter, so that autograd sees a write to either."""
     wanted = dtypes.to_torch(dtype)
+    if base.dtype == wanted and base.shape == shape:
+        return base[...]
     return (base if base.dtype == wanted else base.view(-1).view(wanted)).view(shape)
 
 

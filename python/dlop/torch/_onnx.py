@@ -71,8 +71,8 @@ def _check_expressible(primitive: Primitive, inputs: Sequence[MaybeTensor]) -> N
 def _varying(op: str, name: str) -> ArgumentError:
     return _refusal(
         op,
-        f"'{name}' comes from a dynamic size, but is fixed here; make that size static, or pass an int or a float "
-        "to the op as it is, with no conversion",
+        f"'{name}' comes from a dynamic size, but is fixed here; make that size static, or pass an int or a "
+        "float to the op as it is, with no conversion",
     )
 
 

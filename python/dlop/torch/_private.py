@@ -149,7 +149,7 @@ def pinned_numbers() -> list[int | float]:
     ]
 
 
-# The dispatch mode that hides an operator which writes inside a wrapper. Without it, ONNX export refuses those.
+# The dispatch mode that wraps an operator which writes. Without it, ONNX export refuses such operators.
 (FunctionalMode,) = _find("torch._subclasses.functional_tensor:FunctionalTensorMode") or [None]
 
 _python_kernels = _find("torch.library:_impls")

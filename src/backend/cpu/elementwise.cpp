@@ -65,6 +65,7 @@ class CpuElementwise final : public ElementwisePlan {
   void run_walk(Launch& launch, const ElementwiseRequest& request, Walk& walk, int64_t skipped) {
     const DLDataType dtype = request.leader->dtype;
     all_plain_ = true;
+    row_ = INT64_MAX;
     for (size_t i = 0; i < tensors_.size(); ++i) {
       TiledTensor& tiled = tensors_[i];
       tiled.data = nullptr;
@@ -74,6 +75,7 @@ class CpuElementwise final : public ElementwisePlan {
           tiled.data += skipped * tensor->strides[walk[walk.depth() - 1].dim] * (dtype.bits / 8);
         tiled.dtype = dtype;
         walk.find_loops(*tensor, tiled.loops);
+        if (tiled.has_plain_rows()) row_ = std::min(row_, tiled.loops.inner().size);
       }
       all_plain_ = all_plain_ && tiled.data != nullptr && tiled.is_plain();
     }
@@ -127,7 +129,8 @@ class CpuElementwise final : public ElementwisePlan {
     }
     while (begin < end) {
       const int64_t whole = (end - begin) / DLOP_TILE_STEP * DLOP_TILE_STEP;
-      const int64_t count = all_plain_ && whole > 0 ? whole : std::min(tile, end - begin);
+      const int64_t count =
+          all_plain_ && whole > 0 ? whole : std::min({tile, end - begin, row_ - begin % row_});
       for (int i = 0; i < std::ssize(tensors_); ++i) {
         arrays[i] = tensors_[i].data != nullptr ? tensors_[i].in_place(begin, count) : nullptr;
         if (arrays[i] != nullptr) continue;
@@ -156,6 +159,7 @@ class CpuElementwise final : public ElementwisePlan {
   bool is_f64_ = false;
   const double* attrs_ = nullptr;
   int64_t count_ = 0;
+  int64_t row_ = 0;  // no tile crosses a multiple of this
 };
 static_assert(kScratchBytes >= 2 * codegen::kMaxOperands * DLOP_TILE_STEP * sizeof(double));
 

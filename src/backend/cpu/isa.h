@@ -1,60 +1,39 @@
-// Compiles one piece of code for each width of x86-64 vector, and chooses among them at run time.
+// The widths of x86-64's vectors, for which the plugins' vector layer compiles one piece of code.
 #pragma once
 
-#include <type_traits>
+#include <dlop/plugin/cpu.h>
+
+#include <dlop/plugin/simd/vector.hpp>
 
 namespace dlop::impl::cpu {
 
 // Each value is the bytes in a vector.
 enum class Isa { kSse2 = 16, kAvx2 = 32, kAvx512 = 64 };
 
-inline Isa best_isa() {
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
-    return Isa::kAvx512;
-  }
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? Isa::kAvx2 : Isa::kSse2;
-}
+inline Isa best_isa() { return static_cast<Isa>(detail::vector_bytes()); }
 
-template <int kBytes>
-using VectorBytes = std::integral_constant<int, kBytes>;
-
-template <typename Code>
-[[gnu::flatten, gnu::noinline]] auto with_sse2(const Code& code) {
-  return code(VectorBytes<16>{});
-}
-template <typename Code>
-[[gnu::flatten, gnu::target("avx2,fma,f16c")]] auto with_avx2(const Code& code) {
-  return code(VectorBytes<32>{});
-}
-template <typename Code>
-[[gnu::flatten, gnu::target("avx512bw,avx512dq,avx512vl,fma,f16c")]] auto with_avx512(const Code& code) {
-  return code(VectorBytes<64>{});
-}
-
-// Calls `code(VectorBytes<n>)`, with all that it calls inlined and compiled for an instruction set.
+// Calls `code(bytes)`, with all that it calls inlined and compiled for an instruction set.
 template <Isa kIsa, typename Code>
 auto with_isa(const Code& code) {
-  if constexpr (kIsa == Isa::kAvx512) {
-    return with_avx512(code);
-  } else if constexpr (kIsa == Isa::kAvx2) {
-    return with_avx2(code);
-  } else {
-    return with_sse2(code);
-  }
+  return detail::with_width(detail::Width<static_cast<int>(kIsa)>(), code);
 }
 
 template <typename Code>
 auto with_isa(Isa isa, const Code& code) {
-  if (isa == Isa::kAvx512) return with_avx512(code);
-  return isa == Isa::kAvx2 ? with_avx2(code) : with_sse2(code);
+  return detail::with_width(static_cast<int>(isa), code);
 }
 
+// The compiler's own vector type, of any element.
 template <typename T, int kBytes>
-struct VectorOf {
-  using Type [[gnu::vector_size(kBytes)]] = T;
-};
-template <typename T, int kBytes>
-using Vector = typename VectorOf<T, kBytes>::Type;
+using Vector = simd::detail::Raw<T, kBytes>;
+
+// Converts between float types, or from an integer, by way of `Lane`.
+template <typename Lane, int kBytes, typename From, typename To>
+void convert_lanes(const From* from, To* to, int64_t count) {
+  using V = simd::Vector<Lane, kBytes>;
+  int64_t at = 0;
+  for (; at + V::kLanes <= count; at += V::kLanes) V::load(from + at).store(to + at);
+  if (at < count) V::load(from + at, count - at).store(to + at, count - at);
+}
 
 }  // namespace dlop::impl::cpu

@@ -6,9 +6,6 @@
 namespace dlop::impl::cpu {
 namespace {
 
-template <typename T>
-using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
 template <typename To, typename From>
 void convert_run(To* __restrict to, int64_t to_stride, const From* __restrict from, int64_t from_stride,
                  int64_t count) {
@@ -21,16 +18,16 @@ void TiledTensor::gather(int64_t begin, int64_t count, void* tile) const {
   with_float_type(dtype, [&]<typename T>(T) {
     auto* const wide = static_cast<Wide<T>*>(tile);
     const int64_t stride = loops.inner().from;
-    with_isa(best_isa(), [&](auto) {
+    with_isa(best_isa(), [&](auto bytes) {
       loops.for_each_run(begin, begin + count, [&](LoopNest::Offsets at, int64_t length) {
         const T* from = reinterpret_cast<const T*>(data) + at.from;
         Wide<T>* to = wide + (at.to - begin);
-        if (stride == 1) return convert_run(to, 1, from, 1, length);
+        if (stride == 1) return convert_lanes<Wide<T>, decltype(bytes)::value>(from, to, length);
         if (stride != 0) return convert_run(to, 1, from, stride, length);
         std::fill_n(to, length, convert<Wide<T>>(*from));
       });
     });
-    // A real element, since a made-up one might send the C library down its slow path.
+    // A real element, since a made-up one might send a function down its slow path.
     std::fill(wide + count, wide + divide_up(count, DLOP_TILE_STEP) * DLOP_TILE_STEP, wide[0]);
   });
 }
@@ -38,11 +35,12 @@ void TiledTensor::gather(int64_t begin, int64_t count, void* tile) const {
 void TiledTensor::scatter(int64_t begin, int64_t count, const void* tile) const {
   with_float_type(dtype, [&]<typename T>(T) {
     const int64_t stride = loops.inner().from;
-    with_isa(best_isa(), [&](auto) {
+    with_isa(best_isa(), [&](auto bytes) {
       loops.for_each_run(begin, begin + count, [&](LoopNest::Offsets at, int64_t length) {
         const Wide<T>* from = static_cast<const Wide<T>*>(tile) + (at.to - begin);
         T* to = reinterpret_cast<T*>(data) + at.from;
-        return stride == 1 ? convert_run(to, 1, from, 1, length) : convert_run(to, stride, from, 1, length);
+        if (stride == 1) return convert_lanes<Wide<T>, decltype(bytes)::value>(from, to, length);
+        convert_run(to, stride, from, 1, length);
       });
     });
   });

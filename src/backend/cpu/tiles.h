@@ -17,6 +17,13 @@ struct TiledTensor {
   // Whether any range can be used where it lies.
   bool is_plain() const { return dtype.bits > 16 && loops.depth() == 1 && loops.inner().from == 1; }
 
+  // Whether it has several rows, of which each is long enough to be worth using where it lies.
+  bool has_plain_rows() const {
+    const Loop& inner = loops.inner();
+    return dtype.bits > 16 && loops.depth() > 1 && inner.from == 1 && inner.size >= 256 &&
+           inner.size % DLOP_TILE_STEP == 0;
+  }
+
   bool can_stream() const { return reinterpret_cast<uintptr_t>(data) % sizeof(__m128) == 0; }
 
   // Positions [begin, begin + count) where they lie, or null if they need a copy.

@@ -14,6 +14,8 @@ from devices.runtimes import P
 from helper_requests import BF16, E4M3, FLOATS, assert_close, exact, random
 from toolchain import ROOT
 
+import dlop
+
 
 def on_a_new_thread(work):
     with ThreadPoolExecutor(1) as pool:

@@ -11,8 +11,8 @@ from elementwise_tools import EXPRESSIONS, SPECIAL, by_numpy, by_torch, math_fun
 
 PATHS = {
     "widest": "",
+    "avx2": "#define DLOP_NO_AVX512",
     "portable": "#define DLOP_PORTABLE",
-    "libm": "#define DLOP_PORTABLE\n#define DLOP_NO_LIBMVEC",
 }
 
 
@@ -21,7 +21,7 @@ def functions(tmp_path_factory):
     return math_functions(tmp_path_factory.mktemp("math"))
 
 
-@pytest.fixture(scope="module", params=["widest", "portable", pytest.param("libm", marks=pytest.mark.full)])
+@pytest.fixture(scope="module", params=["widest", "portable", pytest.param("avx2", marks=pytest.mark.full)])
 def library(request, functions):
     return one_plugin(f"math_{request.param}", [functions.chosen], PATHS[request.param])
 
@@ -90,6 +90,13 @@ def test_a_result_does_not_depend_on_its_position(library):
         np.testing.assert_array_equal(
             library.chosen(x[begin:end], x[begin:end], which("erf")), whole[begin:end]
         )
+
+
+def test_it_needs_only_an_old_c_library(library):
+    listing = subprocess.check_output(["objdump", "-pt", library.__file__], text=True)
+    assert "libmvec" not in listing
+    assert "simd6detail3Isa" not in listing
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", listing))) <= 29  # this system's own `pow`
 
 
 def test_the_loops_are_vector_code(plugin):

@@ -65,6 +65,12 @@ def test_one_command_builds_tests_and_times(there, first_run):
     )
 
 
+def test_nothing_needs_a_glibc_after_2_28(there, first_run):
+    built = [*(there.folder / "dlop/build/offline/python/dlop").rglob("*.so*")]
+    assert len(built) > 10
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", run("objdump", "-p", *built, cwd=ROOT)))) <= 28
+
+
 def test_the_bridges_serve_that_machines_frameworks(there, first_run):
     files = (
         "jax/test_calls.py",

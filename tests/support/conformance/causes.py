@@ -20,7 +20,9 @@ CAUSES = {
     "g": Cause("is complex", "ONNX Runtime has no complex tensors"),
     "h": Cause("has no output", "ONNX drops a node that has no output"),
     "i": Cause("traced by JAX", "JAX can trace only the functions that `dlop.jax.register` gives"),
-    "j": Cause("second derivative.*saved", "The backward takes no gradient of a `saved` output that it reads"),
+    "j": Cause(
+        "second derivative.*saved", "The backward takes no gradient of a `saved` output that it reads"
+    ),
 }
 
 

@@ -5,4 +5,4 @@ channels:
 dependencies:
   - python 3.12.*
   - gxx 13.*
-  - sysroot_linux-64 2.34.*  # the newest whose programs load wherever dlop does
+  - sysroot_linux-64 2.28.*  # the oldest glibc that dlop claims

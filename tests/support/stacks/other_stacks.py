@@ -2,7 +2,6 @@
 
 import functools
 import os
-import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -35,13 +34,6 @@ class Stack:
         return self.folder / "runtime"
 
 
-def use_the_systems_vector_math(made):
-    """dlop needs that of glibc 2.35, and what conda-forge's next sysroot builds would not load here."""
-    (older,) = made.folder.glob("tools/*/sysroot/lib64/libmvec.so.1")
-    older.unlink()  # first, since it is a hard link into conda's cache
-    shutil.copy(run("cc", "-print-file-name=libmvec.so.1", cwd=ROOT).strip(), older)
-
-
 @functools.cache
 def stack(name):
     """The packages of pyproject.toml's group `name`, over the tools of NAME.yml here, if there is one.
@@ -53,7 +45,6 @@ def stack(name):
     if tools.exists():
         run(sys.executable, ROOT / "scripts/install_native.py", tools, made.tools.parent, cwd=ROOT)
         python = made.tools / "python"
-        use_the_systems_vector_math(made)
         made.runtime.mkdir(exist_ok=True)
         run("ln", "-sf", "../tools/lib/libstdc++.so.6", "../tools/lib/libgcc_s.so.1", ".", cwd=made.runtime)
     uv = BUILD / "venv/bin/uv"

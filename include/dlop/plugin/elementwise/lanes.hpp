@@ -3,8 +3,6 @@
 //   DLOP_BYTES_    the size of a vector
 //   DLOP_TARGET_   the attributes of every function here. GCC fixes the form of a vector comparison before it
 //                  inlines, so one set of templates cannot serve all instruction sets.
-//   DLOP_MVEC_F32_, DLOP_MVEC_F64_   how glibc's names for these vectors start
-//   DLOP_SQRT_, DLOP_ROUND_          the instructions, without their last letter, if there are any
 // IWYU pragma: private, include <dlop/elementwise.hpp>
 
 namespace dlop::detail::DLOP_ISA_ {
@@ -15,63 +13,28 @@ using Bits = uint64_t __attribute__((vector_size(DLOP_BYTES_)));
 
 #define DLOP_LANES_ inline __attribute__((always_inline, DLOP_TARGET_))
 
-// One lane at a time, for what has no vector form.
-#define DLOP_EACH_LANE_(name, parameters, ...)                                                    \
-  template <class V>                                                                              \
-  DLOP_LANES_ V name parameters {                                                                 \
-    for (size_t i = 0; i < sizeof a / sizeof a[0]; ++i) {                                         \
-      a[i] = sizeof a[0] == 4 ? __builtin_##name##f(__VA_ARGS__) : __builtin_##name(__VA_ARGS__); \
-    }                                                                                             \
-    return a;                                                                                     \
+// The vector layer's functions. The compiler inlines them until a long graph has grown too much.
+#define DLOP_FUNCTION_(name, parameters, ...)                              \
+  template <class V>                                                       \
+  inline __attribute__((flatten, DLOP_TARGET_)) V name parameters {        \
+    using Whole = simd::Vector<std::decay_t<decltype(a[0])>, DLOP_BYTES_>; \
+    return simd::name(__VA_ARGS__).raw;                                    \
   }
-
-#ifdef DLOP_HAS_LIBMVEC_
-#define DLOP_UNARY_(name, OPCODE)                                                                     \
-  __attribute__((const, nothrow, DLOP_TARGET_)) F32 name(F32) __asm__(DLOP_MVEC_F32_ "v_" #name "f"); \
-  __attribute__((const, nothrow, DLOP_TARGET_)) F64 name(F64) __asm__(DLOP_MVEC_F64_ "v_" #name);
-#define DLOP_BINARY_(name)                                                                                  \
-  __attribute__((const, nothrow, DLOP_TARGET_)) F32 name(F32, F32) __asm__(DLOP_MVEC_F32_ "vv_" #name "f"); \
-  __attribute__((const, nothrow, DLOP_TARGET_)) F64 name(F64, F64) __asm__(DLOP_MVEC_F64_ "vv_" #name);
-#else
-#define DLOP_UNARY_(name, OPCODE) DLOP_EACH_LANE_(name, (V a), a[i])
-#define DLOP_BINARY_(name) DLOP_EACH_LANE_(name, (V a, V b), a[i], b[i])
-#endif
-DLOP_LIBM_FUNCTIONS_(DLOP_UNARY_)
-DLOP_BINARY_(pow)
-DLOP_BINARY_(atan2)
-DLOP_BINARY_(hypot)
-DLOP_EACH_LANE_(fmod, (V a, V b), a[i], b[i])
-#undef DLOP_UNARY_
-#undef DLOP_BINARY_
-
-// Assembly, since <immintrin.h> takes longer to compile than all the rest.
-#define DLOP_INSTRUCTION_(name, mnemonic, mode)     \
-  DLOP_LANES_ F32 name(F32 a) {                     \
-    __asm__(mnemonic "s " mode "%0, %0" : "+v"(a)); \
-    return a;                                       \
-  }                                                 \
-  DLOP_LANES_ F64 name(F64 a) {                     \
-    __asm__(mnemonic "d " mode "%0, %0" : "+v"(a)); \
-    return a;                                       \
-  }
-#ifdef DLOP_SQRT_
-DLOP_INSTRUCTION_(sqrt, DLOP_SQRT_, "")
-#else
-DLOP_EACH_LANE_(sqrt, (V a), a[i])
-#endif
-#ifdef DLOP_ROUND_
-DLOP_INSTRUCTION_(rint, DLOP_ROUND_, "$8, ")
-DLOP_INSTRUCTION_(floor, DLOP_ROUND_, "$9, ")
-DLOP_INSTRUCTION_(ceil, DLOP_ROUND_, "$10, ")
-DLOP_INSTRUCTION_(trunc, DLOP_ROUND_, "$11, ")
-#else
-DLOP_EACH_LANE_(rint, (V a), a[i])
-DLOP_EACH_LANE_(floor, (V a), a[i])
-DLOP_EACH_LANE_(ceil, (V a), a[i])
-DLOP_EACH_LANE_(trunc, (V a), a[i])
-#endif
-#undef DLOP_INSTRUCTION_
-#undef DLOP_EACH_LANE_
+#define DLOP_OF_ONE_(name, OPCODE) DLOP_FUNCTION_(name, (V a), Whole(a))
+#define DLOP_OF_TWO_(name) DLOP_FUNCTION_(name, (V a, V b), Whole(a), Whole(b))
+DLOP_LIBM_FUNCTIONS_(DLOP_OF_ONE_)
+DLOP_OF_ONE_(sqrt, SQRT)
+DLOP_OF_ONE_(rint, RINT)
+DLOP_OF_ONE_(floor, FLOOR)
+DLOP_OF_ONE_(ceil, CEIL)
+DLOP_OF_ONE_(trunc, TRUNC)
+DLOP_OF_TWO_(pow)
+DLOP_OF_TWO_(atan2)
+DLOP_OF_TWO_(hypot)
+DLOP_OF_TWO_(fmod)
+#undef DLOP_OF_ONE_
+#undef DLOP_OF_TWO_
+#undef DLOP_FUNCTION_
 
 // A bool is a lane of all ones or all zeros. Operands that the opcode lacks are ignored.
 template <DlopOpcode Opcode, class V>
@@ -195,7 +158,3 @@ struct Loop {
 #undef DLOP_ISA_
 #undef DLOP_BYTES_
 #undef DLOP_TARGET_
-#undef DLOP_MVEC_F32_
-#undef DLOP_MVEC_F64_
-#undef DLOP_SQRT_
-#undef DLOP_ROUND_

@@ -6,13 +6,7 @@
 #include <dlop/plugin/cpu.h>
 
 #include <dlop/plugin/elementwise/graph.hpp>
-
-// Define DLOP_NO_LIBMVEC for a plugin that must load under a glibc older than 2.35.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(DLOP_NO_LIBMVEC)
-#if __GLIBC_PREREQ(2, 35)
-#define DLOP_HAS_LIBMVEC_
-#endif
-#endif
+#include <dlop/plugin/simd/trigonometric.hpp>
 
 // Fused, a * a - b * b is not 0 when a == b, and its root may be NaN. Clang fuses only within an expression.
 #ifdef __clang__
@@ -24,27 +18,17 @@
 #define DLOP_ISA_ portable
 #define DLOP_BYTES_ 16
 #define DLOP_TARGET_ unused
-#define DLOP_MVEC_F32_ "_ZGVbN4"
-#define DLOP_MVEC_F64_ "_ZGVbN2"
 #include <dlop/plugin/elementwise/lanes.hpp>
 
 #ifdef DLOP_AVX2
 #define DLOP_ISA_ avx2
 #define DLOP_BYTES_ 32
-#define DLOP_TARGET_ target("avx2,fma")
-#define DLOP_MVEC_F32_ "_ZGVdN8"
-#define DLOP_MVEC_F64_ "_ZGVdN4"
-#define DLOP_SQRT_ "vsqrtp"
-#define DLOP_ROUND_ "vroundp"
+#define DLOP_TARGET_ DLOP_TARGET_32_
 #include <dlop/plugin/elementwise/lanes.hpp>
 
 #define DLOP_ISA_ avx512
 #define DLOP_BYTES_ 64
-#define DLOP_TARGET_ target("avx512f,avx512dq")
-#define DLOP_MVEC_F32_ "_ZGVeN16"
-#define DLOP_MVEC_F64_ "_ZGVeN8"
-#define DLOP_SQRT_ "vsqrtp"
-#define DLOP_ROUND_ "vrndscalep"
+#define DLOP_TARGET_ DLOP_TARGET_64_
 #include <dlop/plugin/elementwise/lanes.hpp>
 #endif
 
@@ -53,8 +37,8 @@ namespace dlop::detail {
 template <class Program, class T>
 DlopTileLoop widest_loop() {
 #ifdef DLOP_AVX2
-  if (__builtin_cpu_supports("avx512dq")) return avx512::Loop<Program, T>::run;
-  if (dlop_cpu_has_avx2()) return avx2::Loop<Program, T>::run;
+  if (vector_bytes() == 64) return avx512::Loop<Program, T>::run;
+  if (vector_bytes() == 32) return avx2::Loop<Program, T>::run;
 #endif
   return portable::Loop<Program, T>::run;
 }

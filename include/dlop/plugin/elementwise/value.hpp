@@ -127,7 +127,7 @@ DLOP_DEFINE_(Value, atan2, Value, ATAN2)
 DLOP_DEFINE_(Value, hypot, Value, HYPOT)
 #undef DLOP_DEFINE_
 
-// The functions of one argument that come from the C library.
+// The functions of one argument that C has too.
 // clang-format off
 #define DLOP_LIBM_FUNCTIONS_(X)                                                                       \
   X(cbrt, CBRT) X(exp, EXP) X(exp2, EXP2) X(expm1, EXPM1) X(log, LOG) X(log2, LOG2) X(log10, LOG10)   \

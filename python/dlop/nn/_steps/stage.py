@@ -26,7 +26,7 @@ def is_number(value: object) -> bool:
 
 
 class Changed:
-    """A module's number that was edited. torch.compile reads it from a tensor, and so compiles only once more."""
+    """A number that was edited. torch.compile reads it from a tensor, and so compiles only once more."""
 
     def __init__(self, first: float, value: float) -> None:
         self.first, self.value = first, value

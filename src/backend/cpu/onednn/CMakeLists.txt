@@ -27,7 +27,7 @@ if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
   set_source_files_properties(activation.cpp elements.cpp matrices.cpp gemm/stream_kernels.cpp gemm/tile.cpp
     PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 endif()
-target_link_libraries(dlop_onednn PRIVATE dlop::onednn mvec)
+target_link_libraries(dlop_onednn PRIVATE dlop::onednn)
 target_link_options(dlop_onednn PRIVATE -fopenmp)
 if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize=thread)
   add_dependencies(dlop dlop_onednn)

@@ -1,7 +1,5 @@
 #include "backend/cpu/onednn/elements.h"
 
-#include <immintrin.h>
-
 #include <cmath>
 #include <utility>
 
@@ -12,32 +10,17 @@
 namespace dlop::impl::cpu {
 namespace {
 
-// It does whole vectors, and returns how many elements that was. GCC does not use F16C in loops.
-[[gnu::target("avx2,f16c")]] int64_t convert_with_f16c(const float* from, F16* to, int64_t count) {
-  int64_t i = 0;
-  for (; i + 8 <= count; i += 8) {
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to + i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), 0));
-  }
-  return i;
-}
-
 template <typename From, typename To>
 void convert_run(const From* from, To* to, int64_t count) {
-  int64_t done = 0;
-  if constexpr (requires { convert_with_f16c(from, to, count); }) {
-    if (allowed_isa() != Isa::kSse2) done = convert_with_f16c(from, to, count);
-  }
-  with_isa(allowed_isa(), [=](auto /*bytes*/) {
+  with_isa(allowed_isa(), [=](auto bytes) {
+    if constexpr (std::is_same_v<To, int32_t>) {
 #pragma omp simd
-    for (int64_t i = done; i < count; ++i) {
-      if constexpr (std::is_same_v<To, int32_t>) {
+      for (int64_t i = 0; i < count; ++i) {
         const double value = std::isnan(from[i]) ? 0 : std::nearbyint(from[i]);
         to[i] = static_cast<int32_t>(value < INT32_MIN ? INT32_MIN : value > INT32_MAX ? INT32_MAX : value);
-      } else if constexpr (std::is_class_v<To>) {
-        to[i].bits = convert<To>(from[i]).bits;
-      } else {
-        to[i] = convert<To>(from[i]);
       }
+    } else {
+      convert_lanes<Wide<To>, bytes()>(from, to, count);
     }
   });
 }
@@ -77,7 +60,6 @@ void add_scaled(Tile<T>& total, T total_scale, const Tile<T>& term, T term_scale
 // The bias of each of `count` elements from this column on, which may run into further rows.
 template <typename T>
 void load_bias(const Matrices& to, const void* bias, int64_t column, int64_t count, Tile<T>& tile) {
-  std::fill_n(tile.begin() + count, -count & (kTileStep - 1), 0);
   const int64_t rest = std::min(count, to.columns - column);
   load_run(to.dtype, bias, column, rest, tile.data());
   int64_t done = std::min(count, to.columns);
@@ -92,7 +74,7 @@ void transform_tile(const Matrices& from, const Matrices& to, const Epilogue& ep
                     int64_t column, int64_t count) {
   // These two need no trip through a tile.
   if (to.dtype == kF32 && from.dtype == kF32 && epilogue.activation != DLOP_ACTIVATION_NONE &&
-      epilogue.is_only(epilogue.activation) && count % kTileStep == 0) {
+      epilogue.is_only(epilogue.activation)) {
     return activate_run(epilogue.activation, static_cast<const float*>(from.data) + at.from,
                         static_cast<float*>(to.data) + at.to, count);
   }
@@ -177,7 +159,6 @@ class Pass {
 template <typename T>
 void load_tile(DLDataType dtype, const void* data, int64_t first, int64_t count, Tile<T>& tile) {
   load_run(dtype, data, first, count, tile.data());
-  for (; count % kTileStep != 0; ++count) tile[count] = 0;
 }
 
 template <typename T>

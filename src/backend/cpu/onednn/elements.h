@@ -6,20 +6,18 @@
 namespace dlop::impl::cpu {
 
 inline constexpr int64_t kTile = 512;
-// Work on a tile runs on to a multiple of this, so an element's result does not depend on its place.
-inline constexpr int64_t kTileStep = 16;
 
 template <typename T>
 struct alignas(64) Tile : std::array<T, kTile> {};
 
-// Converts `count` elements from index `first` on, and puts zeros up to the next step.
+// Converts `count` elements from index `first` on.
 template <typename T>
 void load_tile(DLDataType dtype, const void* data, int64_t first, int64_t count, Tile<T>& tile);
 // An i32 gets the nearest value that it can hold.
 template <typename T>
 void store_tile(const Tile<T>& tile, DLDataType dtype, void* data, int64_t first, int64_t count);
 
-// It runs on to a multiple of kTileStep. `from` may be `to`.
+// `from` may be `to`.
 template <typename T>
 void activate_run(DlopActivation activation, const T* from, T* to, int64_t count);
 

@@ -1,5 +1,7 @@
 #include "backend/cpu/onednn/gemm/tile.h"
 
+#include <immintrin.h>
+
 #include <concepts>
 #include <dlop/plugin/activations.hpp>
 

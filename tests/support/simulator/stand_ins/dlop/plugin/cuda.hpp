@@ -26,6 +26,7 @@ namespace dlop {
 
 inline void* cuda_stream(const OpResource& res) { return res.stream(); }
 inline void check_cuda(int /*status*/) {}
+inline void check_launch(const OpResource& /*res*/) {}
 
 // Threads run last to first, so a kernel that counts on an order fails.
 template <class Body>
