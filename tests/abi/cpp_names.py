@@ -12,7 +12,7 @@ from toolchain import NATIVE, ROOT, clang, run
 Node = dict[str, Any]
 
 PINNED = Path(__file__).with_name("cpp_names.txt")
-ENTRIES = ["plugin.hpp", "elementwise.hpp", "host.hpp", "plugin/cuda.hpp", "plugin/curand.hpp"]
+ENTRIES = ["plugin.hpp", "elementwise.hpp", "simd.hpp", "host.hpp", "plugin/cuda.hpp", "plugin/curand.hpp"]
 # Bodies are skipped, so these are all of CUDA that the declarations need.
 _CUDA = {
     "cuda_runtime.h": "#define __global__\nusing cudaStream_t = void*; using cudaError_t = int;",

@@ -114,7 +114,7 @@ def follow(page, gpu):
 def share_the_plugin_cache():
     """The cache is keyed by path, and `examples` is a link here. Other tests compile what it leads to."""
     compile_plugin = dlop.library.compile
-    dlop.library.compile = lambda path: compile_plugin(Path(path).resolve())
+    dlop.library.compile = lambda path, **options: compile_plugin(Path(path).resolve(), **options)
 
 
 if __name__ == "__main__":

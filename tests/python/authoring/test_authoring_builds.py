@@ -58,7 +58,7 @@ def test_the_layer_includes_no_slow_standard_header():
     [
         ("void f(Input, int) {}", "compute<f>()", "dlop: a kernel cannot take this type"),
         ("void f(Shape) {}", "compute<f>()", "dlop: a kernel cannot take this type"),
-        ("void f(Optional<double>) {}", "compute<f>()", "dlop: a kernel cannot take this type"),
+        ("void f(Optional<int>) {}", "compute<f>()", "dlop: a kernel cannot take this type"),
         ("void f(Input) {}", "infer<f>()", "dlop: an inference callback cannot take this type"),
         ("int f(Input) { return 0; }", "compute<f>()", "must be a function returning void"),
         ("void f(State<int>, State<char>) {}", "compute<f>()", "dlop: a kernel may take only one State"),
@@ -168,8 +168,7 @@ NVCC = ["nvcc", INCLUDE, "-Werror=all-warnings", "-Xcompiler=-fPIC,-Wall,-Wextra
 def test_nvcc_builds_device_code_and_the_cpu_path_runs(tmp_path):
     (tmp_path / "noise.cu").write_text(CUDA_PLUGIN)
     run(*NVCC, "-std=c++17", "-shared", tmp_path / "noise.cu", "-o", tmp_path / "noise.so")
-    dlop.seed(7)
-    y = dlop.library.load(tmp_path / "noise.so").noise(torch.empty(300))
+    y = dlop.library.load(tmp_path / "noise.so").noise(torch.empty(300), key=dlop.random.Key(7, 0))
     assert_array_equal(y.numpy(), reference.uniform(reference.bits(7, 0, 0, 300)))
 
 

@@ -35,7 +35,7 @@ void gradient_run(DlopActivation activation, const T* x, const T* grad, T* to, i
 template <typename T>
 void gradient_range(const DlopActivate& request, int64_t begin, int64_t end) {
   const DLDataType dtype = request.x->dtype;
-  if (dtype.bits > 16) {
+  if (dtype.bits > 16 && request.activation != DLOP_ACTIVATION_NONE) {
     const auto start = [&](const DLTensor* tensor) { return static_cast<T*>(tensor->data) + begin; };
     return gradient_run(request.activation, start(request.x), start(request.grad), start(request.y),
                         end - begin);
