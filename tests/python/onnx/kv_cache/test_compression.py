@@ -59,9 +59,10 @@ def test_static_quantization_gets_an_exact_8_bit_cache(case, heads, scheme, oper
 
 
 @pytest.mark.filterwarnings("ignore:invalid value encountered")
-def test_a_mask_of_infinities_that_quantising_has_destroyed():
-    with pytest.raises(UnsupportedModelError, match="no single mask hides all later tokens"):
-        inject(quantized(exported(*LLAMA), "QDQ", None))
+@pytest.mark.parametrize("scheme", ["QDQ", "QOperator"])
+def test_a_mask_of_infinities_that_quantising_has_destroyed(scheme):
+    with pytest.raises(UnsupportedModelError, match=r"has an infinite scale.* quantise only MatMul"):
+        inject(quantized(exported(*LLAMA), scheme, None))
 
 
 def test_a_quantised_bias_that_counts_from_the_last_token():

@@ -247,6 +247,26 @@ def test_a_chunk_that_passes_the_end_of_a_table():
         step(runner, {"input_ids": np.array([[5, 6]])}, cache)
 
 
+def test_a_size_that_bends_only_at_the_end_of_its_table_needs_no_warning():
+    table = torch.randn(SWITCH, styles.WIDTH, generator=torch.Generator().manual_seed(0))
+    model = long_decoder(mix=lambda x: x + table[: torch.minimum(length(x), torch.tensor(SWITCH))])
+    with warnings.catch_warnings(action="error"):
+        runner = session(cached := inject(model))
+    assert largest_error(model, cached, steps=(3, SWITCH - 4, 1)) < 1e-4
+    _, cache = step(runner, {"input_ids": np.ones((1, SWITCH), np.int64)}, empty_cache(runner, 1))
+    with pytest.raises(Fail, match=f"The KV cache holds at most {SWITCH} tokens"):
+        step(runner, {"input_ids": np.array([[5]])}, cache)
+
+
+def test_a_switch_just_before_the_end_of_a_table():
+    table = torch.randn(SWITCH + 1, styles.WIDTH, generator=torch.Generator().manual_seed(0))
+    model = long_decoder(mix=lambda x: x + table[: x.shape[1]] * (length(x) > SWITCH))
+    cached = inject_rescaling(model)
+    assert largest_error(model, cached, steps=(SWITCH - 1, 1)) < 1e-4
+    with pytest.raises(Fail, match=TOO_MANY):
+        largest_error(model, cached, steps=(SWITCH, 1))
+
+
 def test_a_position_past_the_end_of_a_table():
     runner = session(inject(handwritten(styles.is_causal)))
     _, cache = step(runner, {"input_ids": np.ones((1, 16), np.int64)}, empty_cache(runner, 1))

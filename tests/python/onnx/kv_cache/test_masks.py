@@ -1,10 +1,11 @@
 """Masks that hide later tokens only at first. A step is right or fails clearly."""
 
+import numpy as np
 import pytest
 import torch
 from kv_cache.exports import SWITCH, export, exported
 from kv_cache.handwritten import Decoder, handwritten, heads, later, merged
-from kv_cache.oracle import inject, largest_error
+from kv_cache.oracle import assert_cached_well, empty_cache, inject, largest_error, session, step
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from torch.nn import functional
 
@@ -102,3 +103,56 @@ def test_two_masks_that_each_hide_a_part():
 
     with pytest.raises(UnsupportedModelError, match="no single mask hides all later tokens from node"):
         inject(handwritten(attention(weigh)))
+
+
+def masked(scores, q):
+    return scores.masked_fill(later(q), -1e9)
+
+
+REVEALING = {
+    "a key that all see": lambda s, q: torch.where(keys(q) == SWITCH, s, masked(s, q)).softmax(-1),
+    "a filled score": lambda s, q: masked(s, q).masked_fill(keys(q) == SWITCH, 0).softmax(-1),
+    "a factor of 0": lambda s, q: (masked(s, q) * (keys(q) != SWITCH)).softmax(-1),
+    "a floor": lambda s, q: masked(s, q).maximum((keys(q) != SWITCH) * -1e9).softmax(-1),
+    "an added weight": lambda s, q: masked(s, q).softmax(-1) + (keys(q) == SWITCH) * 0.1,
+    "a filled weight": lambda s, q: masked(s, q).softmax(-1).masked_fill(keys(q) == SWITCH, 0.1),
+}
+
+
+@pytest.mark.parametrize("kind", REVEALING)
+def test_a_node_that_undoes_the_mask_at_a_late_position(kind):
+    with pytest.raises(UnsupportedModelError, match=r"node .* may bring back later tokens that a mask has"):
+        inject(handwritten(attention(REVEALING[kind]), context=64))
+
+
+@pytest.mark.parametrize("shift", [0.01, -0.01])
+def test_weights_that_are_smoothed_over_all_tokens(shift):
+    with pytest.raises(UnsupportedModelError, match=r"\(Add\) lets tokens see later ones"):
+        inject(handwritten(attention(lambda s, q: masked(s, q).softmax(-1) + shift)))
+
+
+KEEPING = {
+    "a window": lambda s, q: masked(s, q).masked_fill(queries(q) - keys(q) > SWITCH, -1e9).softmax(-1),
+    "a temperature": lambda s, q: (masked(s, q) * (1 + queries(q) * 0.01)).softmax(-1),
+    "a decay": lambda s, q: masked(s, q).softmax(-1) * 0.9 ** keys(q),
+    "a dropped weight": lambda s, q: masked(s, q).softmax(-1).masked_fill(keys(q) == SWITCH, 0),
+    "a clipped softmax": lambda s, q: (masked(s, q).softmax(-1) * 1.03 - 0.03).clamp(0, 1),
+    "no NaN": lambda s, q: masked(s, q).softmax(-1).nan_to_num(),
+}
+
+
+@pytest.mark.parametrize("kind", KEEPING)
+def test_a_node_that_keeps_later_tokens_hidden(kind):
+    model = handwritten(attention(KEEPING[kind]), context=64)
+    assert largest_error(model, assert_cached_well(model), steps=(3, SWITCH, 1, 9)) < 1e-4
+
+
+@pytest.mark.parametrize("held", [3, 4, 5])
+def test_texts_that_are_packed_into_one_row_stay_apart(held):
+    """Given no mask, transformers starts a new text wherever the positions do not go on."""
+    model = exported("llama", "dynamo", "eager", "f16", "positions")
+    runner, positions = session(inject(model)), np.array([[0, 1, 2, 0, 1, 2], [0, 0, 0, 1, 2, 3]])
+    inputs = {"input_ids": np.arange(5, 17).reshape(2, 6), "position_ids": positions}
+    _, cache = step(runner, {name: each[:, :held] for name, each in inputs.items()}, empty_cache(runner, 2))
+    logits, _ = step(runner, {name: each[:, held:] for name, each in inputs.items()}, cache)
+    np.testing.assert_allclose(logits, session(model).run(None, inputs)[0][:, held:], atol=0.03)

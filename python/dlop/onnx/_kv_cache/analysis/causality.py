@@ -50,10 +50,14 @@ def _token_indices(shape: tuple[int, ...], axis: int, step: Dim) -> Array:
     return index.reshape([-1 if each == axis else 1 for each in range(len(shape))])
 
 
-def check_softmax(
-    softmax: ir.Node, product: ir.Node, spans: tuple[tuple[int, Dim], ...], trials: Trials
+def check_weights(
+    weights: ir.Value,
+    zero: ir.Value | None,
+    product: ir.Node,
+    spans: tuple[tuple[int, Dim], ...],
+    trials: Trials,
 ) -> None:
-    """Runs the nodes from the scores' product to the softmax on equal scores, and looks at the weights."""
+    """Runs the nodes from the scores' product on equal scores. Later tokens must weigh `zero`, or 0."""
     known: dict[ir.Value, Array | None] = {}
     has_mask = False
 
@@ -71,17 +75,32 @@ def check_softmax(
             for _, each in operands(node):
                 if each not in known:
                     evaluate(each)
+            _check_scales(node, trials)
             arrays = trials.run(node, known)
             known[value] = None if arrays is None else arrays[node.outputs.index(value)]
 
-    evaluate(softmax.outputs[0])
+    evaluate(weights)
+    last = weights.producer()
+    assert last is not None
     if not has_mask:
-        raise _not_causal(softmax)
-    if (weights := known[softmax.outputs[0]]) is not None:
-        zero = np.asarray(known[operand(softmax, 4)] if any(softmax.inputs[4:]) else 0)
-        queries, keys = (_token_indices(weights.shape, *span) for span in spans)
-        if ((weights.astype(np.float64) - zero > _NEGLIGIBLE_WEIGHT) & (keys > queries)).any():
-            raise _not_causal(softmax)
+        raise _not_causal(last)
+    # Dynamic quantisation finds the zero point 0 for weights, since none is negative.
+    offset = trials.value(zero, 0) if zero and trials[zero].kind == Kind.CONSTANT else 0
+    if (array := known[weights]) is not None and offset is not None:
+        queries, keys = (_token_indices(array.shape, *span) for span in spans)
+        if ((np.abs(array.astype(np.float64) - offset) > _NEGLIGIBLE_WEIGHT) & (keys > queries)).any():
+            raise _not_causal(last)
+
+
+def _check_scales(node: ir.Node, trials: Trials) -> None:
+    if not node.op_type.startswith(("QLinear", "QuantizeLinear")):
+        return
+    arrays = (trials.value(value, 0) for place, value in operands(node) if place)
+    if any(array is not None and np.isinf(array).any() for array in arrays):
+        raise refusal(
+            f"{describe(node)} has an infinite scale, so the model is wrong even without a cache. Quantising "
+            "does that to a mask that holds infinities: quantise only MatMul, or export with eager attention"
+        )
 
 
 def orders_tokens(node: ir.Node) -> bool:

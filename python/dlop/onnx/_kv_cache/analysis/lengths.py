@@ -50,16 +50,24 @@ class Conditions:
 
 
 def find_conditions(graph: ir.Graph, tokens: Tokens, trials: Trials) -> Conditions:
-    proof = _Proof(tokens, trials)
-    for node in graph:
-        proof.visit(node)
+    def prove(limit: Limit | None) -> _Proof:
+        proof = _Proof(tokens, trials, limit)
+        for node in graph:
+            proof.visit(node)
+        return proof
+
+    proof = prove(None)
+    # No step passes the limit, so what bends only there needs no check, as min(length, rows) for a table.
+    if (found := proof.conditions).limit and (found.linear or found.unchanged):
+        proof = prove(found.limit)
     proof.conditions.masks = find_unproved_masks(tokens, LaterBounds(trials, proof.constant), trials)
     return proof.conditions
 
 
 class _Proof:
-    def __init__(self, tokens: Tokens, trials: Trials) -> None:
-        self.conditions = Conditions()
+    def __init__(self, tokens: Tokens, trials: Trials, limit: Limit | None) -> None:
+        self.conditions = Conditions(limit=limit)
+        self._longest = limit.tokens if limit else ENDLESS
         self._tokens, self._trials = tokens, trials
         self._others = OtherSizes(trials)
         self._slopes: dict[ir.Value, Array] = {}
@@ -158,7 +166,7 @@ class _Proof:
         self._premises.update(dict.fromkeys(node.outputs, premises))
         if not any(each in self._slopes or self._trials.sequence_axes(each) for _, each in operands(node)):
             return
-        slopes = Motion(node, self._slope, self._others, self._trials).slopes()
+        slopes = Motion(node, self._slope, self._others, self._trials, self._longest).slopes()
         for output, slope in zip(node.outputs, slopes, strict=True):
             if slope.any():
                 self._slopes[output], self._causes[output] = slope, cause

@@ -9,9 +9,9 @@ import onnx_ir as ir
 from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE, RESHAPES
 from dlop.onnx._kv_cache.analysis.bounds import Axes, LaterBounds, later_elements
 from dlop.onnx._kv_cache.analysis.causality import HIDING_GAP, orders_tokens
+from dlop.onnx._kv_cache.analysis.hiding import check_stays_hidden
 from dlop.onnx._kv_cache.analysis.slopes import MASKED
 from dlop.onnx._kv_cache.analysis.tokens import Tokens
-from dlop.onnx._kv_cache.refusal import describe, refusal
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operands
 
@@ -31,23 +31,19 @@ def find_unproved_masks(tokens: Tokens, bounds: LaterBounds, trials: Trials) -> 
     unproved: dict[ir.Value, Mask] = {}
     for attention in tokens.attention:
         uses = list(_uses(attention.key.node, tokens))
-        is_covered = any(orders_tokens(node) for node, _ in uses)
+        masking = {node for node, _ in uses if orders_tokens(node)}
         for node, is_transposed in uses:
             for _, value in operands(node):
                 if trials[value].kind != Kind.AUXILIARY or len(trials.sequence_axes(value)) != 2:
                     continue
                 if trials.value(value, 0) is None:
-                    is_covered = True  # Its weights were not loaded.
+                    masking.add(node)  # Its weights were not loaded.
                 elif mask := _as_mask(value, node, is_transposed, trials):
-                    is_covered = True
+                    masking.add(node)
                     low, high = bounds.of(mask.value, Axes(mask.query_axis, mask.key_axis)).flat()[:2]
                     if not (high < mask.threshold if mask.hides_below else low > mask.threshold):
                         unproved.setdefault(mask.value, mask)
-        if not is_covered:
-            raise refusal(
-                f"no single mask hides all later tokens from {describe(attention.key.node)}, so the model "
-                "cannot be shown to be causal at every length"
-            )
+        check_stays_hidden(attention, masking, tokens, bounds, trials)
     return list(unproved.values())
 
 

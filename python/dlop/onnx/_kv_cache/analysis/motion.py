@@ -34,6 +34,7 @@ class Motion:
     slope_of: Callable[[ir.Value], Array]
     others: OtherSizes
     trials: Trials
+    longest: int
 
     def slopes(self) -> list[Array]:
         """One for each output, which it can be broadcast to."""
@@ -87,7 +88,10 @@ class Motion:
         if self._is_steady():
             return STEADY
         trials, values = self.trials, [value for _, value in operands(self.node)]
-        lines = [Line(self._known(v), self.slope_of(v), bool(trials.sequence_axes(v))) for v in values]
+        lines = [
+            Line(self._known(v), self.slope_of(v), bool(trials.sequence_axes(v)), self.longest)
+            for v in values
+        ]
         slope = elementwise_slope(self.node, lines, trials[self.node.outputs[0]].dtype)
         # Slopes that cancel in the first trial, as those of B * T and 2 * T do, may not in another.
         moving = [self.slope_of(value) != 0 for value in values]

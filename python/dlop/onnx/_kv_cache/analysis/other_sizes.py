@@ -6,6 +6,7 @@ every input: `E > 30` is false in all trials.
 
 import enum
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -46,7 +47,7 @@ class OtherSizes:
         size = self._trials.fit(dim)
         return size is None or size.by_batch or size.by_encoder
 
-    def _outputs(self, node: ir.Node) -> list[Array] | list[Dependence]:
+    def _outputs(self, node: ir.Node) -> Sequence[Array | Dependence]:
         trials, op_type = self._trials, "" if node.domain else node.op_type
         if op_type in ("Shape", "Size"):
             sizes = [self._of_size(entry) for entry in trials.entries(node.outputs[0]) or []]

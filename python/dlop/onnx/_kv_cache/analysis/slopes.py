@@ -28,15 +28,18 @@ class Line(NamedTuple):
     value: Array
     slope: Array
     is_per_token: bool
+    longest: int = ENDLESS
+    """The most tokens that the cached model takes."""
 
     def minus(self, other: "Line") -> "Line":
         is_per_token = self.is_per_token or other.is_per_token
-        return Line(self.value - other.value, self.slope - other.slope, is_per_token)
+        longest = min(self.longest, other.longest)
+        return Line(self.value - other.value, self.slope - other.slope, is_per_token, longest)
 
     def signs(self) -> tuple[Array, Array]:
         """At the shortest length and the longest. Later tokens have values that no trial shows."""
         value = UNKNOWN if self.is_per_token else self.value
-        first, last = (np.sign(value + self.slope * (length - LENGTHS[0])) for length in (1, ENDLESS))
+        first, last = (np.sign(value + self.slope * (length - LENGTHS[0])) for length in (1, self.longest))
         return first, last
 
     def times(self, slope: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import FACTORS, RESHAPES, SOFTMAXES, axis_map, labels, sliced_axes
-from dlop.onnx._kv_cache.analysis.causality import check_attention_operator, check_softmax
+from dlop.onnx._kv_cache.analysis.causality import check_attention_operator, check_weights
 from dlop.onnx._kv_cache.refusal import describe, mixing, refusal
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, Dim, fixed, product, quotient
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
@@ -132,12 +132,16 @@ class Tokens:
         )
         if layout.queries and layout.keys and layout.scores:
             if node.op_type in SOFTMAXES:
-                check_softmax(node, layout.scores.node, (layout.queries, layout.keys), self._trials)
+                self._check_weights(node.outputs[0], layout, _optional(node, 4))
                 return replace(layout, normalized=True)
             if node.op_type.startswith("Reduce") and not self._trials.sequence_axes(node.outputs[0])[1:]:
                 layout = Layout(layout.queries)
         self._check_auxiliary(node, layout)
         return layout
+
+    def _check_weights(self, weights: ir.Value, layout: Layout, zero: ir.Value | None) -> None:
+        assert layout.scores and layout.queries and layout.keys
+        check_weights(weights, zero, layout.scores.node, (layout.queries, layout.keys), self._trials)
 
     def _moved_keys(self, node: ir.Node, place: int, span: Span) -> Span | None:
         # Besides the softmax: the subtraction of its maximum, and a sink added before it and cut off after.
@@ -190,6 +194,9 @@ class Tokens:
                 return None
             if not weights.layout.normalized:
                 raise mixing(node, "sums over tokens with weights that come from no Softmax")
+            final = operand(node, weights.place)
+            if (last := final.producer()) and last.op_type not in SOFTMAXES:
+                self._check_weights(final, weights.layout, _optional(node, weights.place + 2))
             feed = self._feed(node, values, set(values.term) - set(weights.term))
             self.attention.append(Attention(weights.layout.scores, feed))
             return Layout(self._moved(node, weights.place, weights.span))
@@ -222,6 +229,10 @@ class Tokens:
         ):
             raise refusal(f"{describe(node)} attends to an encoder with `is_causal` or a window")
         return layout
+
+
+def _optional(node: ir.Node, place: int) -> ir.Value | None:
+    return node.inputs[place] if place < len(node.inputs) else None
 
 
 class _Factor(NamedTuple):

@@ -52,9 +52,9 @@ class Guards:
             flags = build.cast(build.vector(faults), _INT64, _BOOL)
             size = build.op("Add", build.op("ReduceSum", flags), build.constant([1]))
             zero = build.op("Reshape", build.constant([0]), size)
-            node = zero.producer()
-            assert node is not None
-            node.name = f"The KV cache {message}"
+            check = zero.producer()
+            assert check is not None
+            check.name = f"The KV cache {message}"
             shape = build.op("Add", shape, zero)
         return build.op("Reshape", tokens, shape)
 

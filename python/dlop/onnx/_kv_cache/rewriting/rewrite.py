@@ -163,7 +163,10 @@ class Rewrite:
         )
 
     def _all_positions(self) -> ir.Value:
-        """The cache keeps no positions, so its tokens are taken to lead up to the first new one."""
+        """The cache keeps no positions, so its tokens are taken to lead up to the first new one.
+
+        Those that would lie before 0 belong to an earlier text in the same row, and must break the run.
+        """
         build, interface = self._build, self._trials.interface
         assert interface.positions is not None
         zero, one = build.constant([0]), build.constant([1])
@@ -176,4 +179,6 @@ class Rewrite:
         first = build.slice(interface.positions, 1, zero, one)
         dtype = self._trials[interface.positions].dtype
         earlier = build.op("Sub", first, build.cast(behind, dtype))
+        origin = build.constant(0, dtype)
+        earlier = build.op("Where", build.op("Less", earlier, origin), origin, earlier)
         return build.op("Concat", earlier, interface.positions, axis=1)

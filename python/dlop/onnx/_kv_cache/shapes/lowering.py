@@ -1,4 +1,4 @@
-"""Branches and sequences, which exporters leave behind for fixed choices, as plain nodes."""
+"""Branches, sequences and quotients, which exporters leave behind for fixed choices, as plain nodes."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from dlop.onnx._kv_cache.files.external import is_unloaded
 from dlop.onnx._kv_cache.refusal import describe, refusal
-from dlop.onnx._kv_cache.shapes.sizes import is_fixed
+from dlop.onnx._kv_cache.shapes.sizes import Dim, is_fixed
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, stored_tensor
 
 
@@ -17,6 +17,8 @@ def lower(node: ir.Node, trials: Trials) -> bool:
         _take_branch(node, trials)
     elif node.domain == "" and node.op_type == "SplitToSequence":
         _slice_pieces(node, trials)
+    elif node.domain == "" and node.op_type == "Div":
+        return _cancel(node, trials)
     elif any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values()):
         raise refusal(f"{describe(node)} runs a subgraph, in which tokens cannot be followed")
     else:
@@ -31,6 +33,26 @@ def _replace(node: ir.Node, nodes: Sequence[ir.Node], results: Sequence[ir.Value
     ir.convenience.replace_nodes_and_values(
         graph, node, [node], [*nodes, *copies], node.outputs, [copy.outputs[0] for copy in copies]
     )
+
+
+def _cancel(node: ir.Node, trials: Trials) -> bool:
+    """The dynamo exporter gives each input its own batch size, and so leaves `batch * length // batch`."""
+    product, divisor = operand(node, 0).producer(), _size(operand(node, 1), trials)
+    if divisor and product and (product.domain, product.op_type) == ("", "Mul"):
+        for place in (0, 1):
+            if _size(operand(product, place), trials) == divisor:
+                _replace(node, [], [operand(product, 1 - place)])
+                return True
+    return False
+
+
+def _size(value: ir.Value, trials: Trials) -> Dim | None:
+    """For a scalar that is read from a tensor's shape."""
+    node = value.producer()
+    shape = operand(node, 0).producer() if node and node.op_type == "Squeeze" else None
+    if not shape or shape.op_type != "Shape" or trials[value].dims or trials[value].guessed:
+        return None
+    return next(filter(trials.fit, trials.entries(value) or []), None)
 
 
 def _take_branch(node: ir.Node, trials: Trials) -> None:
