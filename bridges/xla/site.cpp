@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <sstream>
 
 #include "shared/dtype_map.h"
 #include "xla/small_copies.h"
@@ -135,6 +136,16 @@ Site::Site(const XLA_FFI_CallFrame& frame, DLDeviceType platform)
     tensor.flags |= DLOP_TENSOR_VOUCHED;
     tensor.identity = std::stoull(std::string(text_of(frame, name)));
   }
+  std::istringstream padded(std::string(find_text(frame, "padded").value_or("")));
+  const size_t first_size = words_.size();
+  char side = 0;
+  int dimension = 0;
+  for (size_t at = 0, index = 0; padded >> side >> at >> dimension >> index;) {
+    std::vector<DlopTensor>& tensors = side == 'i' ? operands_ : results_;
+    DlopTensor& tensor = tensors.at((side == 'i' ? inputs_ : outputs_).at(at) - tensors.data());
+    padded_.push_back({&tensor, dimension, first_size + index, {}});
+    words_.resize(std::max(words_.size(), first_size + index + 1));
+  }
   const std::string_view marks = text_of(frame, "outputs");
   for (int32_t at = 0; at < std::ssize(marks); ++at) {
     if (marks[at] >= 'A') open_.push_back({at, marks[at] - 'A', std::exchange(outputs_[at], nullptr)});
@@ -182,6 +193,11 @@ void Site::run(const XLA_FFI_CallFrame& frame) {
   if (!words_.empty()) {
     read_buffer(device, arguments_.stream, static_cast<const uint32_t*>(words) + random * kKeyWords,
                 words_.data(), words_.size() * sizeof(uint32_t));
+  }
+  for (auto& [tensor, dimension, word, shape] : padded_) {
+    shape.assign(tensor->dl.shape, tensor->dl.shape + tensor->dl.ndim);
+    shape.at(dimension) = std::min<int64_t>(shape.at(dimension), words_[word]);
+    tensor->dl.shape = shape.data();
   }
   if (!call_ || !words_.empty()) bind(words_.data());
   try {

@@ -1,432 +1,362 @@
 // An op for each feature of the signature language. tests/support/conformance has their references.
-#include <cmath>
-#include <complex>
-#include <dlop/plugin.hpp>
-#include <mutex>
-#include <set>
+#include "conformance/shapes.h"
+#include "conformance/values.h"
 
-using namespace dlop;
-
-namespace {
-
-double at(const Input& x, int64_t i) {
-  double value = 0;
-  dispatch_float(x.dtype(), [&](auto zero) { value = Wide<decltype(zero)>(x.data<decltype(zero)>()[i]); });
-  return value;
-}
-
-void put(const Output& y, int64_t i, double value) {
-  dispatch_float(y.dtype(), [&](auto zero) {
-    using T = decltype(zero);
-    y.data<T>()[i] = T(static_cast<Wide<T>>(value));
-  });
-}
-
-void add(const Output& y, int64_t i, double value) { put(y, i, at(y, i) + value); }
-
-int64_t index_at(const Input& x, int64_t i) {
-  return x.dtype() == dtype_of<int32_t>() ? x.data<int32_t>()[i] : x.data<int64_t>()[i];
-}
-
-template <class Formula>
-void fill(const Output& y, Formula formula) {
-  for (int64_t i = 0; i < y.numel(); ++i) put(y, i, formula(i));
-}
-
-void clear(const Output& y) {
-  fill(y, [](int64_t) { return 0; });
-}
-
-// Shapes.
-
-void times(Input a, Input b, Output y) {
-  fill(y, [&](int64_t i) { return at(a, i) * at(b, i % b.numel()); });
-}
-
-void times_backward(Input grad_y, Input a, Input b, OptionalOutput grad_a, OptionalOutput grad_b) {
-  if (grad_a) times(grad_y, b, *grad_a);
-  if (!grad_b) return;
-  clear(*grad_b);
-  for (int64_t i = 0; i < a.numel(); ++i) add(*grad_b, i % b.numel(), at(grad_y, i) * at(a, i));
-}
-
-void times_second(Input grad_grad_a, Input grad_grad_b, Input grad_y, Input a, Input b, Output grad_grad_y,
-                  Output grad_a, Output grad_b) {
-  fill(grad_grad_y, [&](int64_t i) { return at(grad_grad_a, i) * at(b, i) + at(grad_grad_b, i) * at(a, i); });
-  times(grad_grad_b, grad_y, grad_a);
-  times(grad_grad_a, grad_y, grad_b);
-}
-
-void total(Input x, Output y) {
-  clear(y);
-  for (int64_t i = 0; i < x.numel(); ++i) add(y, i % y.numel(), at(x, i));
-}
-
-void total_backward(Input grad_y, Input /*x*/, Output grad_x) {
-  fill(grad_x, [&](int64_t i) { return at(grad_y, i % grad_y.numel()); });
-}
-
-int64_t without_axis(const Input& x, int64_t axis, int64_t i) {
-  return i / (x.size(axis) * x.stride(axis)) * x.stride(axis) + i % x.stride(axis);
-}
-
-void sum_along(Input x, int64_t axis, Output y) {
-  clear(y);
-  for (int64_t i = 0; i < x.numel(); ++i) add(y, without_axis(x, axis, i), at(x, i));
-}
-
-void sum_along_backward(Input grad_y, Input x, int64_t axis, Output grad_x) {
-  fill(grad_x, [&](int64_t i) { return at(grad_y, without_axis(x, axis, i)); });
-}
-
-int64_t in_window(const Input& x, const Input& y, int64_t skip, Ints stride, int64_t i) {
-  return i / y.size(-1) * x.size(-1) + skip + i % y.size(-1) * stride[0];
-}
-
-void thin(Input x, int64_t skip, Ints stride, Output y) {
-  fill(y, [&](int64_t i) { return at(x, in_window(x, y, skip, stride, i)); });
-}
-
-void thin_backward(Input grad_y, Input x, int64_t skip, Ints stride, Output grad_x) {
-  clear(grad_x);
-  for (int64_t i = 0; i < grad_y.numel(); ++i)
-    put(grad_x, in_window(x, grad_y, skip, stride, i), at(grad_y, i));
-}
-
-void infer_twice(Inference& inference, Shape x) { inference.set_output(0, {x.size(0) * 2}, x.dtype()); }
-
-void twice(Input x, Output y) {
-  fill(y, [&](int64_t i) { return at(x, i % x.numel()); });
-}
-
-void twice_backward(Input grad_y, Input /*x*/, Output grad_x) { total(grad_y, grad_x); }
-
-void positives(Input x, DynamicOutput values, DynamicOutput index) {
-  int64_t count = 0;
-  for (int64_t i = 0; i < x.numel(); ++i) count += at(x, i) > 0;
-  const Output kept = values.allocate(count), places = index.allocate(count);
-  for (int64_t i = 0, next = 0; i < x.numel(); ++i) {
-    if (at(x, i) <= 0) continue;
-    put(kept, next, at(x, i));
-    places.data<int32_t>()[next++] = static_cast<int32_t>(i);
-  }
-}
-
-void positives_backward(Input grad_values, Input index, Input /*x*/, Output grad_x) {
-  clear(grad_x);
-  for (int64_t i = 0; i < index.numel(); ++i) put(grad_x, index_at(index, i), at(grad_values, i));
-}
-
-// Optional tensors, and lists.
-
-void extend(Input x, OptionalInput extra, Output y, OptionalOutput rest) {
-  fill(y, [&](int64_t i) { return at(x, i) * (extra ? 3 : 2); });
-  if (rest) fill(*rest, [&](int64_t i) { return -at(*extra, i); });
-}
-
-void extend_backward(Input grad_y, OptionalInput grad_rest, OptionalInput extra, Output grad_x,
-                     OptionalOutput grad_extra) {
-  extend(grad_y, extra, grad_x, {});
-  if (grad_extra) fill(*grad_extra, [&](int64_t i) { return grad_rest ? -at(*grad_rest, i) : 0; });
-}
-
-// Calls `visit` with each part's number, an element's place in it, and that element's place in the whole.
-template <class Visit>
-void walk(const Variadic<Input>& parts, const Input& whole, int64_t axis, Visit visit) {
-  const int64_t row = whole.size(axis) * whole.stride(axis);
-  for (int64_t part = 0, start = 0; part < parts.size(); ++part) {
-    const int64_t own = parts[part].size(axis) * whole.stride(axis);
-    for (int64_t i = 0; i < parts[part].numel(); ++i) visit(part, i, i / own * row + start + i % own);
-    start += own;
-  }
-}
-
-void concat(Variadic<Input> xs, int64_t axis, Output y) {
-  walk(xs, y, axis, [&](int64_t part, int64_t i, int64_t j) { put(y, j, at(xs[part], i)); });
-}
-
-void concat_backward(Input grad_y, Variadic<Input> xs, int64_t axis, Variadic<Output> grad_xs) {
-  walk(xs, grad_y, axis, [&](int64_t part, int64_t i, int64_t j) { put(grad_xs[part], i, at(grad_y, j)); });
-}
-
-void numbered(Variadic<Input> xs, Variadic<Output> ys) {
-  for (int64_t n = 0; n < xs.size(); ++n) {
-    fill(ys[n], [&](int64_t i) { return at(xs[n], i) * static_cast<double>(n + 2); });
-  }
-}
-
-// Sparse tensors.
-
-void csr_product(CsrInput a, Input x, Output y) {
-  clear(y);
-  const auto starts = a.indptr(), columns = a.indices(), values = a.values();
-  for (int64_t row = 0; row < a.size(0); ++row) {
-    for (int64_t n = index_at(starts, row); n < index_at(starts, row + 1); ++n) {
-      const int64_t column = index_at(columns, n);
-      add(y, row * a.size(1) + column, at(values, n) * at(x, row * a.size(1) + column));
-    }
-  }
-}
-
-void rows_product(RowSparseInput a, Input x, Output y) {
-  clear(y);
-  const auto rows = a.indices(), values = a.values();
-  for (int64_t n = 0; n < values.numel(); ++n) {
-    const int64_t i = index_at(rows, n / a.size(1)) * a.size(1) + n % a.size(1);
-    add(y, i, at(values, n) * at(x, i));
-  }
-}
-
-void diagonal(Input x, CsrOutput y) {
-  const auto made = y.allocate(x.numel(), dtype_of<int32_t>());
-  const auto starts = made.indptr(), columns = made.indices(), values = made.values();
-  for (int32_t i = 0; i <= x.numel(); ++i) starts.data<int32_t>()[i] = i;
-  for (int32_t i = 0; i < x.numel(); ++i) columns.data<int32_t>()[i] = i;
-  twice(x, Output(&values.raw()));
-}
-
-void lookup(Input w, Input index, Output y) {
-  fill(y, [&](int64_t i) { return at(w, index_at(index, i / w.size(1)) * w.size(1) + i % w.size(1)); });
-}
-
-void lookup_backward(Input grad_y, Input /*w*/, Input index, RowSparseOutput grad_w) {
-  const auto made = grad_w.allocate(index.numel(), dtype_of<int64_t>());
-  const auto rows = made.indices(), values = made.values();
-  for (int64_t i = 0; i < index.numel(); ++i) rows.data<int64_t>()[i] = index_at(index, i);
-  twice(grad_y, Output(&values.raw()));
-}
-
-// Writes and effects.
-
-void accumulate(Mutable sum, Input x) {
-  for (int64_t i = 0; i < x.numel(); ++i) add(sum, i, at(x, i));
-}
-
-void remember(Mutable state, Input x, Output y) {
-  times(state, x, y);
-  accumulate(state, x);
-}
-
-void negate(Input x, Output y) {
-  fill(y, [&](int64_t i) { return -at(x, i); });
-}
-
-std::mutex seen_mutex;
-std::set<double> seen;
-
-void observe(Input x) {
-  const std::scoped_lock lock(seen_mutex);
-  for (int64_t i = 0; i < x.numel(); ++i) seen.insert(at(x, i));
-}
-
-void observed(Output count) {
-  const std::scoped_lock lock(seen_mutex);
-  *count.data<int32_t>() = static_cast<int32_t>(seen.size());
-  seen.clear();
-}
-
-void noisy(OpResource& res, Input x, Output y) {
-  fill(y, [&](int64_t i) { return at(x, i) * (1 + res.random().uniform(i)); });
-}
-
-// Dtypes and attributes.
-
-void cast(Input x, DType /*to*/, Output y) { twice(x, y); }
-
-void cast_backward(Input grad_y, Input /*x*/, DType /*to*/, Output grad_x) { twice(grad_y, grad_x); }
-
-void ramp(Ints /*shape*/, Output y) {
-  fill(y, [](int64_t i) { return static_cast<double>(i); });
-}
-
-void masked(Input x, Input keep, Output y) {
-  for (int64_t i = 0; i < y.numel(); ++i)
-    y.data<int32_t>()[i] = keep.data<bool>()[i] ? x.data<int32_t>()[i] : -1;
-}
-
-using Complex = std::complex<float>;
-
-void rotate(Input a, Input b, Output y) {
-  for (int64_t i = 0; i < y.numel(); ++i) y.data<Complex>()[i] = a.data<Complex>()[i] * b.data<Complex>()[i];
-}
-
-void rotate_backward(Input grad_y, Input a, Input b, Output grad_a, Output grad_b) {
-  for (int64_t i = 0; i < a.numel(); ++i) {
-    grad_a.data<Complex>()[i] = grad_y.data<Complex>()[i] * std::conj(b.data<Complex>()[i]);
-    grad_b.data<Complex>()[i] = grad_y.data<Complex>()[i] * std::conj(a.data<Complex>()[i]);
-  }
-}
-
-void tuned(Input x, int64_t count, double gain, bool flip, Str mode, Ints ints, Floats floats, Bools bools,
-           Strs words, double bias, Output y) {
-  double factor = static_cast<double>(count + ints[0] - ints[1]) * gain + floats[0] / floats[1] + bias;
-  factor +=
-      (mode == "up" ? 1 : 0) + (bools[0] ? 0.5 : 0) + (bools[1] ? 0.25 : 0) + (words[1] == "b" ? 0.125 : 0);
-  fill(y, [&](int64_t i) { return at(x, i) * (flip ? -factor : factor); });
-}
-
-void linear(Input x, Input w, OptionalInput bias, Output y) {
-  const int64_t n = w.size(0), k = w.size(1);
-  fill(y, [&](int64_t i) {
-    double sum = bias ? at(*bias, i % n) : 0;
-    for (int64_t j = 0; j < k; ++j) sum += at(x, i / n * k + j) * at(w, i % n * k + j);
-    return sum;
-  });
-}
-
-void linear_backward(Input grad_y, Input x, Input w, Output grad_x, Output grad_w, OptionalOutput grad_bias) {
-  const int64_t n = w.size(0), k = w.size(1);
-  clear(grad_x);
-  clear(grad_w);
-  for (int64_t i = 0; i < grad_y.numel(); ++i) {
-    for (int64_t j = 0; j < k; ++j) {
-      add(grad_x, i / n * k + j, at(grad_y, i) * at(w, i % n * k + j));
-      add(grad_w, i % n * k + j, at(grad_y, i) * at(x, i / n * k + j));
-    }
-  }
-  if (grad_bias) total(grad_y, *grad_bias);
-}
-
-// Gradients.
-
-void sine(Input x, Output y, Output slope) {
-  fill(y, [&](int64_t i) { return std::sin(at(x, i)); });
-  fill(slope, [&](int64_t i) { return std::cos(at(x, i)); });
-}
-
-}  // namespace
+using namespace kernels;
 
 DLOP_LIBRARY(conformance, lib) {
   lib.def("times(a: T[...], b: T[...]) -> (y: T[...]) where T: f32 | bf16")
       .compute<times>()
-      .backward("times_backward");
+      .backward("times_backward")
+      .tangent("times_tangent");
   lib.def("times_backward(grad_y: T[...], a: T[...], b: T[...]) -> (grad_a: T[...]?, grad_b: T[...]?)")
       .compute<times_backward>()
-      .backward("times_second");
+      .backward("times_backward_backward");
+  lib.def("times_tangent(tangent_a: T[...], tangent_b: T[...], a: T[...], b: T[...]) -> (tangent_y: T[...])")
+      .compute<times_tangent>();
   lib.def(
-         "times_second(grad_grad_a: T[...], grad_grad_b: T[...], grad_y: T[...], a: T[...], b: T[...])"
+         "times_backward_backward(grad_grad_a: T[...], grad_grad_b: T[...], grad_y: T[...], a: T[...], b: "
+         "T[...])"
          " -> (grad_grad_y: T[...], grad_a: T[...], grad_b: T[...])")
       .compute<times_second>();
-  lib.def("weigh(a: T[..., *S], b: T[*S]) -> (y: T[..., *S])").compute<times>().backward("weigh_backward");
+  lib.def("weigh(a: T[..., *S], b: T[*S]) -> (y: T[..., *S])")
+      .compute<times>()
+      .backward("weigh_backward")
+      .tangent("weigh_tangent");
   lib.def(
          "weigh_backward(grad_y: T[..., *S], a: T[..., *S], b: T[*S])"
          " -> (grad_a: T[..., *S]?, grad_b: summed T[*S]?)")
       .compute<times_backward>();
-  lib.def("total(x: T[..., N]) -> (y: summed T[N])").compute<total>().backward("total_backward");
+  lib.def(
+         "weigh_tangent(tangent_a: T[..., *S], tangent_b: T[*S], a: T[..., *S], b: T[*S]) -> (tangent_y: "
+         "T[..., *S])")
+      .compute<times_tangent>();
+  lib.def("total(x: T[..., N]) -> (y: summed T[N])")
+      .compute<total>()
+      .backward("total_backward")
+      .tangent("total_tangent");
   lib.def("total_backward(grad_y: T[N], x: T[..., N]) -> (grad_x: T[..., N])").compute<total_backward>();
+  lib.def("total_tangent(tangent_x: T[..., N]) -> (tangent_y: summed T[N])").compute<total>();
   lib.def("sum_along(x: T[*A, K @ axis, *B], axis: int) -> (y: T[*A, *B]) where len(A) >= 0")
       .compute<sum_along>()
-      .backward("sum_along_backward");
+      .backward("sum_along_backward")
+      .tangent("sum_along_tangent");
   lib.def(
          "sum_along_backward(grad_y: T[*A, *B], x: T[*A, K @ axis, *B], axis: int) -> (grad_x: T[*A, K, *B])")
       .compute<sum_along_backward>();
+  lib.def("sum_along_tangent(tangent_x: T[*A, K @ axis, *B], axis: int) -> (tangent_y: T[*A, *B])")
+      .compute<sum_along>();
   lib.def(
          "thin(x: T[..., N], skip: int, stride: int[])"
          " -> (y: T[..., min(N, (N - skip - 1) / max(stride[0], 1) + 1)])"
          " where 0 <= skip < N, N % 2 == 0, stride[0] != 0, len(stride) > 0")
       .compute<thin>()
-      .backward("thin_backward");
+      .backward("thin_backward")
+      .tangent("thin_tangent");
   lib.def("thin_backward(grad_y: T[..., _], x: T[..., N], skip: int, stride: int[]) -> (grad_x: T[..., N])")
       .compute<thin_backward>();
-  lib.def("twice(x: T[N]) -> (y: ?[?])").compute<twice>().infer<infer_twice>().backward("twice_backward");
+  lib.def(
+         "thin_tangent(tangent_x: T[..., N], skip: int, stride: int[]) -> (tangent_y: T[..., min(N, (N - "
+         "skip - 1) / max(stride[0], 1) + 1)])")
+      .compute<thin>();
+  lib.def("twice(x: T[N]) -> (y: ?[?])")
+      .compute<twice>()
+      .infer<infer_twice>()
+      .backward("twice_backward")
+      .tangent("twice_tangent");
   lib.def("twice_backward(grad_y: T[2 * N], x: T[N]) -> (grad_x: T[N])").compute<twice_backward>();
-  lib.def("positives(x: T[N]) -> (values: T[n <= N], index: i32[n])")
+  lib.def("twice_tangent(tangent_x: T[N]) -> (tangent_y: T[2 * N])").compute<twice>();
+  lib.def("positives(x: T[R, N]) -> (values: T[R, n <= N], index: i32[n])")
       .compute<positives>()
-      .backward("positives_backward");
-  lib.def("positives_backward(grad_values: T[M], index: i32[M], x: T[N]) -> (grad_x: T[N])")
+      .backward("positives_backward")
+      .tangent("positives_tangent");
+  lib.def("positives_backward(grad_values: T[R, M], index: i32[M], x: T[R, N]) -> (grad_x: T[R, N])")
       .compute<positives_backward>();
+  lib.def("positives_tangent(tangent_x: T[R, N], index: i32[M]) -> (tangent_values: T[R, M])")
+      .compute<columns>();
+  lib.def("head(x: T[N, *D], n: int) -> (y: T[n, *D]) where 0 <= n <= N")
+      .compute<head>()
+      .backward("head_backward")
+      .tangent("head_tangent");
+  lib.def("head_backward(grad_y: T[n, *D], x: T[N, *D], n: int) -> (grad_x: T[N, *D])")
+      .compute<head_backward>();
+  lib.def("head_tangent(tangent_x: T[N, *D], n: int) -> (tangent_y: T[n, *D])").compute<head>();
+  lib.def("by_column(x: T[*S]) -> (y: T[*S] like x)")
+      .compute<number_innermost<-1>>()
+      .backward("by_column_backward")
+      .tangent("by_column_tangent");
+  lib.def("by_column_backward(grad_y: T[*S]) -> (grad_x: T[*S] like grad_y)").compute<number_innermost<-1>>();
+  lib.def("by_column_tangent(tangent_x: T[*S]) -> (tangent_y: T[*S] like tangent_x)")
+      .compute<number_innermost<-1>>();
+  lib.def("by_channel(x: T[N, C, H, W] channels_last) -> (y: T[N, C, H, W] order(0, 2, 3, 1))")
+      .compute<number_innermost<1>>()
+      .backward("by_channel_backward")
+      .tangent("by_channel_tangent");
+  lib.def(
+         "by_channel_backward(grad_y: T[N, C, H, W] channels_last) -> (grad_x: T[N, C, H, W] order(0, 2, 3, "
+         "1))")
+      .compute<number_innermost<1>>();
+  lib.def(
+         "by_channel_tangent(tangent_x: T[N, C, H, W] channels_last) -> (tangent_y: T[N, C, H, W] order(0, "
+         "2, 3, 1))")
+      .compute<number_innermost<1>>();
 
   lib.def("extend(x: T[N], extra: T[M]?) -> (y: T[N], rest: T[M]?)")
       .compute<extend>()
-      .backward("extend_backward");
+      .backward("extend_backward")
+      .tangent("extend_tangent");
   lib.def(
          "extend_backward(grad_y: T[N], grad_rest: T[M]?, extra: T[M]?) -> (grad_x: T[N], grad_extra: T[M]?)")
       .compute<extend_backward>();
+  lib.def("extend_tangent(tangent_x: T[N], tangent_extra: T[M]?) -> (tangent_y: T[N], tangent_rest: T[M]?)")
+      .compute<extend>();
   lib.def("concat(xs: T[*A, each N @ axis, *B]+, axis: int = 0) -> (y: T[*A, sum(N), *B])")
       .compute<concat>()
-      .backward("concat_backward");
+      .backward("concat_backward")
+      .tangent("concat_tangent");
   lib.def(
          "concat_backward(grad_y: T[*A, sum(N), *B], xs: T[*A, each N @ axis, *B]+, axis: int)"
          " -> (grad_xs: T[*A, N, *B]+)")
       .compute<concat_backward>();
+  lib.def(
+         "concat_tangent(tangent_xs: T[*A, each N @ axis, *B]+, axis: int) -> (tangent_y: T[*A, sum(N), *B])")
+      .compute<concat>();
   lib.def("numbered(xs: T[..., each N]+) -> (ys: T[..., N]+)")
       .compute<numbered>()
-      .backward("numbered_backward");
+      .backward("numbered_backward")
+      .tangent("numbered_tangent");
   lib.def("numbered_backward(grad_ys: T[..., each N]+) -> (grad_xs: T[..., N]+)").compute<numbered>();
+  lib.def("numbered_tangent(tangent_xs: T[..., each N]+) -> (tangent_ys: T[..., N]+)").compute<numbered>();
+  lib.def("products(xs: T[each *S]+, ws: T[each *S]+) -> (ys: T[*S]+)")
+      .compute<products>()
+      .backward("products_backward")
+      .tangent("products_tangent");
+  lib.def(
+         "products_backward(grad_ys: T[each *S]+, xs: T[each *S]+, ws: T[each *S]+) -> (grad_xs: T[*S]+, "
+         "grad_ws: T[*S]+)")
+      .compute<products_backward>();
+  lib.def(
+         "products_tangent(tangent_xs: T[each *S]+, tangent_ws: T[each *S]+, xs: T[each *S]+, ws: T[each "
+         "*S]+) -> (tangent_ys: T[*S]+)")
+      .compute<products_tangent>();
+  lib.def("sum_all(xs: f32[each *S]*) -> (y: f32[])")
+      .compute<sum_all>()
+      .backward("sum_all_backward")
+      .tangent("sum_all_tangent");
+  lib.def("sum_all_backward(grad_y: f32[], xs: f32[each *S]*) -> (grad_xs: f32[*S]+)")
+      .compute<sum_all_backward>();
+  lib.def("sum_all_tangent(tangent_xs: f32[each *S]*) -> (tangent_y: f32[])").compute<sum_all>();
+  lib.def("split(x: T[..., N], sizes: int[]) -> (ys: T[..., sizes]+(len(sizes))) where sum(sizes) == N")
+      .compute<split>()
+      .backward("split_backward")
+      .tangent("split_tangent");
+  lib.def("split_backward(grad_ys: T[..., each M]+) -> (grad_x: T[..., sum(M)])").compute<split_backward>();
+  lib.def("split_tangent(tangent_x: T[..., N], sizes: int[]) -> (tangent_ys: T[..., sizes]+(len(sizes)))")
+      .compute<split>();
 
   lib.def("mask(a: csr T[M, N], x: T[M, N]) -> (y: T[M, N])")
       .compute<csr_product>()
-      .backward("mask_backward");
+      .backward("mask_backward")
+      .tangent("mask_tangent");
   lib.def("mask(a: row_sparse T[M, N], x: T[M, N]) -> (y: T[M, N])")
       .compute<rows_product>()
-      .backward("mask_backward");
+      .backward("mask_backward")
+      .tangent("mask_tangent");
   lib.def("mask_backward(a: csr T[M, N], grad_y: T[M, N]) -> (grad_x: T[M, N])").compute<csr_product>();
   lib.def("mask_backward(a: row_sparse T[M, N], grad_y: T[M, N]) -> (grad_x: T[M, N])")
       .compute<rows_product>();
+  lib.def("mask_tangent(a: csr T[M, N], tangent_x: T[M, N]) -> (tangent_y: T[M, N])").compute<csr_product>();
+  lib.def("mask_tangent(a: row_sparse T[M, N], tangent_x: T[M, N]) -> (tangent_y: T[M, N])")
+      .compute<rows_product>();
   lib.def("either(a: csr T[M, N], x: T[M, N]) -> (y: T[M, N])")
       .compute<csr_product>()
-      .backward("either_backward");
-  lib.def("either(a: T[M, N], x: T[M, N]) -> (y: T[M, N])").compute<times>().backward("either_backward");
+      .backward("either_backward")
+      .tangent("either_tangent");
+  lib.def("either(a: T[M, N], x: T[M, N]) -> (y: T[M, N])")
+      .compute<times>()
+      .backward("either_backward")
+      .tangent("either_tangent");
   lib.def("either_backward(a: csr T[M, N], grad_y: T[M, N]) -> (grad_x: T[M, N])").compute<csr_product>();
   lib.def("either_backward(a: T[M, N], grad_y: T[M, N]) -> (grad_x: T[M, N])").compute<times>();
+  lib.def("either_tangent(a: csr T[M, N], tangent_x: T[M, N]) -> (tangent_y: T[M, N])")
+      .compute<csr_product>();
+  lib.def("either_tangent(a: T[M, N], tangent_x: T[M, N]) -> (tangent_y: T[M, N])").compute<times>();
   lib.def("diagonal(x: T[N]) -> (y: csr T[N, N])").compute<diagonal>();
-  lib.def("lookup(w: T[V, D], index: i32[N]) -> (y: T[N, D])").compute<lookup>().backward("lookup_backward");
+  lib.def("lookup(w: T[V, D], index: i32[N]) -> (y: T[N, D])")
+      .compute<lookup>()
+      .backward("lookup_backward")
+      .tangent("lookup_tangent");
   lib.def("lookup_backward(grad_y: T[N, D], w: T[V, D], index: i32[N]) -> (grad_w: row_sparse T[V, D])")
       .compute<lookup_backward>();
+  lib.def("lookup_tangent(tangent_w: T[V, D], index: i32[N]) -> (tangent_y: T[N, D])").compute<lookup>();
 
   lib.def("accumulate(sum: mut T[..., N], x: T[..., N]) -> ()").compute<accumulate>();
   lib.def("remember(state: mut T[N], x: T[N]) -> (y: T[N])")
       .compute<remember>()
-      .backward("remember_backward");
+      .backward("remember_backward")
+      .tangent("remember_tangent");
   lib.def("remember_backward(grad_y: T[N], state: T[N]) -> (grad_x: T[N])").compute<times>();
-  lib.def("negate(x: T[...]) -> (y: T[...] reuses x)").compute<negate>().backward("negate_backward");
+  lib.def("remember_tangent(tangent_x: T[N], state: T[N]) -> (tangent_y: T[N], tangent_new_state: T[N])")
+      .compute<remember_tangent>();
+  lib.def("sgd(ws: mut f32[each *S]+, gs: f32[each *S]+, lr: float) -> ()").compute<sgd>();
+  lib.def("grow(x: mut T[...], w: T[...]) -> ()")
+      .compute<grow>()
+      .backward("grow_backward")
+      .tangent("grow_tangent");
+  lib.def(
+         "grow_backward(grad_new_x: T[...], new_x: T[...], x: T[...], w: T[...]) -> (grad_x: T[...], grad_w: "
+         "T[...])")
+      .compute<grow_backward>();
+  lib.def(
+         "grow_tangent(tangent_x: T[...], tangent_w: T[...], new_x: T[...], x: T[...], w: T[...]) -> "
+         "(tangent_new_x: T[...])")
+      .compute<grow_tangent>();
+  lib.def("negate(x: T[...]) -> (y: T[...] reuses x)")
+      .compute<negate>()
+      .backward("negate_backward")
+      .tangent("negate_tangent");
   lib.def("negate_backward(grad_y: T[...]) -> (grad_x: T[...] reuses grad_y)").compute<negate>();
-  lib.def("flatten(x: T[*S]) -> (y: T[prod(S)] views x)").backward("flatten_backward");
+  lib.def("negate_tangent(tangent_x: T[...]) -> (tangent_y: T[...] reuses tangent_x)")
+      .compute<negate>()
+      .tangent("negate_tangent_tangent");
+  lib.def("negate_tangent_tangent(tangent_tangent_x: T[...]) -> (tangent_tangent_y: T[...])")
+      .compute<negate>();
+  lib.def("flatten(x: T[*S]) -> (y: T[prod(S)] views x)")
+      .backward("flatten_backward")
+      .tangent("flatten_tangent");
   lib.def("flatten_backward(grad_y: T[prod(S)], x: T[*S]) -> (grad_x: T[*S] views grad_y)");
+  lib.def("flatten_tangent(tangent_x: T[*S]) -> (tangent_y: T[prod(S)] views tangent_x)");
   lib.def("observe(x: f32[...]) -> ()").compute<observe>();
+  lib.def("observe_zero() -> ()").compute<observe_zero>();
   lib.def("observed() -> (count: i32[])").compute<observed>();
-  lib.def("noisy(x: T[...]) -> (y: T[...])").compute<noisy>().draws(1).backward("noisy_backward");
+  lib.def("noisy(x: T[...]) -> (y: T[...])")
+      .compute<noisy>()
+      .draws(1)
+      .backward("noisy_backward")
+      .tangent("noisy_tangent");
   lib.def("noisy_backward(grad_y: T[...]) -> (grad_x: T[...])").compute<noisy>().draws(1);
+  lib.def("noisy_tangent(tangent_x: T[...]) -> (tangent_y: T[...])").compute<noisy>().draws(1);
 
   lib.def("cast(x: T[...], to: dtype = f32) -> (y: to[...]) where to: f16 | f32")
       .compute<cast>()
-      .backward("cast_backward");
+      .backward("cast_backward")
+      .tangent("cast_tangent");
   lib.def("cast_backward(grad_y: to[...], x: T[...], to: dtype) -> (grad_x: T[...])")
       .compute<cast_backward>();
+  lib.def("cast_tangent(tangent_x: T[...], to: dtype) -> (tangent_y: to[...])").compute<cast>();
   lib.def("ramp(shape: int[]) -> (y: f32[*shape])").compute<ramp>();
   lib.def("masked(x: i32[...], keep: B[...]) -> (y: i32[...]) where B: bool").compute<masked>();
-  lib.def("rotate(a: c64[...], b: c64[...]) -> (y: c64[...])").compute<rotate>().backward("rotate_backward");
+  lib.def("rotate(a: c64[...], b: c64[...]) -> (y: c64[...])")
+      .compute<rotate>()
+      .backward("rotate_backward")
+      .tangent("rotate_tangent");
   lib.def(
          "rotate_backward(grad_y: c64[...], a: c64[...], b: c64[...]) -> (grad_a: c64[...], grad_b: "
          "c64[...])")
       .compute<rotate_backward>();
+  lib.def(
+         "rotate_tangent(tangent_a: c64[...], tangent_b: c64[...], a: c64[...], b: c64[...]) -> (tangent_y: "
+         "c64[...])")
+      .compute<rotate_tangent>();
 #define SETTINGS                                                                                  \
   "count: int, gain: float, flip: bool, mode: str, ints: int[], floats: float[], bools: bool[], " \
   "words: str[], bias: float = 0.25"
   lib.def("tuned(x: T[...], " SETTINGS ") -> (y: T[...]) where mode: \"up\" | \"down\", 0 <= gain <= 1")
       .compute<tuned>()
-      .backward("tuned_backward");
+      .backward("tuned_backward")
+      .tangent("tuned_tangent");
   lib.def("tuned_backward(grad_y: T[...], " SETTINGS ") -> (grad_x: T[...])").compute<tuned>();
+  lib.def("tuned_tangent(tangent_x: T[...], " SETTINGS ") -> (tangent_y: T[...])").compute<tuned>();
+  lib.def("decay(x: T[...], step: int, lr: float) -> (y: T[...]) where step >= 1")
+      .compute<decay>()
+      .backward("decay_backward")
+      .tangent("decay_tangent");
+  lib.def("decay_backward(grad_y: T[...], step: int, lr: float) -> (grad_x: T[...]) where step >= 1")
+      .compute<decay>();
+  lib.def("decay_tangent(tangent_x: T[...], step: int, lr: float) -> (tangent_y: T[...]) where step >= 1")
+      .compute<decay>();
+  lib.def("band(x: T[...], lo: float? = None, hi: float? = 0.777) -> (y: T[...]) where hi >= 0")
+      .compute<band>()
+      .backward("band_backward")
+      .tangent("band_tangent");
+  lib.def("band_backward(grad_y: T[...], x: T[...], lo: float?, hi: float?) -> (grad_x: T[...])")
+      .compute<gate>();
+  lib.def("band_tangent(tangent_x: T[...], x: T[...], lo: float?, hi: float?) -> (tangent_y: T[...])")
+      .compute<gate>();
+  lib.def("packed(x: T[..., K], w: T[K]) -> (y: T[..., K])")
+      .compute<packed>()
+      .backward("packed_backward")
+      .tangent("packed_tangent");
+  lib.def("packed_backward(grad_y: T[..., K], w: T[K]) -> (grad_x: T[..., K])").compute<packed>();
+  lib.def("packed_tangent(tangent_x: T[..., K], w: T[K]) -> (tangent_y: T[..., K])").compute<packed>();
   lib.def(
          "linear(x: T[..., K], w: T[N, K], bias: T[N]?) -> (y: T[..., N])"
          " where T: f32 | bf16, autocast T, shard N, shard K once bias")
       .compute<linear>()
-      .backward("linear_backward");
+      .backward("linear_backward")
+      .tangent("linear_tangent");
   lib.def(
          "linear_backward(grad_y: T[..., N], x: T[..., K], w: T[N, K])"
          " -> (grad_x: T[..., K], grad_w: summed T[N, K], grad_bias: summed T[N]?)"
          " where shard N, shard K once grad_bias")
       .compute<linear_backward>();
+  lib.def(
+         "linear_tangent(tangent_x: T[..., K], tangent_w: T[N, K], tangent_bias: T[N]?, x: T[..., K], w: "
+         "T[N, K]) -> (tangent_y: T[..., N]) where shard N, shard K once tangent_bias")
+      .compute<linear_tangent>();
 
   lib.def("opaque(x: T[...]) -> (y: T[...])").compute<negate>();
-  lib.def("scale(x: T[...], w: T[...]) -> (y: T[...])").compute<times>().backward("scale_backward");
+  lib.def("scale(x: T[...], w: T[...]) -> (y: T[...])")
+      .compute<times>()
+      .backward("scale_backward")
+      .tangent("scale_tangent");
   lib.def("scale_backward(grad_y: T[...], w: T[...]) -> (grad_x: T[...])").compute<times>();
-  lib.def("sine(x: T[...]) -> (y: T[...], slope: saved T[...])").compute<sine>().backward("sine_backward");
+  lib.def("scale_tangent(tangent_x: T[...], w: T[...]) -> (tangent_y: T[...])").compute<times>();
+  lib.def("sine(x: T[...]) -> (y: T[...], slope: saved T[...])")
+      .compute<sine>()
+      .backward("sine_backward")
+      .tangent("sine_tangent");
   lib.def("sine_backward(grad_y: T[...], slope: T[...]) -> (grad_x: T[...])")
       .compute<times>()
-      .backward("sine_second");
+      .backward("sine_backward_backward");
+  lib.def("sine_tangent(tangent_x: T[...], slope: T[...]) -> (tangent_y: T[...])").compute<times>();
   lib.def(
-         "sine_second(grad_grad_x: T[...], grad_y: T[...], slope: T[...])"
+         "sine_backward_backward(grad_grad_x: T[...], grad_y: T[...], slope: T[...])"
          " -> (grad_grad_y: T[...]?, grad_slope: T[...]?)")
       .compute<times_backward>();
+  lib.def("dot(x: T[N], w: T[N]) -> (y: T[], early_x: saved T[N]? for x, early_w: saved T[N]? for w)")
+      .compute<dot>()
+      .backward("dot_backward")
+      .tangent("dot_tangent");
+  lib.def("dot_backward(grad_y: T[], early_x: T[N]?, early_w: T[M]?) -> (grad_x: T[N]?, grad_w: T[M]?)")
+      .compute<dot_backward>();
+  lib.def("dot_tangent(tangent_x: T[N], tangent_w: T[N], x: T[N], w: T[N]) -> (tangent_y: T[])")
+      .compute<dot_tangent>();
+  lib.def("reverse_only(x: T[...]) -> (y: T[...])").compute<negate>().backward("reverse_only_backward");
+  lib.def("reverse_only_backward(grad_y: T[...]) -> (grad_x: T[...])").compute<negate>();
+
+  // It has a Hessian in each order of the two modes.
+  lib.def("exp(x: T[...]) -> (y: T[...])")
+      .compute<exponential>()
+      .backward("exp_backward")
+      .tangent("exp_tangent");
+  lib.def("exp_backward(grad_y: T[...], x: T[...]) -> (grad_x: T[...])")
+      .compute<times_exponential>()
+      .backward("exp_backward_backward")
+      .tangent("exp_backward_tangent");
+  lib.def("exp_tangent(tangent_x: T[...], x: T[...]) -> (tangent_y: T[...])")
+      .compute<times_exponential>()
+      .backward("exp_tangent_backward");
+  lib.def(
+         "exp_backward_backward(grad_grad_x: T[...], grad_y: T[...], x: T[...]) -> (grad_grad_y: T[...], "
+         "grad_x: T[...])")
+      .compute<times_exponential_backward>();
+  lib.def(
+         "exp_backward_tangent(tangent_grad_y: T[...], tangent_x: T[...], grad_y: T[...], x: T[...]) -> "
+         "(tangent_grad_x: T[...])")
+      .compute<times_exponential_tangent>();
+  lib.def(
+         "exp_tangent_backward(grad_tangent_y: T[...], tangent_x: T[...], x: T[...]) -> (grad_tangent_x: "
+         "T[...], grad_x: T[...])")
+      .compute<times_exponential_backward>();
 }

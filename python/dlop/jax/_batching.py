@@ -21,7 +21,7 @@ def batch_rule(
         for x, own in zip(inputs, mapped, strict=True)
     )
     found = call.axes(entries, [bool(own) for own in mapped])
-    if found.folds and not key_is_mapped:
+    if found.folds and not key_is_mapped and not call.padded:
         # The mapped axis goes before all the dimensions of `...`. Unmapped inputs broadcast along it.
         folded = (
             jnp.expand_dims(x, range(1, 1 + found.batch_rank - depth)) if own else x

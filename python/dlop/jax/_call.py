@@ -22,13 +22,23 @@ class Traced(NamedTuple):
     """Stands for an attribute whose value is among the call's words."""
 
     code: str
+    size: shapes.Size | None = None  # its value, if that is a symbolic size of an export
 
 
-class Open(NamedTuple):
-    """A size that depends on the data. Its number tells it from the call's others."""
+@dataclasses.dataclass(frozen=True)
+class Open:
+    """A size that depends on the data. Its number, from 1, tells it from the call's others."""
 
     bound: shapes.Size
     number: int
+
+
+# For each padded tensor, by position: the dimension, and the number of its true size.
+Padded = dict[int, tuple[int, int]]
+
+
+def _bound(size: shapes.Size) -> shapes.Size:
+    return size.bound if isinstance(size, Open) else size
 
 
 @dataclasses.dataclass
@@ -39,6 +49,8 @@ class _Dimensions(shapes.Algebra):
     num_open: int = 0
 
     def combine(self, operation: str, a: shapes.Size, b: shapes.Size) -> shapes.Size:
+        if isinstance(a, Open) or isinstance(b, Open):
+            raise ArgumentError(f"{self.op}: JAX cannot compute a size from one that depends on the data")
         if operation in ("==", "!=", "<", "<="):
             raise ArgumentError(f"{self.op}: JAX cannot express a size that compares symbolic sizes")
         if operation in ("min", "max"):
@@ -47,7 +59,7 @@ class _Dimensions(shapes.Algebra):
 
     def data_dependent(self, bound: shapes.Size) -> Open:
         self.num_open += 1
-        return Open(bound, self.num_open)
+        return Open(_bound(bound), self.num_open)
 
 
 def dense_form(op: Op) -> int:
@@ -71,6 +83,9 @@ class Call:
     unwanted: int = 0  # a bit for each output of the signature
     constants: tuple[tuple[int, int], ...] = ()  # the position and identity of each input that never changes
     num_outputs: int | None = None  # once it is settled
+    # A derivative may take its forward's padded tensors. Their true sizes are the last of its words.
+    padded: tuple[tuple[int, tuple[int, int]], ...] = ()  # the items of a Padded
+    num_sizes: int = 0
     # Stands for the attributes in comparisons, where 0.0 must differ from -0.0, and NaN equal itself.
     _spelling: str = dataclasses.field(init=False)
 
@@ -102,24 +117,42 @@ class Call:
         return dataclasses.replace(self, unwanted=self.unwanted & ~(needless[0] & ~needless[1]))
 
     def derivative(
-        self, name: str | None, wiring: rules.Wiring, wanted: Sequence[bool], words: jax.Array | None
+        self,
+        name: str | None,
+        wiring: rules.Wiring,
+        wanted: Sequence[bool],
+        words: jax.Array | None,
+        outputs: Padded,
     ) -> tuple[Self, jax.Array | None]:
-        """The call of its backward or its tangent op, and that one's words."""
+        """The call of its backward or its tangent op, and that one's words.
+
+        `words` are its own, and then the sizes that it found for the padded `outputs`.
+        """
         op, attributes = self.library[name or ""], list(self.attributes.items())
         constants = dict(self.constants)
-        sources = enumerate(wiring.sources)
+        sources = list(enumerate(wiring.sources))
         kept = tuple(
             (at, constants[own]) for at, (role, own, _) in sources if role == "input" and own in constants
         )
+        inputs = dict(self.padded)
+        sides = {"input": inputs, "tangent": inputs, "output": outputs, "grad": outputs}
+        padded = tuple((at, sides[role][own]) for at, (role, own, _) in sources if own in sides[role])
         call = type(self)(
-            self.library, op, dict(attributes[at] for at in wiring.attributes), wiring.unwanted(wanted), kept
+            self.library,
+            op,
+            dict(attributes[at] for at in wiring.attributes),
+            wiring.unwanted(wanted),
+            kept,
+            padded=padded,
+            num_sizes=max((number for _, (_, number) in padded), default=0),
         )
         if words is None:
             return call, None
         first = _words.KEY_LENGTH * bool(self.form["draws"])
         starts = [first + 2 * self.traced.index(name) for name in call.traced]
         parts = [words[:first]] * bool(call.form["draws"]) + [words[at : at + 2] for at in starts]
-        return call, _words.joined(parts)
+        sizes = [words[first + 2 * len(self.traced) :][: call.num_sizes]] if padded else []
+        return call, _words.joined(parts + sizes)
 
     @property
     def traced(self) -> list[str]:
@@ -140,15 +173,26 @@ class Call:
                 types.append(None if x is None else (dtypes.name_of(x.dtype), x.shape))
             except ArgumentError as error:
                 raise blamed(error, self.op.__name__, param["name"]) from None
-        attributes = self.attributes | dict.fromkeys(self.traced, shapes.Changing())
-        return self.op._handle, dense_form(self.op), types, attributes, _Dimensions(self.op.__name__)
+        for at, (dim, number) in self.padded:
+            if given := types[at]:
+                dtype, shape = given
+                types[at] = dtype, (*shape[:dim], Open(shape[dim], number), *shape[dim + 1 :])
+        attributes = self.attributes | {
+            name: shapes.Changing(self.attributes[name].size) for name in self.traced
+        }
+        algebra = _Dimensions(self.op.__name__, self.num_sizes)
+        return self.op._handle, dense_form(self.op), types, attributes, algebra
 
     def axes(self, inputs: Tensors, mapped: Sequence[bool] = ()) -> rules.Axes:
         return rules.axes(*self._described(inputs), mapped)
 
-    def open_sizes(self, inputs: Tensors) -> dict[int, tuple[int, int]]:
-        """For each data-dependent output that is made, by position: the dimension, and its size's number."""
-        if not any(param["data_dependent"] for param in self.form["outputs"]):
+    def open_sizes(self, inputs: Tensors) -> Padded:
+        """The padded outputs whose sizes the kernel finds. Each of those sizes is a result."""
+        return {at: own for at, own in self.padded_outputs(inputs).items() if own[1] > self.num_sizes}
+
+    def padded_outputs(self, inputs: Tensors) -> Padded:
+        """Among those that are made."""
+        if not self.padded and not any(param["data_dependent"] for param in self.form["outputs"]):
             return {}
         outputs = enumerate(
             zip(shapes.infer(*self._described(inputs)), self.places(inputs)[1].indices, strict=True)
@@ -174,9 +218,7 @@ class Call:
                     f"{self.op.__name__}: '{places.declared[index]['name']}' is {output[0]}, which JAX has "
                     "only with jax_enable_x64"
                 )
-            types.append(
-                jax.ShapeDtypeStruct([x.bound if isinstance(x, Open) else x for x in output[1]], dtype)
-            )
+            types.append(jax.ShapeDtypeStruct([*map(_bound, output[1])], dtype))
         written = (inputs[at] for at in self.written(inputs))
         return (
             *types,

@@ -1,6 +1,7 @@
 """A call as an XLA custom call, in the form that bridges/xla/site.h reads."""
 
 import ctypes
+import functools
 import hashlib
 import itertools
 import math
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dlop import _bridges
+from dlop.jax import _words
 from dlop.jax._call import Call, Tensors, Traced
 from dlop.library import Op
 
@@ -75,12 +77,27 @@ def _padded(buffer: jax.Array, dim: int, size: jax.Array) -> jax.Array:
     return jnp.where((own < size)[:, None], spaced, jnp.zeros((), buffer.dtype)).reshape(buffer.shape)
 
 
+def _packed(x: jax.Array, dim: int, size: jax.Array) -> jax.Array:
+    """The reverse of `_padded`. What follows the elements is not read."""
+    if not dim or not x.size:
+        return x
+    outer, bound = math.prod(x.shape[:dim]), x.shape[dim]
+    row, within = jnp.divmod(jnp.arange(outer * bound), jnp.maximum(size, 1))
+    return x.reshape(outer * bound, -1).at[row * bound + within].get(mode="clip").reshape(x.shape)
+
+
 def custom_call(call: Call, inputs: Tensors, key: jax.Array | None, first: int = 0) -> Tensors:
     """`key` has the call's words, as in _words.py. `first` is the index of a random op's first element."""
     types = call.result_types(inputs)
-    operands = [x for x in (*inputs, key) if x is not None]
-
     open_sizes, count = call.open_sizes(inputs), len(call.places(inputs)[1].params)
+    true_size = functools.partial(_words.true_size, key, call.num_sizes)
+    padded_inputs = {at: own for at, own in call.padded if inputs[at] is not None}
+    padded_outputs = {at: own for at, own in call.padded_outputs(inputs).items() if at not in open_sizes}
+    packed = {at: _packed(inputs[at], dim, true_size(number)) for at, (dim, number) in padded_inputs.items()}
+    operands = [packed.get(at, x) for at, x in enumerate(inputs) if x is not None]
+    if key is not None and (call.form["draws"] or call.traced or padded_inputs):
+        operands.append(key)
+
     marks = {at: chr(ord("A") + dim) for at, (dim, _) in open_sizes.items()}
     kinds = {
         name: value.code if isinstance(value, Traced) else "n" if value is None else "-"
@@ -100,6 +117,12 @@ def custom_call(call: Call, inputs: Tensors, key: jax.Array | None, first: int =
         },
         **{f"constant_{at}": str(identity) for at, identity in call.constants},
     }
+    if call.padded:
+        attributes["padded"] = " ".join(
+            f"{side} {at} {dim} {number - 1}"
+            for side, padded in (("i", padded_inputs), ("o", padded_outputs))
+            for at, (dim, number) in padded.items()
+        )
     spelling = repr((attributes, [(x.dtype.name, x.shape) for x in operands]))
     digest = int.from_bytes(hashlib.blake2b(spelling.encode(), digest_size=8).digest(), signed=True)
     attributes["_hash"] = np.int64(digest)  # XLA sorts attributes by name
@@ -115,6 +138,8 @@ def custom_call(call: Call, inputs: Tensors, key: jax.Array | None, first: int =
     spread: list[Any] = [None if t is None else next(results) for t in types]
     for (at, (dim, _)), size in zip(open_sizes.items(), spread[len(spread) - len(open_sizes) :], strict=True):
         spread[at] = _padded(spread[at], dim, size)
+    for at, (dim, number) in padded_outputs.items():
+        spread[at] = _padded(spread[at], dim, true_size(number))
     return tuple(spread)
 
 

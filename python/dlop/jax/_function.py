@@ -88,7 +88,10 @@ class Function:
         constants = _constants(form, [given[p["name"]] for p in form["inputs"]])
         # Settled here too, so that a refusal does not come from deep inside JAX.
         call = Call(self._library, self._op, attributes, needless, constants).settled(inputs)
-        call.result_types(inputs)
+        types = call.result_types(inputs)
+        is_pure = form["outputs"] or any(param["mut"] for param in form["inputs"])
+        if is_pure and all(each is None for each in types):  # as when its lists are empty
+            return _grouped(call, inputs, types)
         return _grouped(call, inputs, _run(call, inputs, _words.joined(words)))
 
     def _attributes(self, form: "Form", given: dict[str, Any], words: list[jax.Array]) -> dict[str, Any]:
@@ -97,9 +100,16 @@ class Function:
         for attribute in form["attributes"]:
             name, kind = attribute["name"], attribute["type"]
             value = values[name] = given[name]
-            if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+            leaves = jax.tree.leaves(value)
+            is_size = any(map(jax.export.is_symbolic_dim, leaves))
+            if not is_size and not any(isinstance(leaf, jax.Array) for leaf in leaves):
                 continue
-            if kind not in ("int", "float") or attribute["role"] != "free":
+            if is_size and (kind not in ("int", "float") or attribute["role"] == "fixed"):
+                raise ArgumentError(
+                    f"{self.__name__}: '{name}' is fixed when XLA compiles, so it cannot come from a "
+                    f"symbolic size; got {value}"
+                )
+            if not is_size and (kind not in ("int", "float") or attribute["role"] != "free"):
                 why = (
                     "XLA fixes when it compiles"
                     if attribute["role"] == "free"
@@ -113,7 +123,7 @@ class Function:
                 name, _words.of_number, f"{self.__name__}: '{name}'", kind, jnp.asarray(value)
             )
             words.append(own)
-            values[name], traced[name] = 0, Traced(code)
+            values[name], traced[name] = 0, Traced(code, value if is_size and kind == "int" else None)
         return rules.plain_attributes(self._op._handle, values) | traced
 
     def _read(self, name: str, read: Any, *values: Any) -> Any:

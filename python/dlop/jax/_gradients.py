@@ -16,7 +16,8 @@ from jax.interpreters import ad, batching, mlir
 
 from dlop._core.errors import ArgumentError
 from dlop._core.rules import Wiring
-from dlop.jax._call import Call, Tensors
+from dlop.jax import _words
+from dlop.jax._call import Call, Padded, Tensors
 from dlop.jax._primitive import bind
 
 if TYPE_CHECKING:
@@ -28,10 +29,11 @@ _tangent_p.multiple_results = True
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class _Inputs:
-    """The shape and dtype of each, for the tangents of those that do not move."""
+class _Forward:
+    """What the derivatives must know of the forward call."""
 
-    types: tuple[Any, ...]
+    types: tuple[Any, ...]  # the shape and dtype of each input, for the tangents of those that do not move
+    padded: tuple[Any, ...]  # the items of its outputs' Padded
 
 
 def jvp_rule(operands: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
@@ -39,12 +41,21 @@ def jvp_rule(operands: Sequence[Any], tangents: Sequence[Any], **params: Any) ->
     inputs, words = params["in_tree"].unflatten(operands)
     moving, _ = params["in_tree"].unflatten([None if isinstance(t, ad.Zero) else t for t in tangents])
     pairs = zip(call.places(inputs)[0].indices, moving, strict=True)
-    results = bind(call.keeping_for(sum({1 << index for index, t in pairs if t is not None})), inputs, words)
+    keeping = call.keeping_for(sum({1 << index for index, t in pairs if t is not None}))
+    results = bind(keeping, inputs, words)
+    open_sizes = keeping.open_sizes(inputs)
+    count = len(results) - len(open_sizes)
+    sizes = dict(zip(open_sizes, results[count:], strict=True))
+    results = results[:count] + tuple(sizes[at] for at in call.open_sizes(inputs))
+    by_number = {number: sizes[at] for at, (_, number) in open_sizes.items()}
+    numbers = range(call.num_sizes + 1, max(by_number, default=0) + 1)
+    words = _words.with_sizes(words, [by_number.get(number, 0) for number in numbers])
     # The rule's results are those of the call as it was made.
     slots = params["out_tree"].unflatten(range(params["out_tree"].num_leaves))
     leaves = [x for x, slot in zip(results, slots, strict=True) if slot is not None]
-    if not leaves:
-        return [], []
+    types = tuple(jax.typeof(leaf).to_tangent_aval() for leaf in leaves)
+    if all(each.dtype == jax.dtypes.float0 for each in types):
+        return leaves, [ad.Zero(each) for each in types]
     forward = {"input": inputs, "output": results}
     kept = [
         [
@@ -53,9 +64,9 @@ def jvp_rule(operands: Sequence[Any], tangents: Sequence[Any], **params: Any) ->
         ]
         for tangent in (False, True)
     ]
-    likes = _Inputs(tuple(None if x is None else (jnp.shape(x), jax.typeof(x).dtype) for x in inputs))
-    linear, tree = jax.tree.flatten((*kept, words, moving, likes))
-    types = tuple(jax.typeof(leaf).to_tangent_aval() for leaf in leaves)
+    likes = tuple(None if x is None else (jnp.shape(x), jax.typeof(x).dtype) for x in inputs)
+    facts = _Forward(likes, tuple(keeping.padded_outputs(inputs).items()))
+    linear, tree = jax.tree.flatten((*kept, words, moving, facts))
     found = _tangent_p.bind(*linear, call=call, in_tree=tree, out_tree=params["out_tree"], types=types)
     return leaves, [
         ad.Zero(t) if t.dtype == jax.dtypes.float0 else x for x, t in zip(found, types, strict=True)
@@ -67,9 +78,9 @@ def _transpose(
 ) -> list[Any]:
     if all(isinstance(each, ad.Zero) for each in cotangents):
         return [None] * len(operands)
-    kept, _, key, moving, _ = in_tree.unflatten(operands)
+    kept, _, words, moving, facts = in_tree.unflatten(operands)
     wanted = tuple(x.aval.to_ct_aval() if ad.is_undefined_primal(x) else None for x in moving)
-    grads = _backward(call, kept, key, wanted, out_tree.unflatten(cotangents))
+    grads = _backward(call, kept, words, wanted, out_tree.unflatten(cotangents), dict(facts.padded))
     linear = [_fitted(grads.get(at), wanted[at]) for at, x in enumerate(moving) if x is not None]
     return [None] * (len(operands) - len(linear)) + linear
 
@@ -79,22 +90,11 @@ def _result_params(call: Call, inputs: Tensors) -> list["Param"]:
     return outs.params + [ins.params[at] for at in call.written(inputs)]
 
 
-def _check_size(call: Call, wiring: Wiring, inputs: Tensors) -> None:
-    params = _result_params(call, inputs)
-    for role, at, _ in wiring.sources:
-        if role in ("output", "grad") and params[at]["data_dependent"]:
-            raise ArgumentError(
-                f"{call.op.__name__}: JAX cannot differentiate it, since the size of '{params[at]['name']}' "
-                "depends on the data, and its derivative would take the padding for elements"
-            )
-
-
 def _check(call: Call, wiring: Wiring, wanted: Tensors, grads: Tensors) -> None:
     name = call.op.__name__
     for at, each in enumerate(wanted):
         if each is not None and (obstacle := wiring.obstacle(at)):
             raise ArgumentError(f"{name}: {obstacle}, so it cannot be differentiated")
-    _check_size(call, wiring, wanted)
     for at, param in enumerate(_result_params(call, wanted)):
         if isinstance(grads[at], ad.Zero | None) or wiring.fate(at) != "refused":
             continue
@@ -109,7 +109,9 @@ def _check(call: Call, wiring: Wiring, wanted: Tensors, grads: Tensors) -> None:
         )
 
 
-def _backward(call: Call, kept: Sequence[Any], key: Any, wanted: Tensors, grads: Tensors) -> dict[int, Any]:
+def _backward(
+    call: Call, kept: Sequence[Any], words: Any, wanted: Tensors, grads: Tensors, padded: Padded
+) -> dict[int, Any]:
     """The inputs' gradients by position, before any sum over a broadcast."""
     wiring = call.wiring(wanted)
     _check(call, wiring, wanted, grads)
@@ -117,10 +119,10 @@ def _backward(call: Call, kept: Sequence[Any], key: Any, wanted: Tensors, grads:
         _conjugate(_materialised(grads[at], optional)) if role == "grad" else x
         for x, (role, at, optional) in zip(kept, wiring.sources, strict=True)
     )
-    backward, words = call.derivative(
-        call.form["backward"], wiring, [each is not None for each in wanted], key
+    backward, own = call.derivative(
+        call.form["backward"], wiring, [each is not None for each in wanted], words, padded
     )
-    results = bind(backward, inputs, words)
+    results = bind(backward, inputs, own)
     return dict(zip(wiring.targets, map(_conjugate, results), strict=False))
 
 
@@ -150,16 +152,17 @@ def _fitted(grad: Any, like: Any) -> Any:
 
 
 def _push_forward(*operands: Any, call: Call, in_tree: Any, out_tree: Any, types: Sequence[Any]) -> list[Any]:
-    _, kept, words, moving, likes = in_tree.unflatten(operands)
+    _, kept, words, moving, facts = in_tree.unflatten(operands)
     name, wiring = call.op.__name__, call.wiring(moving, tangent=True)
     if call.form["tangent"] is None:
         if call.form["backward"] is None:
-            raise ArgumentError(f"{name}: it has no backward, so it cannot be differentiated")
+            raise ArgumentError(
+                f"{name}: it has no tangent op and no backward, so it cannot be differentiated"
+            )
         raise ArgumentError(
             f"{name}: it has only a reverse-mode derivative, since it has no tangent op; use grad or jacrev, "
             "not jvp or jacfwd"
         )
-    _check_size(call, wiring, moving)
     for at, tangent in enumerate(moving):
         if tangent is not None and (obstacle := wiring.obstacle(at)):
             raise ArgumentError(f"{name}: it has no forward-mode derivative, since {obstacle}")
@@ -173,14 +176,14 @@ def _push_forward(*operands: Any, call: Call, in_tree: Any, out_tree: Any, types
             )
 
     def tangent_of(at: int, optional: bool) -> Any:
-        if moving[at] is not None or optional or likes.types[at] is None:
+        if moving[at] is not None or optional or facts.types[at] is None:
             return moving[at]
-        return jnp.zeros(*likes.types[at])
+        return jnp.zeros(*facts.types[at])
 
     pairs = zip(kept, wiring.sources, strict=True)
     inputs = tuple(tangent_of(at, optional) if role == "tangent" else x for x, (role, at, optional) in pairs)
     derivative, own = call.derivative(
-        call.form["tangent"], wiring, [each is not None for each in wanted], words
+        call.form["tangent"], wiring, [each is not None for each in wanted], words, dict(facts.padded)
     )
     found = dict(zip(wiring.targets, bind(derivative, inputs, own), strict=False))
     return [

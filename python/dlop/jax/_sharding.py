@@ -68,7 +68,9 @@ class _Plan:
             self.types, [axis.outputs + [axis.inputs[at] for at in written] for axis in axes]
         )
         self.splittable = range(len(axes))
-        if call.form["draws"]:
+        if call.padded:
+            self.splittable = range(0)
+        elif call.form["draws"]:
             # A shard draws what the whole call would only if its elements are one run of the call's.
             entries = {math.prod(x.shape[depth:]) for x, depth in _batched(call, inputs)}
             self.splittable = range(
@@ -103,8 +105,10 @@ class _Plan:
             for x, own in zip(operands, self.operands, strict=True)
         )
         *inputs, key = (next(given) if present else None for present in self.present)
-        # The slices of a constant differ.
-        call = dataclasses.replace(self.call, constants=()) if split else self.call
+        # A constant stays one only if every shard gets all of it.
+        whole = [all(own.roles[axis] == WHOLE for axis in split) for own in self.operands]
+        constants = tuple(each for each in self.call.constants if whole[sum(self.present[: each[0]])])
+        call = dataclasses.replace(self.call, constants=constants)
         results = [x for x in _shard_call(call, tuple(inputs), key, _names(split)) if x is not None]
         return [
             jax.lax.psum(x, names) if (names := own.names(SUMMED, split)) else x
@@ -203,8 +207,11 @@ def on_first_device(call: Call, inputs: Tensors, key: jax.Array | None, num_devi
     if mesh.explicit_axes:
         inputs, key = jax.sharding.reshard((inputs, key), NamedSharding(mesh, PartitionSpec()))
 
-    def if_first(inputs: Tensors, key: jax.Array | None) -> None:
-        is_first = jax.lax.axis_index(mesh.axis_names) == 0
+    # `first` is an operand, since the compiler takes apart a shard_map that has none.
+    def if_first(first: jax.Array, inputs: Tensors, key: jax.Array | None) -> None:
+        is_first = jax.lax.axis_index(mesh.axis_names) == first
         jax.lax.cond(is_first, lambda: jax.tree.leaves(custom_call(call, inputs, key)), list)
 
-    jax.shard_map(if_first, mesh=mesh, in_specs=PartitionSpec(), out_specs=None, check_vma=False)(inputs, key)
+    jax.shard_map(if_first, mesh=mesh, in_specs=PartitionSpec(), out_specs=None, check_vma=False)(
+        jnp.int32(0), inputs, key
+    )

@@ -1,6 +1,7 @@
 """What a call reads at run time besides its tensors, as one vector of uint32s.
 
-A random op's seed and offset come first. Then each traced attribute has two words.
+A random op's seed and offset come first. Then each traced attribute has two words, and the true size of each
+padded input has one.
 """
 
 from collections.abc import Sequence
@@ -52,6 +53,16 @@ def of_number(subject: str, kind: str, value: jax.Array) -> tuple[str, jax.Array
     # An unsigned number may not fit the signed type of its width, so its code says which it is.
     code = "u" if value.dtype == jnp.uint32 else _CODES[dtype.name]
     return code, words(value) if is_float else words.fun(value)
+
+
+def with_sizes(words: jax.Array | None, sizes: Sequence[Any]) -> jax.Array | None:
+    parts = [] if words is None else [words]
+    return joined(parts + [jnp.asarray(size, jnp.uint32).reshape(1) for size in sizes])
+
+
+def true_size(words: jax.Array | None, num_sizes: int, number: int) -> jax.Array:
+    assert words is not None
+    return words[number - 1 - num_sizes].astype(jnp.int32)
 
 
 def joined(parts: Sequence[jax.Array]) -> jax.Array | None:

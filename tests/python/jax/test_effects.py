@@ -44,6 +44,15 @@ def test_five_calls_run_five_times(ops, plugin, name, axis):
     assert plugin("graphs").take_ticks() == 5
 
 
+def test_an_op_with_no_tensor_at_all_runs_on_a_mesh(ops, plugin):
+    mesh = jax.make_mesh((2,), ("x",), (AxisType.Auto,), devices=jax.devices("cpu")[:2])
+    x = jax.device_put(X, NamedSharding(mesh, jax.P("x")))
+    plugin("conformance").observed()
+    jax.block_until_ready(jax.jit(lambda x: (ops("conformance").observe_zero(), x + 1))(x))
+    jax.effects_barrier()
+    assert plugin("conformance").observed() == 1
+
+
 def test_each_shard_of_a_shard_map_makes_its_own_call(ops, plugin):
     mesh = jax.make_mesh((2,), ("x",), (AxisType.Auto,), devices=jax.devices("cpu")[:2])
     each = jax.shard_map(

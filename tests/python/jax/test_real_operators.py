@@ -141,6 +141,9 @@ def test_sizes_that_depend_on_the_data_are_padded(real, ops):
     with jax.enable_x64():
         picked = jax.grad(lambda x: x[ops("basics").nonzero(x)[0][:2]].sum())(jnp.array([0.0, 2, 3]))
         assert picked.tolist() == [0, 1, 1]
+        # It gives only integers, so it needs no tangent op.
+        picked = jax.jacfwd(lambda x: x[ops("basics").nonzero(x)[0][:2]].sum())(jnp.array([0.0, 2, 3]))
+        assert picked.tolist() == [0, 1, 1]
 
 
 def test_a_constant_is_packed_once(ops):
@@ -152,3 +155,9 @@ def test_a_constant_is_packed_once(ops):
     for _ in range(3):
         for found in closed(X[0, :2]), given(X[0, :2], weights):
             assert [each.tolist() for each in found] == [[1, 4], [1, 8]]
+
+
+def test_a_symbolic_size_is_refused_where_an_attribute_is_fixed(real):
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "float32")
+    with pytest.raises(dlop.ArgumentError, match="chunk: 'parts' is fixed when XLA compiles"):
+        jax.eval_shape(lambda x: real.chunk(x, x.shape[0]), x)
