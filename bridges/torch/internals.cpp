@@ -30,6 +30,10 @@ void bump_version(Handle tensor) {
 
 bool is_tensor(nb::handle object) { return nb::isinstance(object, tensor_type); }
 
+bool has_tangent(nb::handle tensor) {
+  return is_tensor(tensor) && torch_private::has_tangent(torch_private::handle_of(tensor.ptr()));
+}
+
 nb::object to_python(DLDataType dtype) { return dtype_named(dlop_dtype_name(dtype)); }
 
 nb::object to_python(Handle tensor) {

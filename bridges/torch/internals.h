@@ -24,6 +24,7 @@ void bump_version(Handle tensor);
 
 // These need the GIL. None stands for null.
 bool is_tensor(nb::handle object);
+bool has_tangent(nb::handle tensor);
 nb::object to_python(Handle tensor);
 nb::object to_python(DLDataType dtype);
 Tensor from_python(nb::handle tensor);

@@ -182,6 +182,7 @@ NB_MODULE(_torch_bridge, module) {
   });
   module.def("open", dlop::torch::open);
   module.def("open_autograd", open_autograd, nb::arg().none(), nb::arg());
+  module.def("has_tangent", has_tangent);
   define_constants(module, drop_dead_constants);
   define_pipeline(module);
   module.attr("NUM_ENTRIES") = kNumEntries;

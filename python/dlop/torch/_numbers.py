@@ -17,15 +17,20 @@ from dlop.torch._tangents import is_dual
 _PLAIN = frozenset((int, float, bool, str, type(None)))
 
 
+def check_no_gradient(op: str, name: str, value: Any) -> None:
+    if isinstance(value, torch.Tensor) and (value.requires_grad or is_dual(value)):
+        raise ArgumentError(
+            f"{op}: '{name}' must be a number; got a tensor that needs a gradient. An attribute gets no "
+            "gradient: pass its .item(), or make it an input"
+        )
+
+
 def _check(op: str, name: str, value: Any, stays_symbolic: bool) -> None:
     for item in value if isinstance(value, list | tuple) else (value,):
         if isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool) and not stays_symbolic:
             _onnx.check_fixed(op, name, item)
-        elif isinstance(item, torch.Tensor) and (item.requires_grad or is_dual(item)):
-            raise ArgumentError(
-                f"{op}: '{name}' must be a number; got a tensor that needs a gradient. An attribute gets no "
-                "gradient: pass its .item(), or make it an input"
-            )
+        else:
+            check_no_gradient(op, name, item)
 
 
 class _Guard:

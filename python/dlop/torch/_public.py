@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from dlop._core import rules
-from dlop.torch._primitive import Primitive, signed
+from dlop.torch._primitive import MaybeTensor, Primitive, signed
 from dlop.torch._runtime import ArgumentError
 from dlop.torch._tangents import is_dual
 
@@ -24,9 +24,13 @@ def with_defaults(primitive: Primitive, arguments: Sequence[Any]) -> list[Any]:
     return values
 
 
-def _wanted(primitive: Primitive, inputs: Sequence[Any], transformed: bool) -> int:
+def _is_wrapped(tensor: MaybeTensor) -> bool:
+    return tensor is not None and torch.func.debug_unwrap(tensor, recurse=False) is not tensor
+
+
+def _wanted(primitive: Primitive, inputs: Sequence[Any]) -> int:
     """A mask of the input params whose gradients may be needed."""
-    if transformed or any(map(is_dual, inputs)):
+    if any(map(_is_wrapped, inputs)) or any(map(is_dual, inputs)):
         return 2**64 - 1  # a transform hides which tensors need them
     if not torch.is_grad_enabled():
         return 0
@@ -35,9 +39,7 @@ def _wanted(primitive: Primitive, inputs: Sequence[Any], transformed: bool) -> i
     return sum({1 << 63, *(1 << index for index, each in pairs if each is not None and each.requires_grad)})
 
 
-def call(
-    primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None, transformed: bool = False
-) -> Any:
+def call(primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None) -> Any:
     """PyTorch traces and differentiates through this.
 
     A key comes from an ordinary random operator, so seeding, checkpointing, vmap's `randomness` and CUDA
@@ -58,7 +60,7 @@ def call(
             words = [torch.full((), word, dtype=torch.int64, device=device) for word in key[:2]]
             extras += [torch.stack(words), key[2]]
     if primitive.takes_unwanted:
-        wanted = _wanted(primitive, inputs, transformed)
+        wanted = _wanted(primitive, inputs)
         extras.append(signed(rules.needless_outputs(primitive.handle, primitive.form_index(inputs), wanted)))
     outputs = primitive.call(inputs, extras)
     return rules.returned(primitive.places(inputs, outputs)[1].shown(outputs))

@@ -161,8 +161,7 @@ def _add(registration: Registration, op: Op) -> None:
         ):
             registration.owner.impl(name, call, key)
         # It is taken apart before any transform of torch.func sees it.
-        transformed = partial(_onnx.unless_exporting, partial(_public.call, transformed=True), primitive)
-        registration.owner.impl(name, transformed, "FuncTorchDynamicLayerFrontMode")
+        registration.owner.impl(name, call, "FuncTorchDynamicLayerFrontMode")
         registration.dtensor_kernels[public] = call
     _numbers.guard(primitive, public)
     _private.note_own_kernels(public)

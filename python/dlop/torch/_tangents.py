@@ -1,25 +1,38 @@
 """Forward mode: a call on dual tensors runs on their primals, and the op's tangent op gives the tangents."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
 
+from dlop import _torch_bridge
 from dlop._core import rules
 from dlop.torch._primitive import MaybeTensor, Primitive
-from dlop.torch._runtime import Error, without_autocast
+from dlop.torch._runtime import HAS_NATIVE_AUTOGRAD, Error, without_autocast
+
+# PyTorch's only level. A compiled graph enters it without telling `forward_ad`, so a kernel must name it.
+_LEVEL = 0
 
 
 def _unpack(tensor: MaybeTensor) -> tuple[MaybeTensor, MaybeTensor]:
     if tensor is None or tensor.layout != torch.strided:
         return tensor, None
-    primal, tangent = forward_ad.unpack_dual(tensor)  # type: ignore[no-untyped-call]
+    primal, tangent = forward_ad.unpack_dual(tensor, level=_LEVEL)  # type: ignore[no-untyped-call]
     return tensor if tangent is None else primal, tangent
 
 
 def is_dual(tensor: MaybeTensor) -> bool:
-    return _unpack(tensor)[1] is not None
+    if HAS_NATIVE_AUTOGRAD:
+        return tensor is not None and _torch_bridge.has_tangent(tensor)
+    try:
+        # Unpacking makes a view, which must not enter a graph.
+        with disable_proxy_modes_tracing() if get_proxy_mode() else contextlib.nullcontext():
+            return _unpack(tensor)[1] is not None
+    except RuntimeError:  # vmap hides a tensor's tangent, and a kernel sees it later
+        return False
 
 
 def _refusal(primitive: Primitive, why: str) -> Error:
@@ -32,19 +45,37 @@ def push_forward(
     """The call's outputs, as dual tensors."""
     inputs, tangents = (list(each) for each in zip(*map(_unpack, duals), strict=True))
     form = primitive.form_index(inputs)
-    early = rules.Wiring(primitive.handle, form, len(inputs), tangent=True)
-    for at, tangent in enumerate(tangents):
-        if tangent is not None and (why := early.obstacle(at)):
-            raise _refusal(primitive, why)
+    written = rules.Wiring(primitive.handle, form, len(inputs), tangent=True).written
 
     # It writes to copies: the tangent op may read the old values, and only `copy_` writes a tangent too.
-    copies = [
-        each.clone() if at in early.written and each is not None else each for at, each in enumerate(inputs)
-    ]
+    copies = [each.clone() if at in written and each is not None else each for at, each in enumerate(inputs)]
     outputs = primitive.call(copies, extras)
     wiring = rules.Wiring(primitive.handle, form, len(inputs), len(outputs), tangent=True)
     results = outputs + [copies[at] for at in wiring.written]
-    ins, outs = primitive.places(inputs, outputs)
+    if any(map(_may_move, results)):
+        results = _with_tangents(primitive, wiring, inputs, tangents, extras, results)
+    for at, result in zip(wiring.written, results[len(outputs) :], strict=True):
+        if (target := duals[at]) is not None and result is not None:
+            target.copy_(result)
+    return results[: len(outputs)]
+
+
+def _may_move(tensor: MaybeTensor) -> bool:
+    return tensor is not None and (tensor.is_floating_point() or tensor.is_complex())
+
+
+def _with_tangents(
+    primitive: Primitive,
+    wiring: rules.Wiring,
+    inputs: Sequence[Any],
+    tangents: Sequence[MaybeTensor],
+    extras: Sequence[Any],
+    results: Sequence[MaybeTensor],
+) -> list[MaybeTensor]:
+    for at, tangent in enumerate(tangents):
+        if tangent is not None and (why := wiring.obstacle(at)):
+            raise _refusal(primitive, why)
+    ins, outs = primitive.places(inputs, results[: len(results) - len(wiring.written)])
     params = outs.params + [ins.params[at] for at in wiring.written]
 
     pools = {"input": inputs, "output": results, "tangent": tangents}
@@ -52,26 +83,22 @@ def push_forward(
     for index, (role, at, optional) in enumerate(wiring.sources):
         if role == "tangent" and taken[index] is None and not optional and inputs[at] is not None:
             taken[index] = torch.zeros_like(inputs[at])
-    derivative = primitive.siblings[primitive.forms[form]["tangent"] or ""]
+    derivative = primitive.siblings[primitive.form(inputs)["tangent"] or ""]
     wanted = [each is not None for each in results]
     with without_autocast():
         found = derivative.call(
             taken, derivative.extras_from(primitive, extras, wiring, wiring.unwanted(wanted))
         )
 
-    moved = dict(zip(wiring.targets, found, strict=True))
+    moved, duals = dict(zip(wiring.targets, found, strict=True)), list(results)
     for at, (result, param) in enumerate(zip(results, params, strict=True)):
-        if result is None or not (result.is_floating_point() or result.is_complex()):
+        if result is None or not _may_move(result):
             continue
         if wiring.fate(at) == "refused":
             if not param["saved"]:
                 raise _refusal(primitive, f"its tangent op gives no tangent of '{param['name']}'")
-            moved[at] = torch.zeros_like(
-                result
-            )  # so that a backward which reads it comes here, and is refused
+            # So that a backward which reads it comes here, and is refused.
+            moved[at] = torch.zeros_like(result)
         if (tangent := moved.get(at)) is not None:
-            results[at] = forward_ad.make_dual(result, tangent.expand_as(result))  # type: ignore[no-untyped-call]
-    for at, result in zip(wiring.written, results[len(outputs) :], strict=True):
-        if (target := duals[at]) is not None and result is not None:
-            target.copy_(result)
-    return results[: len(outputs)]
+            duals[at] = forward_ad.make_dual(result, tangent.expand_as(result), level=_LEVEL)  # type: ignore[no-untyped-call]
+    return duals

@@ -7,6 +7,8 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
+import dlop
+
 
 @pytest.fixture(params=["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
 def backend(request):
@@ -69,3 +71,14 @@ def test_a_users_own_backward_is_not_bypassed(ops, compiled):
         torch.library.register_autograd(operator, lambda ctx, grad: (7 * grad, None, None), lib=owner)
         y = compiled(lambda x, step: operator(x, step, 1.0))(x, 4)
         assert torch.autograd.grad(y.sum(), x)[0].tolist() == [7, 7]
+
+
+def test_vmap_does_not_hide_that_a_number_needs_a_gradient(real):
+    def mapped(rates):
+        return torch.vmap(lambda lr: real.decay(torch.ones(3), 1, lr))(rates).sum()
+
+    rates = torch.tensor([2.0, 3.0])
+    assert mapped(rates) == 15
+    for differentiate in torch.func.grad, torch.func.jacfwd:
+        with pytest.raises(dlop.ArgumentError, match="decay: 'lr' must be a number"):
+            differentiate(mapped)(rates)

@@ -45,3 +45,20 @@ def test_a_hessian_through_a_saved_output_is_never_zero(real):
         dlop.Error, match=r"exp_backward: .* the tangent op of exp gives no tangent of 'slope'"
     ):
         hessian(lambda x: real.exp(x).sum())(x)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_forward_mode_inside_a_compiled_function(real, backend):
+    def slope(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(real.sine(forward_ad.make_dual(x, x * 2)) + x).tangent
+
+    torch.compiler.reset()
+    x = torch.randn(3)
+    assert_close(torch.compile(slope, backend=backend, fullgraph=True)(x), x.cos() * x * 2)
+
+
+def test_an_op_that_gives_only_integers_needs_no_tangent_op(ops):
+    x = torch.tensor([0.0, 2, 3])
+    _, tangent = jvp(lambda x: x[ops("basics").nonzero(x)], (x,), (x + 1,))
+    assert tangent.tolist() == [3, 4]
