@@ -14,18 +14,19 @@ import dlop
 # What a description may say that is no feature of an op's meaning, or cannot hold on that side.
 NEVER_VARIES = {
     "op": {"doc", "devices", "synchronizes"},
-    "inputs": {"saved", "summed", "data_dependent", "reuses", "views"},
-    "outputs": {"mut"},
+    "inputs": {"saved", "summed", "data_dependent", "reuses", "views", "counted", "wanted_for"},
+    "outputs": {"mut", "may_be_empty"},
     "attributes": set(),
 }
 
 
 @pytest.fixture(scope="module")
 def forms():
-    """Those of the table's ops, and of their backwards."""
+    """Those of the table's ops, and of their derivatives."""
     lib = programs.library()
     forwards = [form for feature in FEATURES for form in lib[feature.op]._forms]
-    return forwards + [each for form in forwards if form["backward"] for each in lib[form["backward"]]._forms]
+    names = [form[kind] for form in forwards for kind in ("backward", "tangent") if form[kind]]
+    return forwards + [each for name in names for each in lib[name]._forms]
 
 
 def test_every_entry_of_a_description_differs_between_ops(forms):
@@ -85,8 +86,22 @@ def cell_with(name, change):
         ("numpy-call-no_output", lambda op: lambda x: op(x[1:])),
         ("torch-backward-saved", lambda op: lambda x: op(x).detach() + 0 * x),
         ("torch-autocast-saved", lambda op: lambda x: op(x.bfloat16()).float()),
+        ("torch-jvp-saved", lambda op: lambda x: op(x.detach()) + 0 * x),
+        ("torch-call-like", lambda op: lambda x: op(x).contiguous()),
+        ("numpy-call-constant", lambda op: lambda x, w: op(x, w.copy())),
     ],
-    ids=["value", "dtype", "stray write", "lost write", "lost effect", "lost gradient", "rounding"],
+    ids=[
+        "value",
+        "dtype",
+        "stray write",
+        "lost write",
+        "lost effect",
+        "lost gradient",
+        "rounding",
+        "lost tangent",
+        "lost order",
+        "lost constant",
+    ],
 )
 def test_a_wrong_result_fails(name, change):
     with pytest.raises(AssertionError):

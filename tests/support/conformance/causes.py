@@ -11,12 +11,21 @@ class Cause(NamedTuple):
 
 # By the letter that stands for each in the record and in the manual.
 CAUSES = {
-    "a": Cause("has no backward", "The op has no backward. For a second derivative, its backward has none"),
-    "b": Cause("gives .*no gradient", "The backward gives no gradient for an input that needs one"),
-    "c": Cause("(forward|reverse)-mode", "Forward mode needs more than a backward"),
-    "d": Cause("it writes|it wrote|is written|read-only|be written", "The op writes an input"),
+    "a": Cause("has no backward", "The op has no backward"),
+    "b": Cause(
+        "(gives|takes) .*no (gradient|tangent)(?! op| of the saved)",
+        "The op's backward or tangent op leaves out a tensor that needs one",
+    ),
+    "c": Cause("has no tangent op", "The op has no tangent op"),
+    "d": Cause(
+        "it writes|it wrote|is written|read-only|be written",
+        "The op writes an input. No backward follows the write, or the transform or array forbids it",
+    ),
     "e": Cause("is (sparse|csr|row_sparse)|got BCOO", "Only dense tensors can be used here"),
-    "f": Cause("depends on the data", "XLA's shapes are static"),
+    "f": Cause(
+        "must be an? (int|float); got .*(Tensor|ArrayImpl)",
+        "A direct call takes a number, not a tensor that holds one: use `.item()`",
+    ),
     "g": Cause("is complex", "ONNX Runtime has no complex tensors"),
     "h": Cause("has no output", "ONNX drops a node that has no output"),
     "i": Cause("traced by JAX", "JAX can trace only the functions that `dlop.jax.register` gives"),
@@ -27,8 +36,8 @@ CAUSES = {
 
 
 def cause_of(error, op):
-    """The letter of the cause, if the error's message names it and the op or one of its backwards."""
-    for said in re.findall(rf"\b{op}(?:_backward|_second)?: (.*)", str(error)):
+    """The letter of the cause, if the error's message names it and the op or one of its derivatives."""
+    for said in re.findall(rf"\b{op}(?:_backward|_tangent)*: (.*)", str(error)):
         for letter, cause in CAUSES.items():
             if re.search(cause.pattern, said):
                 return letter

@@ -47,12 +47,19 @@ class Run(NamedTuple):
     outputs: list
     inputs: list  # as the run left them
     effect: int | None
+    strides: tuple | None  # of the first output, if they are to be checked
 
 
-def run(cell, op, wrap=lambda run: run):
+def run(cell, op, constant, wrap=lambda run: run):
     """Runs the feature's model on `op`, once for each of the target's sizes."""
     target, feature, xp = cell.target, cell.feature, cell.target.xp
-    constants = {layout: xp.sparse(values, layout) for layout, values in feature.constants.items()}
+    constants = {
+        kind: constant(xp.from_numpy(values)) if kind == "constant" else xp.sparse(values, kind)
+        for kind, values in feature.constants.items()
+    }
+    has_order = (
+        feature.order and target.strides and all(target.transforms[name].keeps_order for name in cell.chain)
+    )
     use = feature.use
     program = Program(lambda *inputs: programs.leaves(use(op, xp, *inputs, **constants)), feature.inputs)
     for name in reversed(cell.chain):
@@ -69,7 +76,10 @@ def run(cell, op, wrap=lambda run: run):
     for sizes in target.sizes:
         inputs = [xp.from_numpy(x) for x in program.values(sizes)]
         effect()
-        runs.append(Run(read(wrap(program.run)(*inputs)), read(inputs), effect()))
+        outputs = wrap(program.run)(*inputs)
+        runs.append(
+            Run(read(outputs), read(inputs), effect(), target.strides(outputs[0]) if has_order else None)
+        )
     return runs
 
 
@@ -85,7 +95,7 @@ def reference(cell, for_values=False):
         try:
             with target.context():
                 function = target.reference(target.xp, programs.library(), cell.feature)
-                _references[key] = run(cell, function, *[target.speed_up] * for_values)
+                _references[key] = run(cell, function, target.xp.detach, *[target.speed_up] * for_values)
         except Exception:
             _references[key] = None
     return _references[key]
@@ -112,7 +122,7 @@ def _verdict(cell):
         return BEYOND_THE_FRAMEWORK
     try:
         with target.context():
-            runs = run(cell, target.op(programs.library(), cell.feature.op))
+            runs = run(cell, target.op(programs.library(), cell.feature.op), target.constant)
     except Exception as error:
         if cause := cause_of(error, cell.feature.op):
             return cause
@@ -126,6 +136,8 @@ def _verdict(cell):
     for ours, theirs in zip(runs, expected, strict=True):
         assert_alike(ours.outputs, theirs.outputs, "outputs")
         assert_alike(ours.inputs, theirs.inputs, "inputs after the run")
+        if ours.strides:
+            assert tuple(np.argsort(ours.strides)[::-1]) == cell.feature.order, "the order in memory"
         if cell.feature.effect:
             assert ours.effect == ours.inputs[0][1].size, "the op did not run on every element"
     return RIGHT

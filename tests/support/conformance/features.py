@@ -43,8 +43,10 @@ class Feature:
     use: Callable = lambda op, xp, *inputs: op(*inputs)
     # effect(lib) reads and resets what an op with no output did. That must be the size of the first input.
     effect: Callable | None = None
-    # Arrays that the model closes over, by format. `use` takes them by these names.
+    # Arrays that the model closes over, by sparse format or as "constant". `use` takes them by these names.
     constants: dict[str, np.ndarray] = field(default_factory=dict)
+    # The order in memory that the first output must have, outermost dimension first.
+    order: tuple | None = None
 
 
 KEY = dlop.random.Key(seed=5, offset=8)
@@ -67,8 +69,7 @@ def extend(xp, x, extra=None):
 
 
 def positives(xp, x):
-    index = xp.where(x > 0)[0]
-    return x[index], xp.astype(index, xp.int32)
+    return xp.select(x[0] > 0, x, xp.arange(x.shape[1], dtype=xp.int32))
 
 
 def accumulate(xp, total, x):
@@ -80,6 +81,32 @@ def remember(xp, state, x):
     y = (state + 0) * x
     state += xp.detach(x)
     return y, state
+
+
+def keep_state(op, xp, state, x):
+    y, new_state = op(state, x)
+    return y, xp.detach(new_state)
+
+
+def sgd(xp, ws, gs, lr):
+    return [accumulate(xp, w, -lr * g) for w, g in zip(ws, gs, strict=True)]
+
+
+def optimise(op, xp, w, x):
+    row, slope = w[0] + 0, xp.detach(x)
+    return op([w, row], [slope, slope[1]], lr=0.5), op([], [], lr=0.5), 2 * x
+
+
+def band(xp, x, lo=None, hi=0.777):
+    return xp.where((x >= (-1 if lo is None else lo)) & (x <= (1 if hi is None else hi)), x, 0 * x)
+
+
+def decay(xp, x, step, lr):
+    return x * lr / step
+
+
+def counting(xp, size):
+    return xp.arange(size, dtype=xp.float32) + 1
 
 
 def noisy(xp, x, key=None):
@@ -109,7 +136,7 @@ def linear(xp, x, w, bias):
 FEATURES = [
     Feature(
         "broadcast",
-        "`...` that broadcasts, and a backward with a backward",
+        "`...` that broadcasts",
         "times",
         [array("N"), array("B", 1)],
         lambda xp, a, b: a * b,
@@ -135,7 +162,41 @@ FEATURES = [
         use=lambda op, xp, x: op(x, skip=2, stride=[3]),
     ),
     Feature("callback", "An inference callback", "twice", [array("N")], lambda xp, x: xp.concatenate([x, x])),
-    Feature("dependent", "A size that depends on the data", "positives", [array("N")], positives),
+    Feature("dependent", "A size that depends on the data", "positives", [array(3, "N")], positives),
+    Feature(
+        "symbolic",
+        "A size from an `int` that changes",
+        "head",
+        [array("N", 3)],
+        lambda xp, x, n: x[:n] + 0,
+        use=lambda op, xp, x: op(x, n=x.shape[0] - 3),
+    ),
+    Feature(
+        "permuted",
+        "The memory order of an elementwise op",
+        "times",
+        [array("B", "N", 2, 3), array(3, 1, 1)],
+        lambda xp, a, b: a * b,
+        use=lambda op, xp, x, w: op(xp.moveaxis(x, 3, 1), w),
+        order=(0, 2, 3, 1),
+    ),
+    Feature(
+        "like",
+        "`like`",
+        "by_column",
+        [array("B", "N", 2, 3)],
+        lambda xp, x: x * counting(xp, 2),
+        use=lambda op, xp, x: op(xp.moveaxis(x, 3, 1)),
+        order=(0, 2, 3, 1),
+    ),
+    Feature(
+        "ordered",
+        "`channels_last` and `order`",
+        "by_channel",
+        [array("B", 3, "N", 2)],
+        lambda xp, x: x * counting(xp, 3)[:, None, None],
+        order=(0, 2, 3, 1),
+    ),
     Feature(
         "optional",
         "Optional inputs and outputs",
@@ -146,7 +207,7 @@ FEATURES = [
     ),
     Feature(
         "list",
-        "A variadic input, with `each`",
+        "A list of inputs",
         "concat",
         [array("B", "N"), array("B", 3)],
         lambda xp, xs, axis: xp.concatenate(xs, axis),
@@ -154,11 +215,35 @@ FEATURES = [
     ),
     Feature(
         "lists",
-        "A variadic output",
+        "A list of outputs",
         "numbered",
         [array("B", "N"), array("B", 3)],
         lambda xp, xs: [(n + 2) * x for n, x in enumerate(xs)],
         use=lambda op, xp, a, b: op([a, b]),
+    ),
+    Feature(
+        "several",
+        "Several lists",
+        "products",
+        [array("B", "N"), array(3)],
+        lambda xp, xs, ws: [x * w for x, w in zip(xs, ws, strict=True)],
+        use=lambda op, xp, a, b: op([a, b], [a + 1, xp.detach(b)]),
+    ),
+    Feature(
+        "empty",
+        "An empty list",
+        "sum_all",
+        [array("B", "N")],
+        lambda xp, xs: sum((x.sum() for x in xs), xp.arange(1, dtype=xp.float32).sum()),
+        use=lambda op, xp, x: x * (op([]) + op([x, x[0]])),
+    ),
+    Feature(
+        "counted",
+        "Outputs that an attribute counts",
+        "split",
+        [array("B", 5)],
+        lambda xp, x, sizes: [x[..., : sizes[0]] + 0, x[..., sizes[0] :] + 0],
+        use=lambda op, xp, x: op(x, sizes=[2, 3]),
     ),
     Feature(
         "sparse_input",
@@ -192,7 +277,34 @@ FEATURES = [
         lambda xp, w, index: xp.lookup(w, index),
     ),
     Feature("mut", "A `mut` input, with no backward", "accumulate", [held("B", "N"), array("N")], accumulate),
-    Feature("state", "A `mut` input, with a backward", "remember", [held("N"), array("N")], remember),
+    Feature(
+        "state",
+        "A `mut` input, with a backward",
+        "remember",
+        [held("N"), array("N")],
+        remember,
+        use=keep_state,
+    ),
+    Feature(
+        "mut_lists", "`mut` lists, also empty", "sgd", [held("B", "N"), array("B", "N")], sgd, use=optimise
+    ),
+    Feature(
+        "written",
+        "A gradient through a write",
+        "grow",
+        [array("B", "N"), array("N")],
+        lambda xp, x, w: xp.exp(x * w),
+        use=lambda op, xp, x, w: op(x / 2, w),
+    ),
+    Feature(
+        "constant",
+        "A constant, which stays one",
+        "packed",
+        [array("B", 3)],
+        lambda xp, x, w: x * w,
+        use=lambda op, xp, x, constant: op(x, constant),
+        constants={"constant": np.array([0.5, -2, 1.5], np.float32)},
+    ),
     Feature(
         "reuses",
         "`reuses`",
@@ -244,6 +356,30 @@ FEATURES = [
         use=lambda op, xp, x: op(x, **SETTINGS),
     ),
     Feature(
+        "changing",
+        "Numbers that change",
+        "decay",
+        [array("B", "N")],
+        decay,
+        use=lambda op, xp, x: op(x, step=xp.changing(x.shape[0]), lr=xp.changing(x.shape[1]) / 3),
+    ),
+    Feature(
+        "measured",
+        "A `float` that comes from a tensor",
+        "decay",
+        [array("B", "N")],
+        decay,
+        use=lambda op, xp, x: op(x, step=2, lr=xp.detach(x)[0, 0]),
+    ),
+    Feature(
+        "none",
+        "Optional attributes",
+        "band",
+        [array("B", "N")],
+        band,
+        use=lambda op, xp, x: (op(x), op(x, lo=-0.555, hi=None)),
+    ),
+    Feature(
         "dtype",
         "A dtype from an attribute",
         "cast",
@@ -270,17 +406,29 @@ FEATURES = [
         "clauses", "`autocast` and `shard`", "linear", [array("B", "K"), array("N", "K"), array("N")], linear
     ),
     Feature("saved", "A `saved` output", "sine", [array("B", "N")], lambda xp, x: xp.sin(x)),
-    Feature("no_backward", "No backward", "opaque", [array("B", "N")], lambda xp, x: -x),
+    Feature(
+        "early",
+        "`saved ... for`",
+        "dot",
+        [array("N"), array("N")],
+        lambda xp, x, w: (x * w).sum(),
+        use=lambda op, xp, x, w: (op(x, w), op(x, xp.detach(w))),
+    ),
+    Feature(
+        "hessian", "Derivatives that have derivatives", "exp", [array("B", "N")], lambda xp, x: xp.exp(x)
+    ),
+    Feature("no_tangent", "No tangent op", "reverse_only", [array("B", "N")], lambda xp, x: -x),
+    Feature("no_backward", "No backward and no tangent op", "opaque", [array("B", "N")], lambda xp, x: -x),
     Feature(
         "partial",
-        "A backward that omits an input",
+        "Derivatives that omit an input",
         "scale",
         [array("B", "N"), held("N")],
         lambda xp, x, w: x * w,
     ),
     Feature(
         "omitted",
-        "The gradient of that input",
+        "Differentiating by an input that the derivatives omit",
         "scale",
         [array("B", "N"), array("N")],
         lambda xp, x, w: x * w,

@@ -3,30 +3,42 @@
 import contextlib
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src import compiler
 from jax.experimental import sparse
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import dlop
 from conformance import programs
+from conformance.features import Feature, array
 from conformance.programs import DYNAMIC, Program, Target, Transform, substituted
 
 # It must be set before JAX starts, and to what other tests set.
 jax.config.update("jax_num_cpu_devices", 4)
 
+
+def select(keep, *arrays):
+    """With zeros after the elements that are kept, and then their count."""
+    (index,) = jnp.nonzero(keep, size=keep.shape[0], fill_value=keep.shape[0])
+    return *(x.at[..., index].get(mode="fill", fill_value=0) for x in arrays), keep.sum()
+
+
 xp = SimpleNamespace(
-    **{name: getattr(jnp, name) for name in ("arange", "asarray", "concatenate", "diag", "sin", "where")},
-    **{name: getattr(jnp, name) for name in ("complex64", "float16", "float32", "int32", "int64")},
+    **{name: getattr(jnp, name) for name in programs.COMMON_NAMES},
     astype=jnp.astype,
+    changing=jnp.asarray,
     csr=lambda x: sparse.BCSR.fromdense(x, nse=x.shape[0]),
     dense=lambda x: jnp.asarray(x.todense()) if hasattr(x, "todense") else x,
     detach=jax.lax.stop_gradient,
     from_numpy=jax.device_put,
     lookup=lambda w, index: w[index],
+    moveaxis=jnp.moveaxis,
     seeded=lambda seed: {"key": jax.random.key(seed)},
+    select=select,
     sparse=lambda values, layout: sparse.BCOO.fromdense(values),
     to_numpy=np.asarray,
     uniform=lambda x, key: jax.random.uniform(key, x.shape),
@@ -144,23 +156,40 @@ TRANSFORMS = {
 
 
 def direct(lib, name):
-    """Its `key` is dlop's own, or else the generator's next."""
+    """Its `key` is dlop's own, or else the generator's next. Sizes that depend on the data are exact."""
+    is_exact = any(param["data_dependent"] for param in programs.form_of(lib[name])["outputs"])
 
     def call(*inputs, key=None, **attributes):
-        return lib[name](*inputs, **attributes, **({"key": key} if isinstance(key, dlop.random.Key) else {}))
+        made = lib[name](*inputs, **attributes, **({"key": key} if isinstance(key, dlop.random.Key) else {}))
+        if not is_exact:
+            return made
+        count = made[0].shape[-1]
+        gap = (0, inputs[0].shape[-1] - count)
+        return *(jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [gap]) for x in made), jnp.int32(count)
 
     return call
 
 
+QUICKLY = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
+
 @contextlib.contextmanager
 def compiling_quickly():
-    """This turns down LLVM alone. XLA still rewrites, fuses and partitions."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    try:
+    """This turns down only the making of machine code. XLA still rewrites, fuses and partitions."""
+    usual = compiler.get_compile_options
+
+    def options(*arguments, **named):
+        made = usual(*arguments, **named)
+        made.env_option_overrides = [*made.env_option_overrides, *QUICKLY.items()]
+        return made
+
+    with mock.patch.object(compiler, "get_compile_options", options):
         yield
-    finally:
-        jax.config.update("jax_disable_most_optimizations", before)
 
 
 def at_once(run):
@@ -175,13 +204,16 @@ def at_once(run):
     return attempt
 
 
+# XLA cannot place an effect that was exported for one device, and JAX refuses to export its own.
+PRINTING = Feature("printing", "", "", [array("B")], lambda xp, x: (jax.debug.callback(id, x), x))
 FUNCTIONS = Target(
     "jax",
     xp,
     lambda lib, name: getattr(dlop.jax.register(lib), name),
     TRANSFORMS,
     programs.pairs(TRANSFORMS),
-    quick_shares=(1, 0.01),
+    peers={"no_output": PRINTING},
+    quick_shares=(0.6, 0.01),
     context=compiling_quickly,
     speed_up=at_once,
     wait=jax.effects_barrier,

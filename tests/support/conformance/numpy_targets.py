@@ -28,15 +28,17 @@ def sparse(values, layout):
 
 
 xp = SimpleNamespace(
-    **{name: getattr(np, name) for name in ("arange", "asarray", "concatenate", "diag", "sin", "where")},
-    **{name: getattr(np, name) for name in ("complex64", "float16", "float32", "int32", "int64")},
+    **{name: getattr(np, name) for name in programs.COMMON_NAMES},
     astype=lambda x, dtype: np.asarray(x).astype(dtype),
+    changing=lambda number: number,
     csr=scipy.sparse.csr_array,
     dense=dense,
     detach=lambda x: x,
     from_numpy=np.array,
     lookup=lambda w, index: w[index],
+    moveaxis=np.moveaxis,
     seeded=lambda seed: {},
+    select=lambda keep, *arrays: tuple(x[..., keep] for x in arrays),
     sparse=sparse,
     to_numpy=np.asarray,
     uniform=lambda x, key: np.random.default_rng().random(x.shape, np.float32),
@@ -58,5 +60,5 @@ def direct(lib, name):
     return programs.returning_written(lib[name], programs.form_of(lib[name]))
 
 
-TRANSFORMS = {"strided": Transform(strided)}
-TARGETS = [Target("numpy", xp, direct, TRANSFORMS, programs.singles(TRANSFORMS))]
+TRANSFORMS = {"strided": Transform(strided, keeps_order=False)}
+TARGETS = [Target("numpy", xp, direct, TRANSFORMS, programs.singles(TRANSFORMS), strides=lambda x: x.strides)]

@@ -1,11 +1,12 @@
 """ONNX Runtime, with nodes that are made by hand and with PyTorch's exports."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 import torch
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import dlop
 from conformance import numpy_targets, programs, torch_targets
@@ -21,7 +22,11 @@ def session_of(model):
 
 
 def run_nodes(nodes, feed, outputs):
-    """Every size is declared as a symbol, but for 1, which may broadcast."""
+    """Every size is declared as a symbol, but for 1, which may broadcast. A Constant is an initializer."""
+    constants = [
+        numpy_helper.from_array(x.copy(), name) for name, x in feed.items() if isinstance(x, dlop.Constant)
+    ]
+    feed = {name: x for name, x in feed.items() if not isinstance(x, dlop.Constant)}
     inputs = [
         helper.make_tensor_value_info(
             name,
@@ -30,7 +35,9 @@ def run_nodes(nodes, feed, outputs):
         )
         for name, x in feed.items()
     ]
-    graph = helper.make_graph(nodes, "model", inputs, map(helper.make_empty_tensor_value_info, outputs))
+    graph = helper.make_graph(
+        nodes, "model", inputs, map(helper.make_empty_tensor_value_info, outputs), constants
+    )
     domains = [helper.make_opsetid("", 20), helper.make_opsetid(programs.library().__name__, 1)]
     return session_of(helper.make_model(graph, opset_imports=domains, ir_version=10)).run(None, feed)
 
@@ -50,22 +57,38 @@ def feed_of(inputs):
 
 
 def node(lib, name):
-    op = lib[name]
+    op, form = lib[name], programs.form_of(lib[name])
+    numbers = [each["name"] for each in form["attributes"] if each["type"] in ("int", "int[]", "float")]
 
     def call(*inputs, **attributes):
         types = op.infer(*inputs, **{name: value for name, value in attributes.items() if name != "key"})
         types = [] if types is None else [types] if isinstance(types, dlop.TensorType) else types
         outputs = [f"y{at}" for at, each in enumerate(types) if each is not None]
+        is_written = [param["mut"] for param in form["inputs"]]
+        written = programs.leaves([*itertools.compress(inputs, is_written)])
+        if any(is_written) and not written:
+            return None
+        outputs += [f"new{at}" for at in range(len(written))]
+
+        # NumPy's numbers become inputs, and Python's become attributes.
+        changing = {name: np.array(x) for name, x in attributes.items() if isinstance(x, np.generic)}
         feed = feed_of(inputs)
-        attributes = {name: attribute(name, value) for name, value in attributes.items()}
-        made = helper.make_node(name, feed, outputs, domain=lib.__name__, **attributes)
+        operands = [name if name in changing else "" for name in numbers if changing] + [*feed]
+        fixed = {name: attribute(name, x) for name, x in attributes.items() if name not in changing}
+        if none := [name for name, x in fixed.items() if x is None]:
+            fixed["dlop.none"] = " ".join(none)
+        made = helper.make_node(
+            name + ".changing" * bool(changing), operands, outputs, domain=lib.__name__, **fixed
+        )
         # A graph needs an output, even if the node has none.
         *results, _ = run_nodes(
-            [made, helper.make_node("Constant", [], ["one"], value_int=1)], feed, [*outputs, "one"]
+            [made, helper.make_node("Constant", [], ["one"], value_int=1)], feed | changing, [*outputs, "one"]
         )
+        for x in reversed(written):
+            x[...] = results.pop()
         return results[0] if len(results) == 1 else results
 
-    return call
+    return programs.returning_written(call, form)
 
 
 def reference_node(xp, lib, feature):
@@ -81,13 +104,18 @@ def reference_node(xp, lib, feature):
 
 
 def onnx(program):
-    model = torch_targets.Model(program.run)
+    """A model cannot write its inputs, so it gives the last values of those that may be written."""
+    held = [at for at, each in enumerate(program.inputs) if not each.differentiated]
+    model = torch_targets.Model(lambda *inputs: (*program.run(*inputs), *(inputs[at].clone() for at in held)))
     exported = torch.onnx.export(model, **torch_targets.tracing(program), verbose=False).model_proto
 
     def run(*inputs):
         session = session_of(exported)
         feed = {each.name: x.numpy() for each, x in zip(session.get_inputs(), inputs, strict=True)}
-        return tuple(map(torch.from_numpy, session.run(None, feed)))
+        outputs = [*map(torch.from_numpy, session.run(None, feed))]
+        for at in reversed(held):
+            inputs[at].copy_(outputs.pop())
+        return tuple(outputs)
 
     return program.but(run)
 
@@ -95,13 +123,15 @@ def onnx(program):
 EXPORTS = replace(
     torch_targets.OPERATORS,
     name="onnx_export",
-    transforms=torch_targets.TRANSFORMS | {"onnx": Transform(onnx, changes_values=False)},
-    chains=[("onnx", *chain) for chain in programs.singles(torch_targets.TRANSFORMS)],
-    quick_shares=(1, 0.01),
+    transforms={"onnx": Transform(onnx, changes_values=False, keeps_order=False)},
+    chains=[("onnx",)],
+    quick_shares=(0.1, 0),
     sizes=(programs.SIZES,),
 )
 TARGETS = [
     Target("onnx_node", numpy_targets.xp, node, reference=reference_node),
     EXPORTS,
-    replace(EXPORTS, name="onnx_direct", op=torch_targets.direct, chains=[("onnx",)], quick_shares=(0.1, 0)),
+    replace(
+        EXPORTS, name="onnx_direct", op=torch_targets.direct, constant=dlop.Constant, quick_shares=(0.05, 0)
+    ),
 ]

@@ -22,7 +22,12 @@ plain reference, on the CPU.
 |---|---|
 | yes | The results are those of the reference |
 | no, with a letter | dlop raises an error that names the op and [the cause](#causes) |
-| n/a | The framework cannot do this with its own ops either |"""
+| n/a | The framework cannot do this with its own ops either |
+
+`backward`, `grad` and `vjp` need [a backward](signatures.md#backwards), and `jvp` needs
+[a tangent op](signatures.md#tangents). For a second derivative, that op needs a backward or a tangent op too.
+"grad of vmap" means `grad(vmap(f))`."""
+DERIVATIVES = {"backward", "grad", "jvp"}
 BY_NAME = {target.name: target for target in TARGETS}
 
 
@@ -68,21 +73,19 @@ class Page:
     def singles(self, target):
         return {spelled(chain): (target, chain) for chain in BY_NAME[target].chains if len(chain) < 2}
 
-    def exceptions(self, opening, cells):
-        """`cells` has a label, a target, a chain, and a list of the (target, chain) that must work first."""
+    def exceptions(self, opening, cells, explained=lambda chain: ""):
+        """`cells` has a target, a chain, and a list of the (target, chain) that must work first.
+
+        `explained` gives the letters of the causes that the page tells of in words.
+        """
         found = collections.defaultdict(list)
-        for label, target, chain, parts in cells:
+        for target, chain, parts in cells:
             by_verdict = collections.defaultdict(list)
             for feature in FEATURES:
                 if all(self.of(*part, feature) == RIGHT for part in parts):
                     by_verdict[self.of(target, chain, feature)].append(feature)
-            right = by_verdict[RIGHT]
-            for cause in sorted(by_verdict.keys() & CAUSES.keys()):
-                if len(by_verdict[cause]) <= len(FEATURES) / 2:
-                    features = listed(by_verdict[cause])
-                else:
-                    features = "Every feature" + (f", except: {listed(right)}" if right else "")
-                found[features, entry(cause)].append(label)
+            for cause in sorted(by_verdict.keys() & CAUSES.keys() - set(explained(chain))):
+                found[listed(by_verdict[cause]), entry(cause)].append(spelled(chain))
         if not found:
             return paragraph(f"{opening}.")
         rows = [(", ".join(labels), *rest) for rest, labels in found.items()]
@@ -94,60 +97,62 @@ class Page:
         chains = [chain for chain in BY_NAME[target].chains if len(chain) == 2]
         yield self.exceptions(
             "Two transforms work together wherever each works alone and the framework allows it",
-            [(spelled(chain), target, chain, [(target, (name,)) for name in chain]) for chain in chains],
+            [(target, chain, [(target, (name,)) for name in chain]) for chain in chains],
+            lambda chain: "ac" * DERIVATIVES.issuperset(chain),
         )
         beyond = collections.defaultdict(list)
         for chain in chains:
             if all(self.of(target, chain, feature) == BEYOND_THE_FRAMEWORK for feature in FEATURES):
                 beyond[chain[0]].append(chain[1])
-        names = (f"{outer} of {', '.join(inner)}" for outer, inner in beyond.items())
-        yield paragraph(f"{framework} does not allow these pairs for any op: {'; '.join(names)}.")
+        names = (f"{outer} of {' or '.join(inner)}" for outer, inner in beyond.items())
+        yield paragraph(f"These pairs fail on {framework}'s own ops too: {'; '.join(names)}.")
 
-    def like(self, opening, target, model):
-        chains = BY_NAME[target].chains
-        return self.exceptions(
-            opening, [(spelled(chain), target, chain, [(model, chain)]) for chain in chains]
-        )
+    def like(self, opening, target, model, explained=""):
+        cells = [(target, chain, [(model, chain)]) for chain in BY_NAME[target].chains]
+        return self.exceptions(opening, cells, lambda chain: explained)
 
     def parts(self):
         yield OPENING
-        yield paragraph(f"The features are these. {listed(FEATURES)}.")
 
         yield "## NumPy"
-        yield "`strided` is a call on views with gaps and reversed dimensions. `vjp` is `op.vjp`."
-        yield self.by_feature(self.singles("numpy") | self.singles("numpy_vjp"))
+        yield paragraph(
+            "`strided` is a call on views with gaps and reversed dimensions. `vjp` and `jvp` are the op's "
+            "methods. `vjp` gives `None` for a gradient that the backward omits."
+        )
+        yield self.by_feature(self.singles("numpy") | self.singles("numpy_vjp") | self.singles("numpy_jvp"))
 
         yield "## PyTorch"
         yield paragraph(
             "`backward` is `torch.autograd`, and `grad`, `jvp`, `vmap` and `functionalize` are those of "
-            "`torch.func`. `compile` makes one graph for all sizes, and so does `export`."
+            "`torch.func`. `compile` and `export` each make one graph for all sizes."
         )
         yield self.by_feature(self.singles("torch"))
         yield from self.pairs("torch", "PyTorch")
         yield self.like("A direct call works wherever the registered operator does", "torch_direct", "torch")
         yield self.like(
-            "Inductor, which is tried alone, under `backward` and over `vmap`, works wherever `compile` does",
+            "`compile` is tested with the backend `aot_eager`. Inductor works wherever that does",
             "inductor",
             "torch",
         )
 
         yield "## JAX"
-        yield "`sharding` splits each dimension in turn over two devices. `export` keeps sizes symbolic."
+        yield paragraph(
+            "`sharding` splits each dimension in turn over two devices. `export` keeps sizes symbolic. JAX "
+            "differentiates an export by all its inputs, so each of those needs a gradient."
+        )
         yield self.by_feature(self.singles("jax"))
         yield from self.pairs("jax", "JAX")
-        yield self.like("A direct call works wherever the registered function does", "jax_direct", "jax")
+        yield self.like(
+            "A direct call cannot be traced (i). On concrete arrays it works wherever the registered "
+            "function does",
+            "jax_direct",
+            "jax",
+            explained="i",
+        )
 
         yield "## ONNX Runtime"
         yield "`node` is a node that is made by hand. `onnx` is `torch.onnx.export`, with dynamic sizes."
         yield self.by_feature({"node": ("onnx_node", ())} | self.singles("onnx_export"))
-        yield self.exceptions(
-            "A transformed PyTorch function exports wherever the transform and the export each work alone, "
-            "and the exporter allows it",
-            [
-                (spelled(chain), "onnx_export", chain, [("onnx_export", chain[:1]), ("torch", chain[1:])])
-                for chain in BY_NAME["onnx_export"].chains
-            ],
-        )
         yield self.like(
             "A direct call exports wherever the registered operator does", "onnx_direct", "onnx_export"
         )
@@ -157,6 +162,9 @@ class Page:
         yield table(
             ["Letter", "Cause"], [(letter, each.text) for letter, each in CAUSES.items() if letter in used]
         )
+
+        yield "## The features"
+        yield paragraph(f"{listed(FEATURES)}.")
 
 
 def text(verdicts):

@@ -17,6 +17,10 @@ TRACED_SIZES = {"B": 4, "N": 8, "K": 12, "V0": 2, "V1": 3}
 SIZES = {"B": 6, "N": 10, "K": 14, "V0": 2, "V1": 3}
 DYNAMIC = [name for name in SIZES if SIZES[name] != TRACED_SIZES[name]]
 
+# What NumPy, PyTorch and JAX all have.
+COMMON_NAMES = ["arange", "asarray", "concatenate", "diag", "exp", "sin", "where"]
+COMMON_NAMES += ["complex64", "float16", "float32", "int32", "int64"]
+
 
 @functools.cache
 def library():
@@ -64,6 +68,7 @@ class Transform:
     apply: Callable[[Program], Program]
     # Expected values come from the reference without the transforms that must change nothing.
     changes_values: bool = True
+    keeps_order: bool = True  # in memory
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,8 @@ class Target:
     transforms: dict[str, Transform] = field(default_factory=dict)
     chains: list[tuple] = field(default_factory=lambda: [()])
     reference: Callable = lambda xp, lib, feature: functools.partial(feature.reference, xp)
+    constant: Callable = dlop.Constant  # marks an array as one
+    strides: Callable | None = None  # of an array, where the framework has them
     # By a feature's name: an op of the framework that has the feature too, where the reference does not.
     peers: dict[str, Feature] = field(default_factory=dict)
     quick_shares: tuple = (1, 0.02)  # of the single transforms and of the pairs, which run without --full

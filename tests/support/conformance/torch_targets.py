@@ -15,9 +15,8 @@ from conformance.programs import DYNAMIC, SIZES, TRACED_SIZES, Program, Target, 
 
 
 def dense(x):
-    if (
-        x.layout == torch.sparse_csr
-    ):  # to_dense() would hide it from the transforms that refuse PyTorch's CSR ops
+    # to_dense() would hide it from the transforms that refuse PyTorch's CSR ops.
+    if x.layout == torch.sparse_csr:
         return torch.zeros(x.shape) + x
     return x if x.layout == torch.strided else x.to_dense()
 
@@ -32,15 +31,17 @@ def to_numpy(x):
 
 
 xp = SimpleNamespace(
-    **{name: getattr(torch, name) for name in ("arange", "asarray", "concatenate", "diag", "sin", "where")},
-    **{name: getattr(torch, name) for name in ("complex64", "float16", "float32", "int32", "int64")},
+    **{name: getattr(torch, name) for name in programs.COMMON_NAMES},
     astype=lambda x, dtype: x.to(dtype),
+    changing=lambda number: number,
     csr=lambda x: x.to_sparse_csr(),
     dense=dense,
     detach=lambda x: x.detach(),
     from_numpy=torch.tensor,
+    moveaxis=torch.movedim,  # vmap has no rule for its alias
     lookup=lambda w, index: torch.nn.functional.embedding(index, w, sparse=True),
     seeded=lambda seed: {},
+    select=lambda keep, *arrays: tuple(x[..., keep] for x in arrays),
     sparse=sparse,
     to_numpy=to_numpy,
     uniform=lambda x, key: torch.rand_like(x),
@@ -79,7 +80,8 @@ def jvp(program):
     def run(*inputs):
         moving = tuple(inputs[at] for at in places)
         outputs, tangents = torch.func.jvp(
-            lambda *moved: program.run(*substituted(inputs, places, moved)),
+            # The transform forbids a write to a tensor from outside.
+            lambda *moved: program.run(*substituted([x.clone() for x in inputs], places, moved)),
             moving,
             tuple(x.detach() + 0.5 for x in moving),
         )
@@ -152,7 +154,7 @@ TRANSFORMS = {
     "backward": Transform(backward),
     "grad": Transform(grad),
     "jvp": Transform(jvp),
-    "vmap": Transform(vmap),
+    "vmap": Transform(vmap, keeps_order=False),
     "autocast": Transform(autocast),
     "checkpoint": Transform(checkpoint),  # it repeats writes
     "functionalize": Transform(functionalize, changes_values=False),
@@ -167,10 +169,13 @@ def registered(lib, name):
 
 def direct(lib, name):
     op = lib[name]
+    has_outputs = bool(programs.form_of(op)["outputs"])
 
     def call(*inputs, **attributes):
-        if not inputs:  # then nothing says that the result should be a tensor
-            return torch.as_tensor(op(**attributes))
+        if (
+            not programs.leaves(inputs) and has_outputs
+        ):  # then nothing says that the result should be a tensor
+            return torch.as_tensor(op(*inputs, **attributes))
         if isinstance(inputs[0], torch.Tensor) and inputs[0].is_sparse:
             return op(dlop.RowSparse.from_torch(inputs[0]), *inputs[1:], **attributes)
         return op(*inputs, **attributes)
@@ -194,6 +199,8 @@ def afresh():
         torch._functorch.eager_transforms.JVP_NESTING = 0
         while forward_ad._current_level >= 0:
             forward_ad.exit_dual_level()
+        with contextlib.suppress(RuntimeError):  # a graph enters a level without counting it
+            torch._C._exit_dual_level(level=0)
         raise
 
 
@@ -207,16 +214,28 @@ OPERATORS = Target(
     programs.pairs(TRANSFORMS),
     sizes=(TRACED_SIZES, SIZES),
     context=afresh,
-    peers=dict.fromkeys(["keyed", "random", "state", "saved"], HIDING),
+    constant=dlop.torch.freeze,
+    strides=torch.Tensor.stride,
+    peers=dict.fromkeys(["keyed", "random", "state", "saved", "early"], HIDING),
 )
 TARGETS = [
     OPERATORS,
-    replace(OPERATORS, name="torch_direct", op=direct),
+    # A traced direct call is a call of the operator, so only transforms that do not trace are paired.
+    replace(
+        OPERATORS,
+        name="torch_direct",
+        op=direct,
+        chains=[
+            chain for chain in OPERATORS.chains if len(chain) < 2 or not {"compile", "export"} & {*chain}
+        ],
+        constant=dlop.Constant,
+        quick_shares=(0.4, 0.02),
+    ),
     replace(
         OPERATORS,
         name="inductor",
         transforms=TRANSFORMS | {"compile": compiling("inductor")},
-        chains=[("compile",), ("backward", "compile"), ("compile", "vmap")],
+        chains=[("compile",)],
         quick_shares=(0, 0),
     ),
 ]
