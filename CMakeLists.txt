@@ -48,6 +48,7 @@ include(cmake/DlopAddPlugin.cmake)
 
 if(DLOP_DEVELOPER)
   enable_testing()
+  set(DLOP_CHECK_OPTIONS --quick)  # the tests marked `full` give the same plugins the usual check
 endif()
 add_subdirectory(src)
 if(DLOP_FUZZ)

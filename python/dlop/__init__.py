@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dlop import nn as nn
     from dlop import onnx as onnx
     from dlop import onnxruntime as onnxruntime
+    from dlop import testing as testing
     from dlop import torch as torch
     from dlop._elementwise import elementwise
 
@@ -35,8 +36,8 @@ __all__ = [
 ]
 __version__ = _native.version()
 
-# Each needs a framework, so it is imported when it is first used.
-_LAZY_MODULES = ("jax", "nn", "onnx", "onnxruntime", "torch")
+# Each needs a framework or is seldom wanted, so it is imported when it is first used.
+_LAZY_MODULES = ("jax", "nn", "onnx", "onnxruntime", "testing", "torch")
 
 # Hidden from type checkers, which would take it to allow any name.
 if not TYPE_CHECKING:

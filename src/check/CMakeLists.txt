@@ -4,6 +4,7 @@ add_executable(dlop_check
   job.cpp
   loading.cpp
   main.cpp
+  base/channel.cpp
   base/tensor.cpp
   base/text.cpp
   base/worker.cpp
@@ -11,35 +12,53 @@ add_executable(dlop_check
   calls/case.cpp
   calls/checked_op.cpp
   calls/constraints.cpp
+  calls/extreme.cpp
   calls/generator.cpp
   calls/schedule.cpp
   calls/shrink.cpp
   calls/sizes.cpp
   calls/values.cpp
+  judging/agreement.cpp
+  judging/axes.cpp
+  judging/body.cpp
   judging/claims.cpp
   judging/compare.cpp
   judging/devices.cpp
   judging/differences.cpp
+  judging/dtypes.cpp
+  judging/extremes.cpp
+  judging/fusions.cpp
   judging/gradients.cpp
+  judging/hints.cpp
+  judging/history.cpp
   judging/linkage.cpp
   judging/memory.cpp
+  judging/references.cpp
   judging/splitting.cpp
   judging/state.cpp
+  judging/symmetry.cpp
   judging/tangents.cpp
+  judging/vast.cpp
+  reporting/progress.cpp
   reporting/report.cpp
+  running/bandwidth.cpp
   running/case_maker.cpp
+  running/collide.cpp
   running/guarded_memory.cpp
   running/guarded_tensors.cpp
   running/interleave.cpp
+  running/reference.cpp
   running/runner.cpp
   running/services.cpp
+  running/vast_call.cpp
 )
 add_executable(dlop::check ALIAS dlop_check)
 # It reads signatures with the registry's own code, which libdlop does not export, so it links that code too.
 target_link_libraries(dlop_check PRIVATE dlop::dlop dlop_rules)
-# It spends its time in kernels, and only text.cpp needs fmt's definitions.
+# It spends its time in kernels and in the loops of two files, and only text.cpp needs fmt's definitions.
 target_compile_options(dlop_check PRIVATE -O1 -UFMT_HEADER_ONLY)
 set_source_files_properties(base/text.cpp running/guarded_memory.cpp PROPERTIES COMPILE_OPTIONS -DFMT_HEADER_ONLY=1)
+set_source_files_properties(base/tensor.cpp running/bandwidth.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_target_properties(dlop_check PROPERTIES
   OUTPUT_NAME dlop-check
   RUNTIME_OUTPUT_DIRECTORY ${DLOP_PACKAGE_DIR}/lib

@@ -10,7 +10,9 @@
 #include "check/base/text.h"
 #include "check/calls/generator.h"
 #include "check/loading.h"
+#include "check/running/bandwidth.h"
 #include "check/running/case_maker.h"
+#include "check/running/reference.h"
 #include "check/running/runner.h"
 
 namespace dlop::impl::check {
@@ -26,6 +28,7 @@ struct Measurement {
   std::string call;
   double seconds = 0;
   int64_t bytes = 0;
+  std::optional<Answer> reference;
 };
 
 int64_t bytes_of(const DlopTensor* tensor) {
@@ -152,7 +155,9 @@ Measurement measure(const Options& options, const host::Context& context, const 
     refuse("no valid call could be made: {}",
            maker.refusal().empty() ? generator.refusal() : maker.refusal());
   Timer timer(context, *chosen);
-  return {spell(chosen->signature(), chosen->call), timer.median_seconds(), timer.bytes()};
+  Measurement made{spell(chosen->signature(), chosen->call), timer.median_seconds(), timer.bytes()};
+  if (has_reference(op.name)) made.reference = time_reference(*chosen);
+  return made;
 }
 
 std::string as_time(double seconds) {
@@ -177,6 +182,7 @@ bool bench_plugin(const Options& options) {
 
   const std::vector<const Op*> forms = forms_of(library);
   const std::vector<int> chosen = chosen_forms(options, library);
+  double bandwidth = 0;
   size_t width = 0;
   for (const int index : chosen) width = std::max(width, label_of(*forms[index]).size());
   std::vector<std::string> entries;
@@ -192,11 +198,21 @@ bool bench_plugin(const Options& options) {
       all_timed = false;
     };
     try {
-      const auto [call, seconds, bytes] = measure(options, context, op);
+      const auto [call, seconds, bytes, reference] = measure(options, context, op);
+      if (bandwidth == 0) bandwidth = measure_bandwidth(device_in_use(), options.threads);
       const double rate = static_cast<double>(bytes) / seconds;
-      line = text("{:>10}  {:>7.2f} GB/s  {}", as_time(seconds), rate / 1e9, call);
+      if (reference && !reference->failure.empty()) refuse("its reference {}", reference->failure);
+      const std::string ratio =
+          reference ? text("{:.3g}x the reference's speed  ", reference->seconds / seconds) : "";
+      line = text("{:>10}  {:>7.2f} GB/s  {:>3.0f}% of {:.1f}  {}{}", as_time(seconds), rate / 1e9,
+                  100 * rate / bandwidth, bandwidth / 1e9, ratio, call);
       entry = text(R"("call": {}, "seconds": {}, "bytes": {}, "bytes_per_second": {})", json_string(call),
                    seconds, bytes, rate);
+      entry +=
+          text(R"(, "memory_bytes_per_second": {}, "share_of_bandwidth": {})", bandwidth, rate / bandwidth);
+      entry += reference ? text(R"(, "reference_seconds": {}, "speedup": {})", reference->seconds,
+                                reference->seconds / seconds)
+                         : R"(, "reference_seconds": null, "speedup": null)";
     } catch (const std::runtime_error& error) {
       failed(error.what());
     } catch (const Finding& finding) {

@@ -10,8 +10,11 @@
 #include "check/base/worker.h"
 #include "check/job.h"
 #include "check/judging/linkage.h"
+#include "check/judging/probes.h"
 #include "check/loading.h"
+#include "check/reporting/progress.h"
 #include "check/reporting/report.h"
+#include "check/running/reference.h"
 #include "check/running/runner.h"
 
 namespace dlop::impl::check {
@@ -27,8 +30,10 @@ struct Form {
   bool on_device = false;
   bool is_fusion = false;
   OpReport report;
-  bool sound = true;  // it can be run, to make calls for its backward and its tangent op
+  bool sound = true;                 // it can be run, to make calls for its backward and its tangent op
+  bool takes_earlier_calls = false;  // its finding does
   bool visited = false;
+  double vast_seconds = 0;  // that it and its derivatives have taken
 };
 
 class Checker {
@@ -49,6 +54,8 @@ class Checker {
       for (const Direction direction : {Direction::Backward, Direction::Tangent})
         check_derivative(form, direction);
     }
+    for (const int form : chosen_) check_vast(form);
+    note_what_is_left_out();
     for (const int form : chosen_) report_.ops.push_back(forms_[form].report);
     return report_;
   }
@@ -60,6 +67,9 @@ class Checker {
         text("{} {}{}", options_.command, shell_word(path.starts_with('-') ? "./" + path : path), more);
     for (const std::string& other : options_.with) line += " --with=" + shell_word(other);
     if (options_.timeout != Options().timeout) line += text(" --timeout {}", options_.timeout);
+    if (options_.reference) line += " --reference=" + shell_word(*options_.reference);
+    if (options_.effort != Effort::Usual)
+      line += options_.effort == Effort::Quick ? " --quick" : " --thorough";
     return line;
   }
 
@@ -132,26 +142,60 @@ class Checker {
 
   bool is_chosen(int form) const { return std::ranges::find(chosen_, form) != chosen_.end(); }
 
+  std::optional<int> forward_of(int index) const {
+    const auto forward = std::ranges::find_if(
+        forms_, [&](const Form& f) { return f.backward == index || f.tangent == index; });
+    return forward == forms_.end() ? std::nullopt : std::optional<int>(forward - forms_.begin());
+  }
+
   // A forward goes first, since the calls of its backward and its tangent op come from running it.
   void check_op(int index) {
     Form& form = forms_[index];
     if (std::exchange(form.visited, true)) return;
-    const auto forward = std::ranges::find_if(
-        forms_, [&](const Form& f) { return f.backward == index || f.tangent == index; });
-    if (const auto at = static_cast<int>(forward - forms_.begin());
-        forward != forms_.end() && is_chosen(at)) {
-      check_op(at);
-      if (!forward->sound) {
+    if (const std::optional<int> at = forward_of(index); at && is_chosen(*at)) {
+      check_op(*at);
+      if (!forms_[*at].sound) {
         form.sound = false;
-        form.report.unchecked = text("its calls come from {}, which has not passed", forward->report.label);
+        form.report.unchecked =
+            text("its calls come from {}, which has not passed", forms_[*at].report.label);
         return;
       }
     }
     const bool on_device = form.on_device && !report_.device.empty();
     if (form.on_cpu) run_to_end({index, {}, ""});
+    if (form.on_cpu) check_history(index);
     if (on_device && !form.report.finding) run_to_end({index, {}, report_.device});
     if (!form.on_cpu && !on_device) form.report.unchecked = "it has no kernel for a device that is in use";
     form.sound = !form.report.finding && !form.report.unchecked;
+  }
+
+  // A finding that no call gives alone may come from a static variable, which is the plainer fault.
+  void check_history(int index) {
+    OpReport& report = forms_[index].report;
+    if (report.finding ? !forms_[index].takes_earlier_calls : report.unchecked.has_value()) return;
+    run_to_end({.form = index, .stage = Stage::History});
+  }
+
+  void check_vast(int index) {
+    const Form& form = forms_[index];
+    if (options_.effort == Effort::Quick || options_.call || !form.on_cpu || !form.sound) return;
+    if (form.report.finding || form.report.implicated) return;
+    double& spent = forms_[forward_of(index).value_or(index)].vast_seconds;
+    const double before = workers_seconds();
+    run_to_end({.form = index, .stage = Stage::Vast, .spent = spent});
+    spent += workers_seconds() - before;
+  }
+
+  void note_what_is_left_out() {
+    if (options_.call) return;
+    report_.left_out = left_out_at(options_.effort);
+    if (options_.effort == Effort::Quick) report_.left_out.emplace_back(kVastCalls);
+    std::vector<std::string> uncovered;
+    for (const int form : chosen_) {
+      if (!has_reference(forms_[form].report.name)) uncovered.push_back(forms_[form].report.label);
+    }
+    if (uses_reference() && !uncovered.empty())
+      report_.notes.push_back("the reference has no function for " + join(uncovered));
   }
 
   // Names alone tie no op to its backward, which is easy to forget. A fusion has none by design.
@@ -182,13 +226,23 @@ class Checker {
     }
   }
 
-  static Outcome work(const Options& options, const Job& job, double timeout) {
+  Outcome work(const Options& options, const Job& job, double timeout) {
+    const auto show = [&](int call) {
+      const char* doing = job.shrinking                 ? "a smaller call"
+                          : job.derivative              ? "derivatives"
+                          : job.stage == Stage::History ? "new processes"
+                          : job.stage == Stage::Vast    ? kVastCalls
+                                                        : "calls";
+      progress_.show(text("op {} of {}, {}: {}{}", std::ranges::find(chosen_, job.form) - chosen_.begin() + 1,
+                          chosen_.size(), forms_[job.form].report.label, doing,
+                          call < 0 ? "" : text(" ({})", call + 1)));
+    };
     // A GPU may take long to start.
-    return run_in_worker([&] { run_job(options, job); }, job.device.empty() ? timeout : 3 * timeout);
+    return run_in_worker([&] { run_job(options, job); }, job.device.empty() ? timeout : 3 * timeout, show);
   }
 
   // Whether the call of a finding gives it in a fresh process too.
-  bool shows_alone(const Job& job, const Outcome& outcome) const {
+  bool shows_alone(const Job& job, const Outcome& outcome) {
     Options alone = options_;
     alone.call = outcome.place.source;
     alone.seed = outcome.place.seed;
@@ -203,8 +257,9 @@ class Checker {
       const std::string body = (job.device.empty() ? "" : text("on {}, ", job.device)) + line.substr(1);
       if (line[0] == kCalls) report.calls += std::stoll(line.substr(1));
       if (line[0] == kUnchecked) report.unchecked = body;
-      if (line[0] == kNote && std::ranges::find(report.notes, body) == report.notes.end())
-        report.notes.push_back(body);
+      auto& list = line[0] == kNote ? report.notes : report.left_out;
+      if ((line[0] == kNote || line[0] == kLeftOut) && std::ranges::find(list, body) == list.end())
+        list.push_back(body);
     }
     if (!outcome.finding) return;
     const bool in_call = outcome.place.index >= 0;
@@ -212,6 +267,7 @@ class Checker {
     if (in_call && !options_.call) {
       shrink(job, outcome);
       by_call = outcome.finding->kind == Kind::Hang || shows_alone(job, outcome);
+      forms_[job.form].takes_earlier_calls = !by_call;
       if (!by_call)
         outcome.finding->message += "\nThat call alone was sound, so it takes earlier calls, or chance";
     }
@@ -227,10 +283,11 @@ class Checker {
   }
 
   // Replaces the outcome with that of ever smaller calls that fail in the same way.
-  void shrink(Job job, Outcome& outcome) const {
+  void shrink(Job job, Outcome& outcome) {
     const bool hangs = outcome.finding->kind == Kind::Hang;
     ShrinkPath& path = job.shrinking.emplace(ShrinkPath{outcome.place.index, outcome.place.probe});
-    for (int budget = hangs ? 6 : 80; budget > 0; --budget) {
+    const double end = workers_seconds() + (options_.effort == Effort::Thorough ? 60 : 5);
+    for (int budget = hangs ? 6 : 80; budget > 0 && (hangs || workers_seconds() < end); --budget) {
       const Outcome smaller = work(options_, job, hangs ? std::min(options_.timeout, 2.0) : options_.timeout);
       if (!smaller.finding || smaller.place.index < 0) return;
       if (smaller.finding->kind == outcome.finding->kind) {
@@ -247,6 +304,7 @@ class Checker {
 
   const Options& options_;
   Report report_;
+  Progress progress_;
   int32_t device_type_ = kDLCUDA;
   std::string no_device_;  // why there is none
   std::vector<Form> forms_;

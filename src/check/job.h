@@ -14,18 +14,16 @@ struct ShrinkPath {
   int next = 0;            // the first smaller call of that one to try
 };
 
+// The last two need a process in which the op has not yet run.
+enum class Stage { Calls, History, Vast };
+
 struct Job {
   int form = 0;                                // its position in `forms_of`
   std::optional<rules::Direction> derivative;  // to compare with finite differences, if any
   std::string device;                          // empty for the CPU
+  Stage stage = Stage::Calls;
+  double spent = 0;  // seconds of the processor's time that its forward's vast calls took
   std::optional<ShrinkPath> shrinking;
-};
-
-// The first letter of each line that a job tells.
-enum Told : char {
-  kCalls = 'c',      // how many it tried
-  kNote = 'n',       // something that the author should know
-  kUnchecked = 'u',  // why it could not do its job
 };
 
 // Runs in a worker.

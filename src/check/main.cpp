@@ -10,13 +10,14 @@
 #include "check/base/finding.h"
 #include "check/base/text.h"
 #include "check/options.h"
+#include "check/running/reference.h"
 
 namespace dlop::impl::check {
 namespace {
 
 constexpr const char* kUsage =
     "usage: dlop-check X.so [OP...] [--call CALL] [--seed N] [--device NAME] [--with Y.so] [--json]\n"
-    "                  [--timeout SECONDS] [--manylinux POLICY]\n"
+    "                  [--timeout SECONDS] [--manylinux POLICY] [--quick | --thorough]\n"
     "       dlop-check --bench X.so [OP...] [--call CALL] [--seed N] [--device NAME] [--with Y.so] [--json]\n"
     "                  [--threads N]\n";
 
@@ -42,6 +43,10 @@ std::optional<Options> read_options(int argc, char** argv) {
                                  {"help", no_argument},
                                  {"json", no_argument},
                                  {"manylinux", required_argument},
+                                 {"quick", no_argument},
+                                 {"reference", required_argument},
+                                 {"reference-link", required_argument},
+                                 {"thorough", no_argument},
                                  {"seed", required_argument},
                                  {"threads", required_argument},
                                  {"timeout", required_argument},
@@ -52,6 +57,7 @@ std::optional<Options> read_options(int argc, char** argv) {
   const bool by_dlop = argv[0] == std::string_view("dlop check");
   options.command = by_dlop ? argv[0] : shell_word(argv[0]);
   if (by_dlop) prctl(PR_SET_PDEATHSIG, SIGTERM);
+  bool linked = false;
   opterr = 0;
   for (int index = 0, result = 0; (result = getopt_long(argc, argv, "", kOptions, &index)) != -1;) {
     if (result != 0) throw BadUsage(text("'{}' is not an option, or lacks its value", argv[optind - 1]));
@@ -62,12 +68,19 @@ std::optional<Options> read_options(int argc, char** argv) {
     if (name == "call") options.call = optarg;
     if (name == "device") options.device = optarg;
     if (name == "manylinux") options.manylinux = optarg;
+    if (name == "quick") options.effort = Effort::Quick;
+    if (name == "thorough") options.effort = Effort::Thorough;
+    if (name == "reference") options.reference = optarg;
+    if (name == "reference-link") use_reference(optarg);
+    linked |= name == "reference-link";
     if (name == "with") options.with.emplace_back(optarg);
     if (name == "seed") options.seed = number<uint64_t>(name, optarg, 0, UINT64_MAX);
     if (name == "threads") options.threads = number(name, optarg, 1, 4096);
     if (name == "timeout") options.timeout = number(name, optarg, 0.1, 1e6);
   }
   if (optind == argc) throw BadUsage("name a plugin");
+  if (options.reference && !linked)
+    throw BadUsage("--reference needs Python, so give it to the dlop command");
   options.plugin = argv[optind];
   options.ops.assign(argv + optind + 1, argv + argc);
   if (options.call && options.ops.empty()) throw BadUsage("--call needs the name of an op");

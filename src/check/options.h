@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "check/calls/schedule.h"
+
 namespace dlop::impl::check {
 
 // The command line. docs/cli.md describes it.
@@ -16,6 +18,8 @@ struct Options {
   std::optional<std::string> call;
   std::optional<std::string> device;
   std::string manylinux = "2_35";
+  std::optional<std::string> reference;  // the file's name, for replays
+  Effort effort = Effort::Usual;
   uint64_t seed = 0;
   double timeout = 10;
   int threads = 0;

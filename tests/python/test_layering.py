@@ -69,7 +69,7 @@ MAY_INCLUDE = {
     "src/check/base/": CHECK,
     "src/check/calls/": [*CHECK, "check/calls/"],
     "src/check/running/": [*CHECK, "check/calls/", "check/running/"],
-    "src/check/judging/": [*CHECK, "check/calls/", "check/running/", "check/judging/"],
+    "src/check/judging/": [*CHECK, "check/calls/", "check/running/", "check/judging/", "codegen/graph.h"],
     "src/check/reporting/": [*CHECK, "check/reporting/"],
     "src/check/": [*CHECK, "check/"],
     "python/": [*EMBEDDER, "base/error.h", "registry/", "rules/"],

@@ -2,7 +2,7 @@
 
 import argparse
 
-from dlop._cli._checker import add_shared_arguments, run_program
+from dlop._cli._checker import add_shared_arguments, run_with
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,4 +12,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    run_program(args, ("device", "threads"), "--bench")
+    run_with(args, ("device", "threads"), "--bench")

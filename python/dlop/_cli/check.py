@@ -2,7 +2,7 @@
 
 import argparse
 
-from dlop._cli._checker import add_shared_arguments, run_program
+from dlop._cli._checker import add_shared_arguments, run_with
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--manylinux", metavar="POLICY", help="the oldest Linux to load on, such as 2_28; 2_35 by default"
     )
+    effort = parser.add_mutually_exclusive_group()
+    effort.add_argument("--quick", action="store_true", help="leave out most large calls and extreme values")
+    effort.add_argument("--thorough", action="store_true", help="add all that a usual check leaves out")
 
 
 def run(args: argparse.Namespace) -> None:
-    run_program(args, ("device", "timeout", "manylinux"))
+    run_with(
+        args, ("device", "timeout", "manylinux"), *["--quick"] * args.quick, *["--thorough"] * args.thorough
+    )

@@ -19,6 +19,7 @@ _FILES = {
     "pyproject.toml": "pyproject.toml.in",
     "python/@NAME@/__init__.py": "init.py.in",
     "src/@NAME@.cpp": "plugin.cpp.in",
+    "tests/reference.py": "reference.py.in",
     "tests/test_@NAME@.py": "test.py.in",
 }
 _MAX_NAME = 64

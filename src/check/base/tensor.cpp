@@ -1,6 +1,7 @@
 #include "check/base/tensor.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <cstring>
 #include <dlop/plugin/half.hpp>
@@ -50,12 +51,32 @@ auto with_scalar(DLDataType dtype, Body body) {
 
 int64_t scalars_in(DLDataType dtype) { return dtype.code == kDLComplex ? 2 : 1; }
 
+std::vector<double> stored_values(const Tensor& tensor) {
+  std::vector<double> values(tensor.size());
+  with_scalar(tensor.dtype, [&](auto scalar) {
+    for (size_t at = 0; at < values.size(); ++at) {
+      std::memcpy(static_cast<void*>(&scalar), &tensor.bytes[at * sizeof scalar], sizeof scalar);
+      values[at] = static_cast<double>(scalar);
+    }
+  });
+  return values;
+}
+
 }  // namespace
 
 int64_t product(const Dims& dims) {
   int64_t total = 1;
   for (const int64_t dim : dims) total = dim > 0 && total > kMaxExtent / dim ? kMaxExtent : total * dim;
   return total;
+}
+
+int64_t broadcast_from(const Dims& shape, const Dims& whole, int64_t at) {
+  int64_t position = 0;
+  int64_t stride = 1;
+  for (auto own = shape.rbegin(), other = whole.rbegin(); own != shape.rend();
+       stride *= *own++, at /= *other++)
+    position += at % *other % *own * stride;
+  return position;
 }
 
 Dims Tensor::stored_shape() const {
@@ -110,13 +131,62 @@ double epsilon(DLDataType dtype) {
   return element_alignment(dtype) == 4 ? 0x1p-23 : 0x1p-52;
 }
 
+double greatest(DLDataType dtype) {
+  if (dtype.bits == 8) return dtype == kF8E4M3 ? 448 : 57344;
+  return dtype == kF16 ? 65504 : element_alignment(dtype) == 8 ? DBL_MAX : FLT_MAX;
+}
+
+Tensor converted(const Tensor& tensor, DLDataType dtype) {
+  Tensor made = tensor;
+  if (dtype == tensor.dtype) return made;
+  made.dtype = dtype;
+  made.clear();
+  const std::vector<double> values = stored_values(tensor);
+  with_scalar(dtype, [&](auto type) {
+    for (size_t at = 0; at < values.size(); ++at) {
+      const auto scalar = static_cast<decltype(type)>(values[at]);
+      std::memcpy(&made.bytes[at * sizeof scalar], &scalar, sizeof scalar);
+    }
+  });
+  return made;
+}
+
+Tensors converted(Tensors tensors, DLDataType from, DLDataType to) {
+  for (auto& tensor : tensors) {
+    if (tensor && tensor->dtype == from) tensor = converted(*tensor, to);
+  }
+  return tensors;
+}
+
+std::vector<double> values_of(const Tensor& tensor) {
+  std::vector<double> stored = stored_values(tensor);
+  if (tensor.format == DLOP_FORMAT_DENSE) return stored;
+  std::vector<double> dense(product(tensor.shape) * scalars_in(tensor.dtype));
+  const Dims positions = tensor.dense_positions();
+  for (size_t at = 0; at < stored.size(); ++at) dense[positions[at]] += stored[at];
+  return dense;
+}
+
+double largest_in(const std::vector<double>& values) {
+  double largest = 0;
+  for (const double value : values) {
+    if (std::abs(value) > largest && std::isfinite(value)) largest = std::abs(value);
+  }
+  return largest;
+}
+
+bool all_finite(const Tensors& tensors) {
+  return std::ranges::all_of(tensors, [](auto& tensor) {
+    return !tensor || std::ranges::all_of(stored_values(*tensor), [](double x) { return std::isfinite(x); });
+  });
+}
+
 Tensor widened(const Tensor& tensor) {
   Tensor wide{tensor.name, kF64, tensor.shape};
   if (scalars_in(tensor.dtype) == 2) wide.shape.push_back(2);
-  wide.clear();
-  const Dims positions = tensor.dense_positions();
-  for (int64_t at = 0; at < tensor.size(); ++at)
-    wide.set(positions[at], wide.get(positions[at]) + tensor.get(at));
+  const std::vector<double> values = values_of(tensor);
+  const auto* first = reinterpret_cast<const char*>(values.data());
+  wide.bytes.assign(first, first + values.size() * sizeof(double));
   return wide;
 }
 

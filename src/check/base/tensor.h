@@ -14,6 +14,9 @@ using Dims = std::vector<int64_t>;
 // It stops growing at 2^62.
 int64_t product(const Dims& dims);
 
+// Where a scalar of a tensor of the shape `whole` lies in one that broadcasts to it.
+int64_t broadcast_from(const Dims& shape, const Dims& whole, int64_t at);
+
 struct Tensor {
   std::string name;
   DLDataType dtype{};
@@ -49,6 +52,23 @@ inline bool is_inexact(DLDataType dtype) {
 }
 // The gap between 1 and the next number; 0 for exact types.
 double epsilon(DLDataType dtype);
+
+// c128 for a complex dtype, and f64 for any other.
+inline DLDataType widest_like(DLDataType dtype) {
+  return dtype.code == kDLComplex ? DLDataType{kDLComplex, 128, 1} : kF64;
+}
+// The greatest finite value of a float type.
+double greatest(DLDataType dtype);
+
+// The same stored values, rounded to another dtype with as many scalars.
+Tensor converted(const Tensor& tensor, DLDataType dtype);
+// Each tensor whose dtype is `from`, converted.
+Tensors converted(Tensors tensors, DLDataType from, DLDataType to);
+// Its scalars in row-major order, with zeros where a sparse one stores none.
+std::vector<double> values_of(const Tensor& tensor);
+// The size of the greatest finite one.
+double largest_in(const std::vector<double>& values);
+bool all_finite(const Tensors& tensors);
 
 // As dense f64. Its indices must be valid.
 Tensor widened(const Tensor& tensor);

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/times.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +13,8 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <memory>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -48,6 +51,7 @@ struct Board {
 
 Board* board = nullptr;
 std::optional<Kind> blamed;
+std::set<std::string> topics;  // of the notes so far
 std::atomic<pid_t> group = 0;  // of the worker and all that its plugin starts
 
 void end_group() {
@@ -91,7 +95,8 @@ void end_with_group(int signal) {
 }
 
 // Waits for the worker, and keeps the end of what it prints. Returns its status, or nothing if it hangs.
-std::optional<int> watch(pid_t worker, int output, double timeout, std::string& printed) {
+std::optional<int> watch(pid_t worker, int output, double timeout, std::string& printed,
+                         const std::function<void()>& waiting) {
   using Clock = std::chrono::steady_clock;
   constexpr size_t kMostKept = 600;
   pollfd pipe{output, POLLIN, 0};
@@ -109,6 +114,7 @@ std::optional<int> watch(pid_t worker, int output, double timeout, std::string& 
   int status = 0;
   for (auto last_beat = Clock::now(); waitpid(worker, &status, WNOHANG) != worker;) {
     read_some(pipe.fd < 0 ? 1 : 50);
+    waiting();
     if (const uint64_t now = board->beats; std::exchange(beats, now) != now) last_beat = Clock::now();
     if (std::chrono::duration<double>(Clock::now() - last_beat).count() > timeout) {
       kill(worker, SIGKILL);
@@ -141,11 +147,12 @@ std::optional<Finding> verdict(std::optional<int> status, double timeout, std::s
 
 }  // namespace
 
-Outcome run_in_worker(const std::function<void()>& job, double timeout) {
+Outcome run_in_worker(const std::function<void()>& job, double timeout,
+                      const std::function<void(int)>& waiting) {
   void* shared = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   int ends[2];
   if (shared == MAP_FAILED || pipe(ends) != 0) fail_to("set up a child process");
-  board = static_cast<Board*>(shared);
+  Board* const outer = std::exchange(board, static_cast<Board*>(shared));
   set_place({});
   std::fflush(nullptr);
   std::signal(SIGCHLD, SIG_DFL);  // if our own parent ignores it, there would be no status to wait for
@@ -159,10 +166,18 @@ Outcome run_in_worker(const std::function<void()>& job, double timeout) {
   group = worker;
   close(ends[1]);
   std::string printed;
-  const std::optional<int> status = watch(worker, ends[0], timeout, printed);
+  const std::optional<int> status = watch(worker, ends[0], timeout, printed, [&] {
+    if (outer != nullptr) ++outer->beats;
+    if (waiting) waiting(board->index);
+  });
   end_group();
   close(ends[0]);
 
+  const auto release = [outer](Board* own) {
+    board = outer;
+    munmap(own, sizeof(Board));
+  };
+  const std::unique_ptr<Board, decltype(release)> own(board, release);
   Outcome outcome{verdict(status, timeout, printed),
                   {board->index, board->probe, board->seed, std::string(board->call.view()),
                    std::string(board->source.view())}};
@@ -170,8 +185,13 @@ Outcome run_in_worker(const std::function<void()>& job, double timeout) {
     const std::string& line = outcome.lines.emplace_back(rest.substr(0, rest.find('\0')));
     rest.remove_prefix(std::min(rest.size(), line.size() + 1));
   }
-  munmap(std::exchange(board, nullptr), sizeof(Board));
   return outcome;
+}
+
+double workers_seconds() {
+  tms taken{};
+  times(&taken);
+  return static_cast<double>(taken.tms_cutime + taken.tms_cstime) / static_cast<double>(sysconf(_SC_CLK_TCK));
 }
 
 void heartbeat() {
@@ -192,18 +212,35 @@ void tell(std::string_view line) {
   board->lines.append(std::string(line) + '\0');
 }
 
-Circumstance::Circumstance(std::string_view words, std::optional<Kind> blame) {
-  if (board != nullptr) board->circumstance.assign(words);
-  blamed = blame;
+void tell(Told kind, std::string_view words) { tell(text("{}{}", char{kind}, words)); }
+
+void note(const std::string& topic, std::string_view words) {
+  if (board == nullptr || !topics.insert(topic).second) return;
+  tell(kNote, text("for {}, {}", board->call.view(), under_circumstance(words)));
+}
+
+bool has_noted(const std::string& topic) { return topics.contains(topic); }
+
+Circumstance::Circumstance(std::string_view words, std::optional<Kind> blame) : outer_blame_(blamed) {
+  if (blame) blamed = blame;
+  if (board == nullptr) return;
+  outer_size_ = board->circumstance.size;
+  if (outer_size_ > 0) board->circumstance.append(", ");
+  board->circumstance.append(words);
 }
 
 Circumstance::~Circumstance() {
-  if (board != nullptr) board->circumstance.size = 0;
-  blamed.reset();
+  if (board != nullptr) board->circumstance.size = outer_size_;
+  blamed = outer_blame_;
 }
 
 Finding finding(Kind kind, std::string_view message) {
   return {blamed.value_or(kind), under_circumstance(message)};
+}
+
+void give_up() {
+  board->state = Board::State::Done;
+  _exit(0);
 }
 
 void die_of(Kind kind, std::string_view message) {

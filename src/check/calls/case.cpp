@@ -12,6 +12,13 @@ Case Case::with(Tensors others) const {
   return made;
 }
 
+int64_t Case::elements() const {
+  int64_t count = 0;
+  for (const auto& input : inputs) count += input ? input->size() : 0;
+  for (const auto& output : outputs) count += output ? std::abs(product(output->dims)) : 0;
+  return count;
+}
+
 rules::Wiring Case::wiring(rules::Direction direction) const {
   return {checked->op, static_cast<int>(inputs.size()), static_cast<int>(outputs.size()), direction};
 }

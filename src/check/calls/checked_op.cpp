@@ -13,9 +13,17 @@
 namespace dlop::impl::check {
 namespace {
 
-constexpr std::array kWaivable{
-    Kind::Nondeterministic, Kind::ThreadDependent, Kind::WrongGradient, Kind::WrongTangent, Kind::Leak,
-    Kind::DeviceMismatch};
+constexpr std::array kWaivable{Kind::Nondeterministic,
+                               Kind::ThreadDependent,
+                               Kind::WrongGradient,
+                               Kind::WrongTangent,
+                               Kind::Leak,
+                               Kind::DeviceMismatch,
+                               Kind::DtypeMismatch,
+                               Kind::SizeDependent,
+                               Kind::IndexOverflow,
+                               Kind::NeedlessOverflow,
+                               Kind::SwallowedNan};
 
 bool is_comparison(std::string_view mark) {
   return mark == "<" || mark == "<=" || mark == ">" || mark == ">=" || mark == "==" || mark == "!=";
@@ -202,6 +210,13 @@ CallFacts CheckedOp::facts_of(const Call& call) const {
     fit(facts.ranges[i], *call.inputs[i], spec.name);
   }
   return facts;
+}
+
+bool CheckedOp::takes(const Call& call) const try {
+  facts_of(call);
+  return true;
+} catch (const std::runtime_error&) {
+  return false;
 }
 
 bool has_state(const Op& op) {

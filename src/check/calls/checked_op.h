@@ -40,6 +40,7 @@ class CheckedOp {
 
   // Throws a std::runtime_error that says why a call is not valid.
   CallFacts facts_of(const Call& call) const;
+  bool takes(const Call& call) const;
 
   const Op& op;
   std::vector<PartialCall> samples;

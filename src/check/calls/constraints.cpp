@@ -233,6 +233,8 @@ double choose_float(const Signature& signature, int index, double usual, Random&
     if (const auto [attr, limit] = float_sides(signature, constraint); attr == index && random.one_in(6))
       return limit;
   }
+  // A kernel that forgets a small one, such as an epsilon, is wrong by no more than rounding.
+  if (usual > 0 && usual < 0.05 && random.one_in(3)) return 0.125;
   return usual != 0 ? usual * random.pick(std::array{0.25, 0.5, 1.5})
                     : static_cast<double>(random.between(1, 9)) / 10;
 }

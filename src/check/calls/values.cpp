@@ -18,11 +18,13 @@ std::pair<double, double> span_of(const Range& range, double width, double vast)
   return {-width / 2, width / 2};
 }
 
-// Floats keep clear of the ends and of excluded values, near which functions blow up.
+// Floats keep clear of the ends and of excluded values, near which functions blow up. They keep a little
+// clear of zero too, where an epsilon or a cancellation would now and then make sound results differ.
 double choose_float(const Range& range, Random& random) {
   const auto [low, high] = usual_span(range);
   const double margin = (high - low) / 50;
   double value = random.real(low + margin, high - margin);
+  if (std::abs(value) < margin / 16) value = std::copysign(margin / 16, value);
   for (const double excluded : range.excluded) {
     if (std::abs(value - excluded) < margin) value = excluded + (value < excluded ? -margin : margin);
   }

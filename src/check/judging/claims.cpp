@@ -70,7 +70,10 @@ void try_threads(const Baseline& test, const Setup& setup) {
   const bool waived =
       test.checked->waives(Kind::ThreadDependent) || test.checked->waives(Kind::Nondeterministic);
   const Tolerance tolerance = waived ? rounding(test.inputs, test.results) : Tolerance{};
-  const char* pause = setup.pause_after > 0 ? ", one of which waits midway for the other" : "";
+  const char* pause = setup.turns == Turns::Paused ? ", one of which waits midway for the other"
+                      : setup.turns == Turns::Colliding
+                          ? ", one of which waits as it writes what another writes too"
+                          : "";
   const Circumstance split(text("with {} threads and not 1{}", setup.threads, pause), Kind::ThreadDependent);
   if (const auto differs = difference(run(test, setup), test.results, tolerance))
     found(Kind::ThreadDependent, *differs);
@@ -79,12 +82,15 @@ void try_threads(const Baseline& test, const Setup& setup) {
 }  // namespace
 
 void probe_threads(const Baseline& test) {
-  try_threads(test, {.threads = 3, .reversed = true});
+  try_threads(test, {.threads = 3, .turns = Turns::Reversed});
   if (!was_split()) return;
   Random random(test.seed, 5);
   for (const int steps : {40, 60, 100}) {
-    try_threads(test, {.threads = 2, .pause_after = static_cast<int>(random.between(steps, 2 * steps))});
+    try_threads(test, {.threads = 2,
+                       .turns = Turns::Paused,
+                       .pause_after = static_cast<int>(random.between(steps, 2 * steps))});
   }
+  try_threads(test, {.threads = 3, .turns = Turns::Colliding});
 }
 
 void probe_races(const Baseline& test) {

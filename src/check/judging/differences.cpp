@@ -5,6 +5,7 @@
 #include "check/base/text.h"
 #include "check/base/worker.h"
 #include "check/calls/values.h"
+#include "check/judging/probes.h"
 
 namespace dlop::impl::check {
 namespace {
@@ -19,15 +20,23 @@ Differences::Precision Differences::precision_for(double epsilon) {
   return {0x1p-2, 1.0 / 2, 8 * epsilon, {1, 0.71, 1.37, 0.53}};
 }
 
-Tensors in_f32(Tensors tensors) {
-  for (auto& tensor : tensors) {
-    if (!tensor || !is_float(tensor->dtype) || tensor->dtype.bits != 16) continue;
-    const Tensor narrow = *tensor;
-    tensor->dtype = kF32;
-    tensor->clear();
-    for (int64_t at = 0; at < narrow.size(); ++at) tensor->set(at, narrow.get(at));
+Tensors in_f32(Tensors tensors) { return converted(converted(std::move(tensors), kF16, kF32), kBf16, kF32); }
+
+void probe_far(const Case& test, std::optional<int64_t> (*probe)(const Case&)) {
+  // The steps that 16 bits need are too long out there. Such a backward is held to its wider dtypes instead.
+  if (!test.source || test.is_narrow()) return;
+  const Signature& source = test.source->signature();
+  for (const Extreme& each : {Extreme{4}, {1, -6}, {1, 6}, {12}, {1, -24}, {1, 24}, {32}}) {
+    for (const int param : float_params(source)) {
+      const Extreme extreme{each.scale, each.offset, param};
+      const Circumstance there(extreme.words(source));
+      try {
+        if (const std::optional<Baseline> far = try_at(test, extreme)) probe(*far);
+      } catch (const Finding& fault) {
+        if (fault.kind != Kind::Failure) throw;
+      }
+    }
   }
-  return tensors;
 }
 
 Differences::Differences(const Case& test, rules::Direction direction)
@@ -36,9 +45,12 @@ Differences::Differences(const Case& test, rules::Direction direction)
     for (const auto& tensor : *tensors) {
       if (!tensor) continue;
       epsilon_ = std::max(epsilon_, epsilon(tensor->dtype));
-      for (int64_t at = 0; at < tensor->size(); ++at) all_finite_ &= std::isfinite(tensor->get(at));
+      const double largest =
+          tensors == &test.inputs && is_inexact(tensor->dtype) ? largest_in(values_of(*tensor)) : 0;
+      if (largest > 4) reach_ = std::clamp(largest, reach_, 64.0);
     }
   }
+  all_finite_ = all_finite(test.inputs) && all_finite(results_);
   precision_ = precision_for(epsilon_);
   choose_gradients(direction);
 }
@@ -57,11 +69,13 @@ void Differences::choose_gradients(rules::Direction direction) {
     if (!weights_.empty() && results_[i]->format == DLOP_FORMAT_DENSE && random.one_in(4)) continue;
     Tensor& gradient = gradients_[i].emplace(*results_[i]);
     gradient.name = "grad_" + gradient.name;
-    fill(gradient, {.excluded = {0}}, ValueStyle::Smooth, random);
+    // A long sum of gradients of either sign is too small to show the terms that it lacks.
+    const bool of_one_sign = gradient.size() > 256 && test_.seed % 2 == 1;
+    fill(gradient, of_one_sign ? Range{0, 2} : Range{.excluded = {0}}, ValueStyle::Smooth, random);
     for (int64_t at = 0; at < gradient.size(); ++at) {
       if (!std::isfinite(results_[i]->get(at))) gradient.set(at, 0);
     }
-    weights_.push_back({static_cast<size_t>(i), widened(gradient), widened(*results_[i])});
+    weights_.push_back({static_cast<size_t>(i), values_of(gradient), values_of(*results_[i])});
   }
 }
 
@@ -83,19 +97,26 @@ std::optional<Differences::Estimate> Differences::one_side(size_t input, int64_t
   double change = 0;
   double rounded = 1;
   for (const Weight& weight : weights_) {
-    const Tensor value = widened(*(*results)[weight.result]);
-    if (value.shape != weight.value.shape) return {};
+    const std::vector<double> values = values_of(*(*results)[weight.result]);
+    if (values.size() != weight.values.size()) return {};
     // An element that looks unchanged may have had its change rounded away.
     double hidden = 0;
-    for (int64_t i = 0; i < value.size(); ++i) {
-      const double gradient = weight.gradient.get(i);
+    // Of those that change, each rounds on its own, and all by what they share, such as a row's sum.
+    double each = 0;
+    double squares = 0;
+    double shared = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const double gradient = weight.gradients[i];
       if (gradient == 0) continue;
-      const double before = weight.value.get(i);
+      const double before = weight.values[i];
       const double size = std::abs(gradient) * std::max(std::abs(before), 1.0);
-      change += gradient * (value.get(i) - before);
-      value.get(i) != before ? rounded += size : hidden += size * size;
+      change += gradient * (values[i] - before);
+      (values[i] != before ? squares : hidden) += size * size;
+      if (values[i] == before) continue;
+      each += size;
+      shared += gradient * before;
     }
-    rounded += std::sqrt(hidden);
+    rounded += std::sqrt(hidden) + std::min(each, 4 * std::sqrt(squares) + std::abs(shared));
   }
   if (!std::isfinite(change)) return {};
   return Estimate{change / (moved - origin), epsilon_ * rounded / std::abs(moved - origin)};
@@ -112,7 +133,8 @@ bool Differences::keeps_to_domain(size_t input, int64_t at) const {
 
 std::optional<Differences::Estimate> Differences::estimate(size_t input, int64_t at, double scale) {
   const auto [low, high] = usual_span(test_.ranges[input]);
-  const double unit = std::max(std::abs(test_.inputs[input]->get(at)) / 2, 1.0);
+  const double unit =
+      std::max(std::abs(test_.inputs[input]->get(at)) / (epsilon_ < epsilon(kF16) ? 32 : 2), 1.0);
   const double step = precision_.step * scale * std::min(unit, (high - low) / 2);
   std::array<Estimate, 4> sides{};
   for (size_t i = 0; i < sides.size(); ++i) {
@@ -160,7 +182,9 @@ Dims Differences::elements_of(size_t input) const {
 }
 
 int64_t Differences::judge(size_t input, const Claims& claims) {
-  const double slack = precision_.relative * std::clamp(claims.largest, 0.1, 10.0) / 4;
+  // Products of large inputs can round a step away, though no result is large.
+  const double hidden = epsilon_ < epsilon(kF16) ? epsilon_ * reach_ * reach_ / precision_.step / 4 : 0;
+  const double slack = precision_.relative * std::clamp(claims.largest, 0.1, 10.0) / 4 + hidden;
   int64_t measured = 0;
   for (size_t i = 0; i < claims.elements.size(); ++i) {
     const int64_t at = claims.elements[i];
@@ -170,6 +194,8 @@ int64_t Differences::judge(size_t input, const Claims& claims) {
     const bool wrong = std::ranges::all_of(precision_.scales, [&](double scale) {
       const std::optional<Estimate> made = estimate(input, at, scale);
       if (!first) first = made;
+      // A slope can overflow before its function does.
+      if (made && !std::isfinite(claimed) && std::abs(made->slope) > 1e18) return false;
       if (!made || std::abs(made->slope - first->slope) > made->doubt + first->doubt) return false;
       return !(std::abs(claimed - made->slope) <= made->doubt + slack);
     });

@@ -49,11 +49,11 @@ class Differences {
     double doubt;
   };
 
-  // What a result adds to the loss. Both tensors are dense.
+  // What a result adds to the loss. Both are dense.
   struct Weight {
     size_t result;
-    Tensor gradient;
-    Tensor value;
+    std::vector<double> gradients;
+    std::vector<double> values;
   };
 
   static Precision precision_for(double epsilon);
@@ -69,6 +69,7 @@ class Differences {
   Tensors gradients_;
   std::vector<Weight> weights_;
   double epsilon_ = 0;  // of the narrowest float in the call
+  double reach_ = 0;    // the largest input, if that is unusual
   Precision precision_{};
   bool all_finite_ = true;
 };

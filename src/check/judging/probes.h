@@ -1,7 +1,9 @@
 // The checks of one case. Each throws a Finding, and counts on those before it having found nothing.
 #pragma once
 
+#include "check/judging/agreement.h"
 #include "check/judging/compare.h"
+#include "check/running/case_maker.h"
 #include "check/running/runner.h"
 
 namespace dlop::impl::check {
@@ -29,6 +31,21 @@ void probe_shards(const Baseline& test);
 void probe_state(const Baseline& test);
 void probe_leaks(const Baseline& test);
 
+// These judge its values.
+void probe_reference(const Baseline& test);
+void probe_axes(const Baseline& test);
+void probe_fusions(const Baseline& test);
+void probe_dtypes(const Baseline& test);
+void probe_symmetries(const Baseline& test);
+void probe_extremes(const Baseline& test);
+void probe_hints(const Baseline& test);
+
+// These start workers of their own, so each must be the first to run an op in its process. `seconds` of the
+// processor's time may go to one pass over 2^31 elements.
+void probe_history(CaseMaker& maker, const Call& call, uint64_t seed, double timeout);
+void probe_vast(CaseMaker& maker, uint64_t seed, double seconds);
+inline constexpr const char* kVastCalls = "calls of over 2^31 elements";
+
 // For the device in use.
 void probe_against_cpu(const Baseline& test);
 void probe_stream(const Baseline& test);
@@ -38,5 +55,10 @@ void probe_capture(const Baseline& test);
 // Refusal if the op, its backward or its tangent op refuses.
 std::optional<int64_t> probe_gradient(const Case& test);
 std::optional<int64_t> probe_tangent(const Case& test);
+// Gives either the call with the values of one input far from zero, where a function may have other branches.
+void probe_far(const Case& test, std::optional<int64_t> (*probe)(const Case&));
+
+// The same call with extreme values, and its results. Nothing if the op refuses them, or fails on them.
+std::optional<Baseline> try_at(const Case& test, const Extreme& extreme);
 
 }  // namespace dlop::impl::check

@@ -33,7 +33,12 @@ void try_after(const Baseline& test, const std::optional<Case>& earlier, const S
   for (int repeat = 0; repeat < 2; ++repeat) test.expect(runner.run(test, after), Kind::StaleState);
 }
 
+// The chunks in malloc's cache count as in use, so it is filled first, to count the same each time.
 int64_t heap_bytes() {
+  constexpr size_t kOfEachSize = 16;
+  void* volatile chunks[64 * kOfEachSize];
+  for (size_t i = 0; i < std::size(chunks); ++i) chunks[i] = std::malloc(24 + i / kOfEachSize * 16);
+  for (void* chunk : chunks) std::free(chunk);
   const struct mallinfo2 heap = mallinfo2();
   return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
 }

@@ -16,17 +16,14 @@ constexpr double kSpeed = -0.5;  // not 1, which would hide a tangent that is sq
 struct Slope {
   double value = 0;
   double size = 0;  // of its terms, by which it rounds
-};
+  double squares = 0;
 
-// Where a scalar of a tensor of the shape `whole` lies in one that broadcasts to it.
-int64_t broadcast_from(const Dims& shape, const Dims& whole, int64_t at) {
-  int64_t position = 0;
-  int64_t stride = 1;
-  for (auto own = shape.rbegin(), other = whole.rbegin(); own != shape.rend();
-       stride *= *own++, at /= *other++)
-    position += at % *other % *own * stride;
-  return position;
-}
+  void add(double term) {
+    value += term;
+    size += std::abs(term);
+    squares += term * term;
+  }
+};
 
 bool broadcasts(const Dims& shape, const Dims& whole) {
   return shape.size() <= whole.size() &&
@@ -78,8 +75,7 @@ class TangentRun {
       const Tensor tangent = widened(*given[i]);
       for (int64_t at = 0; at < gradient.size(); ++at) {
         if (gradient.get(at) == 0) continue;
-        const double term = gradient.get(at) * tangent.get(broadcast_from(tangent.shape, value.shape, at));
-        slope = {slope.value + term, slope.size + std::abs(term)};
+        slope.add(gradient.get(at) * tangent.get(broadcast_from(tangent.shape, value.shape, at)));
       }
     }
     return slope;
@@ -134,6 +130,41 @@ void try_together(const Case& test, const TangentRun& tangent, const Tensors& re
   }
 }
 
+// Finite differences see a few elements. The backward gives the same slope from all of them.
+void try_against_backward(const Case& test, Differences& differences) {
+  const Op& op = test.checked->op;
+  if (op.backward == nullptr || test.checked->waives(Kind::WrongGradient)) return;
+  const rules::Wiring wiring = test.wiring(rules::Direction::Backward);
+  Tensors gradients = differences.gradients();
+  for (int i = 0; i < std::ssize(gradients); ++i) {
+    const bool saved = i < std::ssize(test.outputs) &&
+                       spec_at(test.signature().outputs, i, test.outputs.size()).has(DLOP_PARAM_SAVED);
+    if (saved || wiring.fate(i) != rules::Wiring::Fate::Taken) gradients[i].reset();
+  }
+  if (std::ranges::none_of(gradients, &std::optional<Tensor>::has_value)) return;
+  const TangentRun tangent(test, differences.results(), gradients);
+  const Tensors computed = differences.runner().run_backward(test, differences.results(), gradients);
+  Random random(test.seed, 10);
+  for (size_t input = 0; input < computed.size(); ++input) {
+    if (!computed[input] || !tangent.moves(input)) continue;
+    Tensors tangents(test.inputs.size());
+    fill(tangents[input].emplace(*test.inputs[input]), {1, 2}, ValueStyle::Smooth, random);
+    const std::vector<double> speeds = values_of(*tangents[input]);
+    const std::vector<double> slopes = values_of(*computed[input]);
+    Slope backward;
+    for (size_t at = 0; at < speeds.size(); ++at) backward.add(speeds[at] * slopes[at]);
+    const Slope forward = tangent.slope_along(tangents);
+    const double size = 4 * std::sqrt(forward.squares + backward.squares) + std::abs(backward.value) +
+                        largest_in(values_of(*test.inputs[input])) + 1;
+    if (std::abs(forward.value - backward.value) >
+        rounding(test.inputs, differences.results()).relative * size / 4) {
+      found(Kind::WrongTangent,
+            text("{} gives the slope {:.6g} with all of '{}' moving, where {} gives {:.6g}", op.tangent->name,
+                 forward.value, test.inputs[input]->name, op.backward->name, backward.value));
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<int64_t> probe_tangent(const Case& test) {
@@ -155,6 +186,7 @@ std::optional<int64_t> probe_tangent(const Case& test) {
     measured += differences.judge(input, claims);
   }
   try_together(test, tangent, differences.results());
+  try_against_backward(test, differences);
   return measured;
 }
 

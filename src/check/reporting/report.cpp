@@ -1,6 +1,7 @@
 #include "check/reporting/report.h"
 
 #include <algorithm>
+#include <map>
 
 #include "check/base/text.h"
 
@@ -47,6 +48,17 @@ std::string counted(size_t count, std::string_view noun) {
   return text("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+// What every op's check lacks, and then each thing that some lack, with their names.
+std::string left_out_text(const Report& report) {
+  std::map<std::string, std::vector<std::string>> ops_without;
+  for (const OpReport& op : report.ops) {
+    for (const std::string& what : op.left_out) ops_without[what].push_back(op.label);
+  }
+  std::vector<std::string> items = report.left_out;
+  for (const auto& [what, labels] : ops_without) items.push_back(text("{}, for {}", what, join(labels)));
+  return items.empty() ? "" : text("left out, to save time: {}\n", join(items, "; "));
+}
+
 }  // namespace
 
 bool Report::passed() const {
@@ -68,6 +80,7 @@ std::string as_text(const Report& report) {
     for (const std::string& note : op.notes) lines += field("note:", note);
   }
   for (const std::string& note : report.notes) lines += text("note: {}\n", note);
+  lines += left_out_text(report);
   return printable(lines + text("{}: {}, {}{}\n", report.library.empty() ? report.path : report.library,
                                 counted(report.ops.size(), "op"), counted(findings, "finding"),
                                 unchecked > 0 ? text(", {} unchecked", unchecked) : ""));
@@ -79,14 +92,14 @@ std::string as_json(const Report& report) {
   std::ranges::transform(report.findings, std::back_inserter(findings), finding_json);
   for (const OpReport& op : report.ops) {
     if (op.finding) findings.push_back(finding_json(*op.finding));
-    ops.push_back(
-        text(R"({{"name": {}, "form": {}, "status": "{}", "calls": {}, "reason": {}, "notes": {}}})",
-             json_string(op.name), json_string(op.label),
-             op.finding || op.implicated ? "failed"
-             : op.unchecked              ? "unchecked"
-                                         : "passed",
-             op.calls, op.finding ? "null" : json_or_null(op.implicated ? op.implicated : op.unchecked),
-             json_strings(op.notes)));
+    ops.push_back(text(
+        R"({{"name": {}, "form": {}, "status": "{}", "calls": {}, "reason": {}, "notes": {}, "left_out": {}}})",
+        json_string(op.name), json_string(op.label),
+        op.finding || op.implicated ? "failed"
+        : op.unchecked              ? "unchecked"
+                                    : "passed",
+        op.calls, op.finding ? "null" : json_or_null(op.implicated ? op.implicated : op.unchecked),
+        json_strings(op.notes), json_strings(op.left_out)));
   }
   std::vector<std::string> devices{"cpu"};
   if (!report.device.empty()) devices.push_back(report.device);
@@ -97,12 +110,13 @@ std::string as_json(const Report& report) {
   "devices": {},
   "findings": {},
   "ops": {},
-  "notes": {}
+  "notes": {},
+  "left_out": {}
 }}
 )",
               json_string(report.path), report.library.empty() ? "null" : json_string(report.library),
               report.passed(), json_strings(devices), json_list(findings), json_list(ops),
-              json_strings(report.notes));
+              json_strings(report.notes), json_strings(report.left_out));
 }
 
 }  // namespace dlop::impl::check

@@ -25,6 +25,7 @@ struct OpReport {
   std::optional<std::string> implicated;  // why it fails with a finding that is its forward's
   std::optional<std::string> unchecked;   // why
   std::vector<std::string> notes;
+  std::vector<std::string> left_out;  // to save time
 };
 
 struct Report {
@@ -33,6 +34,7 @@ struct Report {
   std::string device;              // the GPU that was used too, if any
   std::vector<Evidence> findings;  // about the whole library
   std::vector<std::string> notes;
+  std::vector<std::string> left_out;  // for every op, to save time
   std::vector<OpReport> ops;
 
   bool passed() const;

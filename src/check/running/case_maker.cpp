@@ -24,58 +24,7 @@ bool takes_dtypes(const Op& op, const Tensors& inputs) {
   return true;
 }
 
-}  // namespace
-
-CaseMaker::CaseMaker(const Op& op, ValueStyle style) : value_style_(style) {
-  const std::vector<const Op*> forms = forms_of(*op.library);
-  chain_.emplace_back(op);
-  while (source().samples.empty()) {
-    const auto forward = std::ranges::find_if(forms, [&](const Op* form) {
-      return (derives(source().op, *form, Direction::Backward) ||
-              derives(source().op, *form, Direction::Tangent)) &&
-             std::ranges::none_of(chain_, [&](const CheckedOp& link) { return &link.op == form; });
-    });
-    if (forward == forms.end()) break;
-    chain_.emplace_front(**forward);
-  }
-  // A backward has its forward's waivers, since a generated one can state none.
-  for (const Kind kind : std::vector(source().waivers)) chain_.back().waivers.push_back(kind);
-}
-
-bool CaseMaker::has_only_samples() const {
-  return std::ranges::any_of(source().samples, &PartialCall::has_values);
-}
-
-std::optional<Case> CaseMaker::make(const Call& call, uint64_t seed) try {
-  Case made = first_case(call, seed);
-  for (size_t i = 1; i < chain_.size(); ++i) made = derivative_case(made, chain_[i]);
-  made.vary = [this, call](Change change, uint64_t other) { return vary(call, change, other); };
-  return made;
-} catch (const Refusal& refused) {
-  refusal_ = refused.message;
-  return {};
-} catch (const Error& error) {
-  if (error.status() != DLOP_INVALID_ARGUMENT) throw;
-  refusal_ = error.what();
-  return {};
-}
-
-Case CaseMaker::first_case(const Call& call, uint64_t seed) const {
-  Case made{source().facts_of(call), &source(), call, {}, seed, {seed, 4 * (seed % 3)}, true};
-  for (int i = 0; i < std::ssize(call.inputs); ++i) {
-    auto& input = made.inputs.emplace_back();
-    if (!call.inputs[i]) continue;
-    heartbeat();
-    Random random(seed, 100 + i);
-    const auto& specs = made.signature().inputs;
-    input = make_tensor(name_at(specs, i, call.inputs.size()), *call.inputs[i],
-                        spec_at(specs, i, call.inputs.size()).format, made.ranges[i], value_style_, random);
-    made.made_up &= call.inputs[i]->values.empty();
-  }
-  return made;
-}
-
-Case CaseMaker::derivative_case(const Case& forward, const CheckedOp& derivative) const {
+Case derivative_case(const Case& forward, const CheckedOp& derivative, ValueStyle style) {
   const Op& op = forward.checked->op;
   const Tensors results = [&] {
     const Circumstance in_forward(text("in its forward, {}", op.name));
@@ -105,7 +54,69 @@ Case CaseMaker::derivative_case(const Case& forward, const CheckedOp& derivative
     if (may_refuse) refuse("{}", error.what());
     found(Kind::Failure, text("its signature refuses what its forward gives it: {}", error.what()));
   }
-  for (const size_t at : made_up) fill(*made.inputs[at], made.ranges[at], value_style_, random);
+  for (const size_t at : made_up) fill(*made.inputs[at], made.ranges[at], style, random);
+  return made;
+}
+
+}  // namespace
+
+CaseMaker::CaseMaker(const Op& op, ValueStyle style) : value_style_(style) {
+  const std::vector<const Op*> forms = forms_of(*op.library);
+  chain_.emplace_back(op);
+  while (source().samples.empty()) {
+    const auto forward = std::ranges::find_if(forms, [&](const Op* form) {
+      return (derives(source().op, *form, Direction::Backward) ||
+              derives(source().op, *form, Direction::Tangent)) &&
+             std::ranges::none_of(chain_, [&](const CheckedOp& link) { return &link.op == form; });
+    });
+    if (forward == forms.end()) break;
+    chain_.emplace_front(**forward);
+  }
+  // A backward has its forward's waivers, since a generated one can state none.
+  for (const Kind kind : std::vector(source().waivers)) chain_.back().waivers.push_back(kind);
+}
+
+bool CaseMaker::has_only_samples() const {
+  return std::ranges::any_of(source().samples, &PartialCall::has_values);
+}
+
+std::optional<Case> CaseMaker::make(const Call& call, uint64_t seed,
+                                    const std::optional<Extreme>& extreme) try {
+  const ValueStyle style = extreme ? ValueStyle::Smooth : value_style_;
+  Case made = first_case(call, seed, style);
+  if (extreme && !extreme->apply(made.signature(), made.ranges, made.inputs)) return {};
+  for (size_t i = 1; i < chain_.size(); ++i) made = derivative_case(made, chain_[i], style);
+  made.source = &source();
+  made.source_call = call;
+  if (!has_only_samples() &&
+      std::ranges::all_of(call.inputs, [](auto& x) { return !x || x->values.empty(); })) {
+    made.remake = [this](const Call& other, uint64_t its_seed, const Extreme& how) {
+      return source().takes(other) ? make(other, its_seed, how) : std::nullopt;
+    };
+  }
+  made.vary = [this, call](Change change, uint64_t other) { return vary(call, change, other); };
+  return made;
+} catch (const Refusal& refused) {
+  refusal_ = refused.message;
+  return {};
+} catch (const Error& error) {
+  if (error.status() != DLOP_INVALID_ARGUMENT) throw;
+  refusal_ = error.what();
+  return {};
+}
+
+Case CaseMaker::first_case(const Call& call, uint64_t seed, ValueStyle style) const {
+  Case made{source().facts_of(call), &source(), call, {}, seed, {seed, 4 * (seed % 3)}, true};
+  for (int i = 0; i < std::ssize(call.inputs); ++i) {
+    auto& input = made.inputs.emplace_back();
+    if (!call.inputs[i]) continue;
+    heartbeat();
+    Random random(seed, 100 + i);
+    const auto& specs = made.signature().inputs;
+    input = make_tensor(name_at(specs, i, call.inputs.size()), *call.inputs[i],
+                        spec_at(specs, i, call.inputs.size()).format, made.ranges[i], style, random);
+    made.made_up &= call.inputs[i]->values.empty();
+  }
   return made;
 }
 

@@ -24,12 +24,11 @@ class CaseMaker {
   bool has_only_samples() const;
 
   // Nothing if a forward refuses the call, or no values suit it. `refusal` then says why.
-  std::optional<Case> make(const Call& call, uint64_t seed);
+  std::optional<Case> make(const Call& call, uint64_t seed, const std::optional<Extreme>& extreme = {});
   const std::string& refusal() const { return refusal_; }
 
  private:
-  Case first_case(const Call& call, uint64_t seed) const;
-  Case derivative_case(const Case& forward, const CheckedOp& derivative) const;
+  Case first_case(const Call& call, uint64_t seed, ValueStyle style) const;
   std::optional<Case> vary(const Call& call, Change change, uint64_t seed);
 
   std::deque<CheckedOp> chain_;  // each is the backward or the tangent op of the one before

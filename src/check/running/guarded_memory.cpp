@@ -15,15 +15,20 @@ namespace {
 
 constexpr size_t kAddresses = size_t{1} << 37;
 constexpr size_t kGuard = size_t{4} << 20;  // on each side of each block
+constexpr size_t kVastGuard = size_t{1} << 35;
 
 const GuardedMemory* current = nullptr;
 
-char* first_address() {
-  static void* const start =
-      mmap(nullptr, kAddresses, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+char* reserve(size_t bytes) {
+  void* const start = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED)
     fail(DLOP_OUT_OF_MEMORY, "cannot reserve addresses for tensors: {}", std::strerror(errno));
   return static_cast<char*>(start);
+}
+
+char* first_address() {
+  static char* const start = reserve(kAddresses);
+  return start;
 }
 
 size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
@@ -64,7 +69,8 @@ void on_fault(int signal, siginfo_t* info, void* context) {
   const auto* address = static_cast<const char*>(info->si_addr);
   for (size_t i = 0; current != nullptr && i < current->blocks().size(); ++i) {
     const Block& block = current->blocks()[i];
-    if (address < block.pages.data() - kGuard || address >= block.pages.data() + block.pages.size() + kGuard)
+    if (address < block.pages.data() - block.guard ||
+        address >= block.pages.data() + block.pages.size() + block.guard)
       continue;
     const Trespass trespass(block, address, is_write(*static_cast<ucontext_t*>(context)));
     die_of(trespass.kind, trespass.message());
@@ -75,25 +81,31 @@ void on_fault(int signal, siginfo_t* info, void* context) {
 
 }  // namespace
 
-GuardedMemory::GuardedMemory() : next_(first_address()) { current = this; }
+GuardedMemory::GuardedMemory(Extent extent) : extent_(extent), next_(first_address()) { current = this; }
 
 GuardedMemory::~GuardedMemory() {
   current = nullptr;
+  for (const Block& block : blocks_) {
+    if (extent_ == Extent::Vast)
+      munmap(block.pages.data() - block.guard, block.pages.size() + 2 * block.guard);
+  }
   mprotect(first_address(), next_ - first_address(), PROT_NONE);
 }
 
 const Block& GuardedMemory::take(std::string name, Block::Use use, size_t bytes, size_t alignment, Edge edge,
                                  uint8_t fill) {
   const size_t size = round_up(bytes, getpagesize());
-  const size_t step = round_up(size, kGuard) + 2 * kGuard;
-  char* const pages = next_ + kGuard;
+  const bool vast = extent_ == Extent::Vast;
+  const size_t guard = vast && use != Block::Use::Workspace ? kVastGuard : kGuard;
+  const size_t step = vast ? 0 : round_up(size, kGuard) + 2 * kGuard;
+  char* const pages = (vast ? reserve(size + 2 * guard) : next_) + guard;
   if (step > kAddresses - (next_ - first_address()) || mprotect(pages, size, PROT_READ | PROT_WRITE) != 0) {
     fail(DLOP_OUT_OF_MEMORY, "cannot allocate {} bytes for {}", bytes, name);
   }
   next_ += step;
-  std::memset(pages, fill, size);
+  if (!vast) std::memset(pages, fill, size);
   char* const start = edge == Edge::Start ? pages : pages + size - round_up(bytes, alignment);
-  return blocks_.emplace_back(Block{std::move(name), use, {start, bytes}, {pages, size}, fill});
+  return blocks_.emplace_back(Block{std::move(name), use, {start, bytes}, {pages, size}, fill, guard});
 }
 
 void make_read_only(const Block& block) { mprotect(block.pages.data(), block.pages.size(), PROT_READ); }

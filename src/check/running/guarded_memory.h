@@ -19,23 +19,30 @@ struct Block {
   std::span<char> bytes;
   std::span<char> pages;
   uint8_t fill;
+  size_t guard;  // bytes on each side of the pages
 };
+
+// Vast blocks are zeros that take no memory until they are written. Their guards reach as far as an index
+// that has wrapped around in 32 bits.
+enum class Extent { Usual, Vast };
 
 // The blocks of one run. One of these exists at a time, and each reuses the addresses of the last, as an
 // allocator would.
 class GuardedMemory {
  public:
-  GuardedMemory();
+  explicit GuardedMemory(Extent extent);
   GuardedMemory(const GuardedMemory&) = delete;
   GuardedMemory& operator=(const GuardedMemory&) = delete;
   ~GuardedMemory();
 
-  // The block and its margin hold `fill`.
+  // The block and its margin hold `fill`, unless it is vast.
   const Block& take(std::string name, Block::Use use, size_t bytes, size_t alignment, Edge edge,
                     uint8_t fill);
+  Extent extent() const { return extent_; }
   const std::deque<Block>& blocks() const { return blocks_; }
 
  private:
+  Extent extent_;
   std::deque<Block> blocks_;
   char* next_;
 };

@@ -40,6 +40,11 @@ void set_strides(View& view, Arrangement arrangement) {
   const auto [layout, spec] = arrangement;
   if (layout == Layout::Dense && spec != nullptr && !spec->order.empty())
     return rules::Order::declared(*spec, view.ndim).lay_out(view);
+  if ((layout == Layout::FirstFarApart || layout == Layout::LastFarApart) && view.ndim > 0) {
+    const int dim = layout == Layout::FirstFarApart ? 0 : view.ndim - 1;
+    view.strides[dim] = (int64_t{1} << 32) / std::max<int64_t>(view.shape[dim] - 1, 1) + element_count(view);
+    return;
+  }
   int64_t step = layout == Layout::Gapped ? 2 : 1;
   for (int i = 0; i < view.ndim; ++i) {
     const int dim = dimension_at(layout, i, view.ndim);
@@ -103,12 +108,16 @@ View GuardedTensors::on_cpu(const DLTensor& tensor) const {
   return view;
 }
 
+void GuardedTensors::write(const Tensor& values, const DLTensor& tensor) {
+  for_each_run(on_cpu(tensor), [&](char* memory, int64_t offset, int64_t bytes) {
+    std::memcpy(memory, &values.bytes[offset], bytes);
+  });
+}
+
 const DLTensor* GuardedTensors::place_values(const Tensor& tensor, const std::string& name, Block::Use use,
                                              Arrangement arrangement) {
   const View& view = place(name, use, tensor.dtype, tensor.stored_shape(), arrangement);
-  for_each_run(on_cpu(view), [&](char* memory, int64_t offset, int64_t bytes) {
-    std::memcpy(memory, &tensor.bytes[offset], bytes);
-  });
+  write(tensor, view);
   if (use == Block::Use::Input) make_read_only(*placed_.back().block);
   return &view;
 }
@@ -154,10 +163,19 @@ void GuardedTensors::allocate(const std::string& name, DlopPart part, DLTensor& 
   if (device_ != nullptr) device_->fill(placed.mirror, fill_, placed.block->pages.size());
 }
 
+std::vector<std::span<char>> GuardedTensors::writable() const {
+  std::vector<std::span<char>> all;
+  for (const Block& block : memory_.blocks()) {
+    if (block.use != Block::Use::Input) all.push_back(block.bytes);
+  }
+  return all;
+}
+
 void* GuardedTensors::workspace(size_t bytes, uint8_t fill) {
   constexpr size_t kMostBlocks = 1000;
   constexpr size_t kMostBytes = size_t{1} << 30;
-  if (memory_.blocks().size() - placed_.size() >= kMostBlocks || bytes > kMostBytes) return nullptr;
+  if (memory_.blocks().size() - placed_.size() >= kMostBlocks) return nullptr;
+  if (bytes > kMostBytes && memory_.extent() == Extent::Usual) return nullptr;
   return memory_.take("its workspace", Block::Use::Workspace, bytes, 64, edge_, fill).bytes.data();
 }
 
@@ -208,6 +226,7 @@ Tensor GuardedTensors::read(const std::string& name, const DlopTensor& tensor) c
 }
 
 void GuardedTensors::check_untouched() {
+  if (memory_.extent() == Extent::Vast) return;  // which would take too long to look through
   for (const Block& block : memory_.blocks()) {
     if (block.use != Block::Use::Input) check_margins(block);
   }

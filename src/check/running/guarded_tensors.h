@@ -21,6 +21,8 @@ enum class Layout {
   LastReversed,
   FirstRepeated,  // with a stride of 0 for that dimension, along which the values must not change
   LastRepeated,
+  FirstFarApart,  // so that this dimension spans over 2^32 elements, which takes vast memory
+  LastFarApart,
 };
 
 struct Arrangement {
@@ -31,7 +33,8 @@ struct Arrangement {
 class GuardedTensors {
  public:
   // `fill` is what outputs start as. `device` is null for the CPU.
-  GuardedTensors(Device* device, Edge edge, uint8_t fill) : device_(device), edge_(edge), fill_(fill) {}
+  GuardedTensors(Device* device, Edge edge, uint8_t fill, Extent extent = Extent::Usual)
+      : device_(device), edge_(edge), fill_(fill), memory_(extent) {}
   GuardedTensors(const GuardedTensors&) = delete;
   GuardedTensors& operator=(const GuardedTensors&) = delete;
   ~GuardedTensors();
@@ -43,6 +46,8 @@ class GuardedTensors {
   DlopTensor& add_alias(const DlopTensor& input, DLDataType dtype, const Dims& shape, const TensorSpec& spec);
   // As DlopAllocateOutput.
   void allocate(const std::string& name, DlopPart part, DLTensor& tensor);
+  // The memory of the written tensors and of the workspace.
+  std::vector<std::span<char>> writable() const;
   // Null once there are very many.
   void* workspace(size_t bytes, uint8_t fill);
 
@@ -51,6 +56,8 @@ class GuardedTensors {
   void upload();
   void download();
 
+  // Both take a dense tensor that has been added, or a part of one.
+  void write(const Tensor& values, const DLTensor& tensor);
   Tensor read(const std::string& name, const DlopTensor& tensor) const;
   // Throws a finding if anything but the written tensors' elements has changed. It spoils those elements.
   void check_untouched();

@@ -1,42 +1,20 @@
 #include "check/running/interleave.h"
 
-#include <semaphore.h>
-
 #include <atomic>
 #include <csignal>
 #include <cstring>
 #include <ctime>
-#include <thread>
 
 namespace dlop::impl::check {
 namespace {
 
 struct Meeting {
-  explicit Meeting(int steps) : steps_left(steps) {
-    for (sem_t* each : {&go, &begun, &done}) sem_init(each, 0, 0);
-  }
-
-  // The wait has an end, since the paused thread may hold a lock that the other needs.
-  void let_the_other_run() {
-    constexpr long kSecond = 1'000'000'000;
-    sem_post(&go);
-    sem_wait(&begun);
-    timespec end{};
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    end.tv_nsec += kSecond / 50;
-    end = {end.tv_sec + end.tv_nsec / kSecond, end.tv_nsec % kSecond};
-    sem_clockwait(&done, CLOCK_MONOTONIC, &end);
-  }
-
+  WaitingThread other;
   std::atomic<int> steps_left;
-  sem_t go{};
-  sem_t begun{};
-  sem_t done{};
 };
 
 thread_local std::atomic<Meeting*> meeting = nullptr;
 
-// The processor raises SIGTRAP after each instruction while its trap flag is set.
 void on_step(int signal, siginfo_t* /*info*/, [[maybe_unused]] void* context) {
   Meeting* const now = meeting;
   if (now == nullptr) {
@@ -45,7 +23,6 @@ void on_step(int signal, siginfo_t* /*info*/, [[maybe_unused]] void* context) {
     return;
   }
 #ifdef __x86_64__
-  constexpr greg_t kTrapFlag = 0x100;
   greg_t* const registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
   const char* next = nullptr;
   std::memcpy(static_cast<void*>(&next), &registers[REG_RIP], sizeof next);
@@ -56,10 +33,31 @@ void on_step(int signal, siginfo_t* /*info*/, [[maybe_unused]] void* context) {
   }
   registers[REG_EFL] &= ~kTrapFlag;
 #endif
-  now->let_the_other_run();
+  now->other.let_it_run();
 }
 
 }  // namespace
+
+WaitingThread::WaitingThread(const std::function<void()>& job) {
+  for (sem_t* each : {&go_, &begun_, &done_}) sem_init(each, 0, 0);
+  thread_ = std::jthread([this, job] {
+    sem_wait(&go_);
+    sem_post(&begun_);
+    job();
+    sem_post(&done_);
+  });
+}
+
+void WaitingThread::let_it_run() {
+  constexpr long kSecond = 1'000'000'000;
+  sem_post(&go_);
+  sem_wait(&begun_);
+  timespec end{};
+  clock_gettime(CLOCK_MONOTONIC, &end);
+  end.tv_nsec += kSecond / 50;
+  end = {end.tv_sec + end.tv_nsec / kSecond, end.tv_nsec % kSecond};
+  sem_clockwait(&done_, CLOCK_MONOTONIC, &end);
+}
 
 void interleave(int steps, const std::function<void()>& first, const std::function<void()>& second) {
   struct sigaction action{};
@@ -67,18 +65,11 @@ void interleave(int steps, const std::function<void()>& first, const std::functi
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGTRAP, &action, nullptr);
 
-  Meeting here(steps);
-  const std::jthread other([&] {
-    sem_wait(&here.go);
-    sem_post(&here.begun);
-    second();
-    sem_post(&here.done);
-  });
+  Meeting here{WaitingThread(second), steps};
   Meeting* const outer = meeting.exchange(&here);
   std::raise(SIGTRAP);
   first();
   here.steps_left = 0;
-  sem_post(&here.go);
   meeting = outer;
 }
 

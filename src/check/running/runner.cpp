@@ -12,6 +12,7 @@ namespace dlop::impl::check {
 namespace {
 
 Device* chosen_device = nullptr;
+bool out_of_range = false;
 
 // The tensors of the run in progress, and the names of what it may allocate.
 struct Allocator {
@@ -31,7 +32,9 @@ template <typename Body>
 void call_host(Body body) {
   heartbeat();
   try {
+    std::feclearexcept(FE_OVERFLOW | FE_UNDERFLOW);
     body();
+    out_of_range = std::fetestexcept(FE_OVERFLOW | FE_UNDERFLOW) != 0;
   } catch (const host::Error& error) {
     const Finding failure = finding(Kind::Failure, text("it fails: {}", error.what()));
     if (error.status() == DLOP_INVALID_ARGUMENT || error.status() == DLOP_UNSUPPORTED) throw Refusal{failure};
@@ -125,6 +128,8 @@ DlopArguments arguments_of(const std::vector<const DlopTensor*>& inputs,
 void use_device(Device* device) { chosen_device = device; }
 Device* device_in_use() { return chosen_device; }
 
+bool left_the_range() { return out_of_range; }
+
 void check_float_mode() {
   const volatile float tiny = std::numeric_limits<float>::denorm_min();
   if (tiny + tiny == 0)
@@ -189,9 +194,8 @@ Tensors Runner::run(const Case& test, const Setup& setup) {
   const Signature& signature = test.signature();
   Device* const device = setup.prefer_cpu && runs_on(test.checked->op, kDLCPU) ? nullptr : chosen_device;
   bind(test);
-  GuardedTensors tensors(device, setup.edge, setup.output_fill);
-  const ServiceScope services(tensors, setup.workspace_fill, setup.threads, setup.reversed,
-                              setup.pause_after);
+  GuardedTensors tensors(device, setup.edge, setup.output_fill, setup.extent);
+  const ServiceScope services(tensors, setup.workspace_fill, setup.threads, setup.turns, setup.pause_after);
   Allocator allocator{tensors,
                       [&](int output) { return name_at(signature.outputs, output, test.outputs.size()); }};
   Arguments arguments(test, setup, tensors);
@@ -210,6 +214,14 @@ Tensors Runner::run(const Case& test, const Setup& setup) {
   return results;
 }
 
+void run_placed(const Case& test, const std::vector<const DlopTensor*>& inputs,
+                const std::vector<const DlopTensor*>& outputs) {
+  DlopArguments arguments = arguments_of(inputs, outputs);
+  arguments.random = &test.key;
+  const AttrList attrs(test.signature(), test.call.attrs);
+  call_host([&] { host::BoundCall(checking_context(), test.checked->op, attrs.get()).run(arguments); });
+}
+
 Tensors run(const Case& test, const Setup& setup) {
   if (has_state(test.checked->op)) return Runner().run(test, setup);
   // These keep the helpers' plans, which take longer to make than to run. They are never destroyed, since a
@@ -223,7 +235,7 @@ Tensors Runner::run_backward(const Case& forward, const Tensors& results, const 
   const auto& specs = forward.signature().inputs;
   bind(forward);
   GuardedTensors tensors(chosen_device, Edge::End, 0xff);
-  const ServiceScope services(tensors, 0xff, 1, false);
+  const ServiceScope services(tensors, 0xff, 1);
   Allocator allocator{tensors,
                       [&](int input) { return "grad_" + name_at(specs, input, forward.inputs.size()); }};
   const auto inputs = add_inputs(tensors, forward.inputs);

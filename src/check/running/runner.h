@@ -4,7 +4,7 @@
 #include <dlop/host.hpp>
 
 #include "check/calls/case.h"
-#include "check/running/guarded_tensors.h"
+#include "check/running/services.h"
 
 namespace dlop::impl::check {
 
@@ -21,10 +21,11 @@ struct Setup {
   uint8_t output_fill = 0xff;
   uint8_t workspace_fill = 0xff;
   int threads = 1;
-  bool reversed = false;        // see ServiceScope
-  int pause_after = 0;          // likewise
+  Turns turns = Turns::Together;
+  int pause_after = 0;          // see Turns
   std::vector<Layout> layouts;  // of the inputs and then the outputs; empty for dense
-  uint64_t reused = 0;          // a bit for each output that gets its input's buffer
+  Extent extent = Extent::Usual;
+  uint64_t reused = 0;  // a bit for each output that gets its input's buffer
   uint64_t unwanted = 0;
   uint64_t identity = 0;  // if not 0, input i is vouched for as identity + i
   uint64_t version = 0;
@@ -39,6 +40,9 @@ Device* device_in_use();
 // Throws a finding if this thread's arithmetic has left its default mode, which would change every later
 // result in the process.
 void check_float_mode();
+
+// Whether any arithmetic of the last run overflowed or underflowed, on the thread that made it.
+bool left_the_range();
 
 // A case's tensors in guarded memory, as the host takes them.
 class Arguments {
@@ -68,6 +72,10 @@ class Runner {
 
   std::optional<host::BoundCall> call_;
 };
+
+// Runs a call whose tensors are already placed, and throws as Runner::run does.
+void run_placed(const Case& test, const std::vector<const DlopTensor*>& inputs,
+                const std::vector<const DlopTensor*>& outputs);
 
 // With no state from any earlier run.
 Tensors run(const Case& test, const Setup& setup = {});

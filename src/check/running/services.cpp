@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "check/calls/case.h"
+#include "check/running/collide.h"
 #include "check/running/interleave.h"
 
 namespace dlop::impl::check {
@@ -20,6 +21,7 @@ void (*set_openmp_threads)(int) = nullptr;  // if a plugin has OpenMP loops of i
 // the size is noted on its way in, which also tells a kernel's requests from the host's own.
 decltype(DlopOpResource::workspace) hosts_workspace = nullptr;
 thread_local std::optional<size_t> asked;
+thread_local char* kernels_stack = nullptr;  // above the frames of the kernel that this thread is in
 
 DlopStatus note_workspace(DlopOpResource* self, size_t bytes, void** memory) {
   asked = bytes;
@@ -36,7 +38,10 @@ DlopStatus compute(const DlopCall* call) {
   }
   DlopCall own = *call;
   own.context = kernel.context;
-  return kernel.compute(&own);
+  char* const outer = std::exchange(kernels_stack, static_cast<char*>(__builtin_frame_address(0)));
+  const DlopStatus status = kernel.compute(&own);
+  kernels_stack = outer;
+  return status;
 }
 
 DlopStatus create_state(void* context, DlopOpResource* resource, void** state) {
@@ -61,6 +66,8 @@ DlopStatus release(void* /*user*/, DLDevice /*device*/, void* /*stream*/, void* 
 }
 
 DlopStatus parallel_for(void* /*user*/, int64_t count, int64_t grain, DlopRangeBody body, void* context) {
+  if (services != nullptr && services->last_items)
+    return body(context, count - std::min(count, services->last_items(count, grain)), count);
   const int64_t ranges = std::min<int64_t>(services != nullptr ? services->threads : 1, count / grain);
   if (ranges == 1) return body(context, 0, count);
   std::atomic<DlopStatus> result = DLOP_OK;
@@ -71,14 +78,26 @@ DlopStatus parallel_for(void* /*user*/, int64_t count, int64_t grain, DlopRangeB
   };
   // Counting instructions is slow, and an op may have very many loops.
   constexpr int kMostPauses = 4;
-  if (++splits <= kMostPauses && services->pause_after > 0) {
-    interleave(services->pause_after, [&] { run_range(0); }, [&] { run_range(1); });
+  const auto range_job = [&](int64_t range) { return [&run_range, range] { run_range(range); }; };
+  const int split = ++splits;
+  if (split <= kMostPauses && services->turns == Turns::Paused) {
+    interleave(services->pause_after, range_job(0), range_job(1));
+    return result;
+  }
+  // The kernel's own variables lie between its frame and this one.
+  if (split <= kMostPauses && services->turns == Turns::Colliding && ranges == 3 &&
+      kernels_stack != nullptr) {
+    std::vector<std::span<char>> memory = services->tensors.writable();
+    memory.emplace_back(static_cast<char*>(__builtin_frame_address(0)), kernels_stack);
+    char* const own = std::exchange(kernels_stack, nullptr);
+    collide(memory, range_job(2), range_job(0), range_job(1));
+    kernels_stack = own;
     return result;
   }
   std::atomic<int64_t> waiting = ranges;
   std::vector<std::jthread> threads;
   for (int64_t range = ranges - 1; range >= 0; --range) {
-    if (services->reversed) {
+    if (services->turns == Turns::Reversed || services->turns == Turns::Colliding) {
       run_range(range);
       continue;
     }
@@ -104,13 +123,8 @@ const host::Context& checking_context() {
   return kContext;
 }
 
-ServiceScope::ServiceScope(GuardedTensors& run_tensors, uint8_t fill, int thread_count, bool last_first,
-                           int pause)
-    : tensors(run_tensors),
-      workspace_fill(fill),
-      threads(thread_count),
-      reversed(last_first),
-      pause_after(pause) {
+ServiceScope::ServiceScope(GuardedTensors& run_tensors, uint8_t fill, int thread_count, Turns how, int pause)
+    : tensors(run_tensors), workspace_fill(fill), threads(thread_count), turns(how), pause_after(pause) {
   splits = 0;
   services = this;
   if (set_openmp_threads != nullptr) set_openmp_threads(threads);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dlop/host.hpp>
+#include <functional>
 
 #include "check/running/guarded_tensors.h"
 
@@ -9,9 +10,18 @@ namespace dlop::impl::check {
 
 const host::Context& checking_context();
 
+// How the ranges of a `parallel_for` take turns.
+enum class Turns {
+  Together,
+  Reversed,   // one after another, last to first
+  Paused,     // the first of two waits for the other after `pause_after` instructions
+  Colliding,  // the first of three waits for the second as it writes what the third has written
+};
+
 // What the services do for the run in progress, which lasts as long as this.
 struct ServiceScope {
-  ServiceScope(GuardedTensors& run_tensors, uint8_t fill, int thread_count, bool last_first, int pause = 0);
+  ServiceScope(GuardedTensors& run_tensors, uint8_t fill, int thread_count, Turns how = Turns::Together,
+               int pause = 0);
   ServiceScope(const ServiceScope&) = delete;
   ServiceScope& operator=(const ServiceScope&) = delete;
   ~ServiceScope();
@@ -19,8 +29,10 @@ struct ServiceScope {
   GuardedTensors& tensors;
   uint8_t workspace_fill;
   int threads;
-  bool reversed;    // the ranges run one after another, last to first
-  int pause_after;  // if not 0, the first of two ranges waits for the other after this many instructions
+  Turns turns;
+  int pause_after;
+  // If it is set, a `parallel_for` does only its last items: as many as this gives for a count and a grain.
+  std::function<int64_t(int64_t, int64_t)> last_items;
 };
 
 // Whether the last run gave `parallel_for` work for more than one thread.

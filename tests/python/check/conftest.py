@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 from toolchain import INCLUDE, PLUGINS, run
 
-from dlop._cli._checker import PROGRAM
+from dlop._checking.program import PROGRAM
+from dlop._cli import main
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +22,18 @@ def faulty(tmp_path_factory):
         return folder / f"{kind}.so"
 
     return build
+
+
+@pytest.fixture
+def dlop_command(capfd):
+    def command(*words):
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capfd.readouterr()
+
+    return command
 
 
 @pytest.fixture
@@ -39,10 +52,14 @@ def own(tmp_path):
 
 @pytest.fixture(scope="session")
 def check():
-    """Runs the native program, and gives its JSON report."""
+    """Runs the native program, or the command for a reference, and gives its JSON report."""
 
-    def report(*words):
-        done = subprocess.run([PROGRAM, "--json", *words], capture_output=True, text=True)
+    def report(*words, quick=True):
+        needs_python = any(str(word).startswith("--reference") for word in words)
+        program = ["dlop", "check"] if needs_python else [PROGRAM]
+        done = subprocess.run(
+            [*program, "--json", *["--quick"] * quick, *words], capture_output=True, text=True
+        )
         assert done.stderr == ""
         result = json.loads(done.stdout, object_hook=lambda fields: SimpleNamespace(**fields))
         assert done.returncode == (0 if result.passed else 1)

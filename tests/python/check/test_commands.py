@@ -1,5 +1,6 @@
 """`dlop check` and `dlop bench` as a shell runs them, and the test that CMake registers."""
 
+import contextlib
 import json
 import os
 import re
@@ -13,24 +14,11 @@ import numpy as np
 import pytest
 from toolchain import NATIVE, PLUGINS, ROOT, run
 
-from dlop._cli import main
-from dlop._cli._checker import PROGRAM
-
-
-@pytest.fixture
-def dlop_command(capfd):
-    def command(*words):
-        try:
-            status = main([str(word) for word in words])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capfd.readouterr()
-
-    return command
+from dlop._checking.program import PROGRAM
 
 
 def test_a_sound_plugin_passes(dlop_command, basics):
-    status, out, err = dlop_command("check", basics.__file__)
+    status, out, err = dlop_command("check", basics.__file__, "--quick")
     assert (status, err) == (0, "")
     assert re.findall(r"^ok   (\w+) \(\d+ calls\)$", out, re.MULTILINE) == [op.__name__ for op in basics]
     assert out.endswith("basics: 4 ops, 0 findings\n")
@@ -41,6 +29,7 @@ def test_the_backward_of_a_wrong_gradient_is_not_ok(dlop_command, faulty):
     assert status == 1
     assert out.endswith(
         "FAIL factor_backward\n    why:    it is part of the wrong-gradient finding of factor\n"
+        "left out, to save time: the longest dimensions, past 6143 entries\n"
         "faulty: 2 ops, 1 finding\n"
     )
 
@@ -53,7 +42,53 @@ def test_a_finding_replays_in_a_shell_from_any_path(dlop_command, faulty, tmp_pa
     assert out.startswith("FAIL reverse: false-reuse\n    what:   with 'y' in the buffer of 'x', ")
     assert "\n    call:   x: f32[2]\n    replay: dlop check " in out
     again = subprocess.run(["sh", "-c", re.search(r"replay: (.*)", out)[1]], capture_output=True, text=True)
-    assert (again.returncode, again.stdout) == (1, out)
+    assert (again.returncode, again.stdout) == (1, re.sub("left out.*\n", "", out))
+
+
+def test_a_terminal_shows_progress_and_is_left_clean(basics):
+    ours, theirs = os.openpty()
+    command = [PROGRAM, basics.__file__, "square", "--quick"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env={"TERM": "xterm"}) as program:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # which is how a terminal ends
+            while more := os.read(ours, 4096):
+                shown += more
+        assert program.stdout.read().startswith(b"ok   square (")
+    os.close(ours)
+    assert re.match(rb"\rop 1 of 1, square: calls", shown)
+    assert shown.endswith(b"\r\x1b[K") and b"\n" not in shown
+
+
+def test_the_report_says_what_was_left_out(check, own):
+    plugin = own(
+        """
+        #include <math.h>
+        static DlopStatus slow(const DlopCall* call) {
+          for (int64_t i = 0; i < count(call->inputs[0]); ++i) {
+            *output(call, 0) = 0;
+            for (int repeat = 0; repeat < 20; ++repeat) *output(call, 0) += sinf(input(call, 0)[i]);
+          }
+          return count(call->inputs[0]) > 0 ? DLOP_OK : (*output(call, 0) = 0);
+        }
+        static DlopStatus narrow(const DlopCall* call) {
+          const int64_t* shape = call->inputs[0]->dl.shape;
+          return shape[0] == 24575 && shape[1] > 1 ? DLOP_FAILED : copy(call);
+        }
+        PLUGIN({"slow(x: f32[N]) -> (y: f32[])", slow},
+               {"narrow(x: f32[M, N]) -> (y: f32[M, N]) where N <= 2", narrow})
+    """,
+        "-lm",
+    )
+    assert check(plugin, "slow").left_out == [
+        "most long dimensions and extreme values",
+        "calls of over 2^31 elements",
+    ]
+    usual = check(plugin, "slow", quick=False)
+    assert usual.left_out == ["the longest dimensions, past 6143 entries"]
+    assert "calls of over 2^31 elements" in usual.ops[0].left_out
+    thorough = check(plugin, "narrow", "--thorough", quick=False)
+    assert (thorough.left_out, [finding.kind for finding in thorough.findings]) == ([], ["failure"])
 
 
 def test_what_a_plugin_prints_stays_out_of_the_json(check, own):
@@ -117,7 +152,7 @@ def test_other_plugins_can_be_loaded_first(check, dlop_command, own, basics, tmp
         PLUGIN({"relay(x: f32[N]) -> (y: f32[N])", relay})
     """)
     assert not check(plugin).passed
-    assert dlop_command("check", plugin, "--with", basics.__file__)[0] == 0
+    assert dlop_command("check", plugin, "--with", basics.__file__, "--quick")[0] == 0
     x, y = tmp_path / "x.npy", tmp_path / "y.npy"
     np.save(x, np.float32([3]))
     run(sys.executable, "-m", "dlop", "run", plugin, "relay", x, "--with", basics.__file__, "-o", y)
@@ -194,6 +229,10 @@ def test_bench_times_the_call_that_is_given(dlop_command, plugin, name, op, give
         [size] if size else [4 * (20 + 18 + 20) + width * (20 + 11) for width in (4, 8)]
     )
     assert entry["bytes_per_second"] == pytest.approx(entry["bytes"] / entry["seconds"])
+    assert entry["share_of_bandwidth"] == pytest.approx(
+        entry["bytes_per_second"] / entry["memory_bytes_per_second"]
+    )
+    assert (entry["reference_seconds"], entry["speedup"]) == (None, None)
 
 
 def test_bench_times_every_op_at_sizes_of_its_own(dlop_command, own):
@@ -204,7 +243,8 @@ def test_bench_times_every_op_at_sizes_of_its_own(dlop_command, own):
     """)
     status, out, _ = dlop_command("bench", plugin)
     slow, copy = (
-        re.fullmatch(r"(\w+) +([\d.]+) (\w+) +[\d.]+ GB/s  (.*)", line).groups() for line in out.splitlines()
+        re.fullmatch(r"(\w+) +([\d.]+) (\w+) +[\d.]+ GB/s +\d+% of [\d.]+  (.*)", line).groups()
+        for line in out.splitlines()
     )
     assert (status, slow[0], slow[2:], copy[0]) == (0, "slow", ("ms", "x: f32[4]"), "copy")
     assert float(slow[1]) >= 6

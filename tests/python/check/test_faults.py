@@ -195,11 +195,11 @@ def test_a_fault_outside_any_kernel(check, own, kind, code, message):
 def test_a_fault_that_takes_earlier_calls_replays_with_them(check, own):
     plugin = own("""
         static DlopStatus remembers(const DlopCall* call) {
-          static int64_t size;
-          if (size == 0) size = count(call->inputs[0]);
-          return size == count(call->inputs[0]) ? copy(call) : DLOP_FAILED;
+          static int was_one;
+          was_one |= count(call->inputs[0]) == 1;
+          return was_one && count(call->inputs[0]) > 100 ? DLOP_FAILED : copy(call);
         }
-        PLUGIN({"remembers(x: f32[N]) -> (y: f32[N]) where N >= 2", remembers})
+        PLUGIN({"remembers(x: f32[N]) -> (y: f32[N])", remembers})
     """)
     (finding,) = check(plugin).findings
     assert finding.message.endswith("so it takes earlier calls, or chance")
@@ -219,9 +219,9 @@ def test_a_changed_mode_of_arithmetic_is_leaked_state(check, own, change, messag
         static DlopStatus changes(const DlopCall* call) {{ {change}; return copy(call); }}
         PLUGIN({{"changes(x: f32[]) -> (y: f32[])", changes}})
     """
-    at_load = f"__attribute__((constructor)) static void start(void) {{ {change}; }}"
-    for more, op in [("", "changes"), (at_load, None)]:
-        (finding,) = check(own(code + more, "-lm")).findings
+    in_entry = code.replace("PLUGIN(", f"#define define(...) ({change}, define(__VA_ARGS__))\nPLUGIN(")
+    for source, op in [(code, "changes"), (in_entry, None)]:
+        (finding,) = check(own(source, "-lm")).findings
         assert (finding.kind, finding.op) == ("stale-state", op)
         assert message in finding.message
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from dlop._cli._checker import PROGRAM
+from dlop._checking.program import PROGRAM
 
 # op -> the kind of finding, the smallest failing call, and a part of the message
 FAULTS = {
@@ -23,7 +23,7 @@ FAULTS = {
     "only_none": ("failure", "x: f32[], n = 7", "its kernel failed"),
     "next_channel": ("out-of-bounds-read", "x: f32[1, 2, 2]", "it reads byte 16 of 'x'"),
     "trusts_like": ("false-strides", "x: f32[1, 2, 2]", "with 'x' channels-last"),
-    "by_position": ("false-batch", "x: f32[1, 35]", "entry 1 of the 35"),
+    "by_position": ("false-batch", "x: f32[17, 2]", "with 'x' transposed"),
     "after_write": ("wrong-gradient", "x: f32[1]", "after_write_backward gives"),
     "first_gradient": ("wrong-gradient", "xs: f32[0], xs: f32[1]", "gives 0 for 'xs[1]'[0]"),
     "other_gradient": ("false-optional", "x: f32[], w: f32[]", "with a gradient wanted only for 'w'"),
@@ -38,7 +38,8 @@ def test_sound_ops_pass(check, plugin, seed):
     ops = [op.__name__ for op in plugin("real") if not op.__name__.startswith("dot")]
     report = check(plugin("real").__file__, *ops, "--seed", seed, "--device", "cpu")
     assert report.findings == []
-    assert [op for op in report.ops if op.status != "passed" or op.notes] == []
+    assert [op for op in report.ops if op.status != "passed"] == []
+    assert [op.name for op in report.ops if op.notes] == ["columns"]
 
 
 def test_a_fault_in_each_feature_is_found_and_replays(check, faulty):

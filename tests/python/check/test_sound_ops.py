@@ -1,14 +1,18 @@
 """The checker finds nothing in sound ops, and passes none that it could not check.
 
-CTest runs it on the examples and the standard ops, as dlop_add_plugin registers them.
+CTest runs its quick check on the examples and the standard ops, as dlop_add_plugin registers them.
 """
 
 import math
+import re
 
 import pytest
 from toolchain import ROOT, run, tool
 
 import dlop
+from dlop._checking.program import PROGRAM
+
+EXAMPLES = (ROOT / "examples/CMakeLists.txt").read_text()
 
 
 def assert_passes(report):
@@ -21,7 +25,7 @@ def assert_passes(report):
 def test_awkward_ops_pass(check, plugin, seed):
     report = check(plugin("checked").__file__, "--seed", seed, "--device", "cpu")
     assert_passes(report)
-    assert {op.name for op in report.ops if op.notes} == {"round", "straight_through"}
+    assert {op.name for op in report.ops if op.notes} == {"round", "straight_through", "largest"}
     assert {op.name for op in report.ops if op.calls < 25} == {"lengths"}
 
 
@@ -54,6 +58,13 @@ def test_examples_pass_on_a_device(check, runtime, name, op):
     report = check(path, *ops, "--device", runtime.name, "--manylinux", "2_41")
     assert_passes(report)
     assert report.ops[0].calls > check(path, report.ops[0].name, "--device", "cpu").ops[0].calls
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["dlop", *re.findall(r"dlop_add_plugin\((\w+)", EXAMPLES)])
+def test_the_examples_and_the_standard_ops_pass_the_usual_check(check, plugin, name):
+    path = PROGRAM.parent / "dlop/ops.so" if name == "dlop" else plugin(name).__file__
+    assert_passes(check(path, "--device", "cpu", "--manylinux", "2_41", quick=False))
 
 
 def test_the_example_in_rust_passes(check, tmp_path):

@@ -1,0 +1,51 @@
+"""`dlop check` as an assertion."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+
+from dlop._checking.program import run_program
+from dlop._checking.reference import functions_in, read_file
+from dlop._core.errors import ArgumentError, Error
+from dlop._library import Library, checked_path
+
+_Path = str | os.PathLike[str]
+_ERROR = "dlop: error: "
+
+
+def check(
+    plugin: Library | _Path,
+    reference: _Path | ModuleType | Mapping[str, object] | None = None,
+    *,
+    ops: Sequence[str] = (),
+    options: Sequence[str] = (),
+) -> str:
+    """Run `dlop check` on a library or a plugin's file, and return its report.
+
+    It raises `AssertionError`, with that report, if it finds a fault or cannot check an op. `reference` has a
+    NumPy function for each op that it covers, under the op's name: it is a file, a module or a dict. `ops`
+    names the ops to check, which are all by default. `options` are the command's, such as `["--thorough"]`.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    for name, words in [("ops", ops), ("options", options)]:
+        if isinstance(words, str) or not all(isinstance(word, str) for word in words):
+            raise ArgumentError(f"check: '{name}' must be a list of strings; got {words!r}")
+    path = plugin.__file__ if isinstance(plugin, Library) else checked_path(plugin, "check")
+    if reference is None or isinstance(reference, Mapping):
+        file, functions = None, None if reference is None else functions_in(reference)
+    elif isinstance(reference, ModuleType):
+        file, functions = getattr(reference, "__file__", None), functions_in(vars(reference))
+    elif isinstance(reference, str | os.PathLike):
+        file, functions = os.fspath(reference), read_file(reference)
+    else:
+        raise ArgumentError(f"check: 'reference' must be a path, a module or a dict; got {reference!r}")
+    with tempfile.TemporaryFile() as output:
+        status = run_program(path, ops, [*options, *[f"--reference={file}"] * bool(file)], functions, output)
+        output.seek(0)
+        report = output.read().decode(errors="replace")
+    if report.startswith(_ERROR):
+        raise Error(report.removeprefix(_ERROR).strip())
+    if status != 0:
+        raise AssertionError(f"dlop check did not pass:\n{report}")
+    return report

@@ -1,0 +1,5 @@
+"""Check a plugin's ops from a test."""
+
+from dlop._checking.assertion import check
+
+__all__ = ["check"]
