@@ -192,7 +192,7 @@ def afresh():
         with torch._dynamo.config.patch(error_on_recompile=True), torch.enable_grad():
             yield
     except Exception:
-        # A tracer that fails inside a transform of torch.func leaves it active, and all later cells would fail.
+        # A tracer that fails inside a transform of torch.func leaves it active for all later cells.
         torch._C._functorch.pop_dynamic_layer_stack_and_undo_to_depth(0)
         torch._C._autograd._saved_tensors_hooks_enable()
         torch._C._functorch.set_inplace_requires_grad_allowed(False)
