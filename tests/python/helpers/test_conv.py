@@ -68,6 +68,15 @@ def test_nan_survives_the_activation(helpers, dtype, activation):
     assert np.isnan(y[0]).tolist() == [[[True, False], [False, False]]] * 8
 
 
+@pytest.mark.parametrize("channels", [1500, 1535, 3000])
+def test_an_earlier_calls_nan_stays_out_of_a_deep_column(helpers, channels):
+    y = np.empty((2, 16, 1, 1), np.float32)
+    for size, value in [(channels, 1), (channels + 200, np.nan), (channels, 1)]:
+        x, w = (np.full((count, size, 2, 1), value, np.float32) for count in (2, 16))
+        helpers.conv("forward", x, w, y)
+    assert (y == 2 * channels).all()
+
+
 def test_empty_operands(helpers):
     bias = np.float32([-1, 2])
     y = np.full((1, 2, 3), np.nan, np.float32)

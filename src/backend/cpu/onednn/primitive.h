@@ -100,7 +100,10 @@ struct Arranged final : KeptCopy::Content {
     if (found != nullptr && found->parts == parts && found->layout == layout) return *found;
     return kept.make<Arranged>(layout, parts, fill);
   }
-  static size_t part_bytes(const Layout& layout) { return (layout.get_size() + 63) / 64 * 64; }
+  // Each part has this much room after it. A convolution over many channels that fill no whole vector reads
+  // up to 15 more of 64 filters, and multiplies them by zeros, so what it finds there must be finite.
+  static constexpr size_t kTail = 4096;
+  static size_t part_bytes(const Layout& layout) { return (layout.get_size() + 63) / 64 * 64 + kTail; }
 
   template <typename Fill>
   Arranged(const Layout& of_part, int64_t count, const Fill& fill)

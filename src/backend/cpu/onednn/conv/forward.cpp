@@ -129,6 +129,8 @@ class ForwardPass final : public ConvPass {
     const auto arrange = [&](char* to) {
       const Matrices from = typed(launch, w);
       share(launch, pieces_.slices, [&](Worker& worker, char* memory, int64_t slice) {
+        const auto used = static_cast<int64_t>(worker.reorder.layout(1).get_size());
+        std::memset(to + slice * slice_bytes_ + used, 0, slice_bytes_ - used);
         return worker.reorder.try_run(
             memory + scratchpad_offset_,
             {from.at(0, from.columns / pieces_.slices * slice), to + slice * slice_bytes_});
