@@ -9,6 +9,7 @@ namespace {
 
 // Many a sound formula loses digits on tiny values, while a misplaced epsilon is wrong outright.
 constexpr double kLeastWhenTiny = 0.02;
+constexpr double kTiny = 1e-4;
 // Beyond this, a shift costs a variance that is made in one pass more than rounding, as its author may know.
 constexpr double kMostShift = 24;
 
@@ -122,7 +123,12 @@ void probe_extremes(const Baseline& test) {
   const std::optional<Baseline> usual = test.has_elements() ? try_at(test, {}) : std::nullopt;
   if (!usual) return;
   const Signature& source = test.source->signature();
+  // The tiniest values are there to meet an epsilon. A formula with none may have no digits left for them.
+  const bool has_epsilon = std::ranges::any_of(test.call.attrs, [](auto& attr) {
+    return std::ranges::any_of(attr.floats, [](double value) { return std::abs(value) < kTiny; });
+  });
   for (const Extreme& extreme : extremes_of(source)) {
+    if (extreme.scale > 0 && extreme.scale < kTiny && !has_epsilon) continue;
     const Circumstance there(extreme.words(source));
     const std::optional<Baseline> far = try_at(test, extreme);
     if (!far) continue;
