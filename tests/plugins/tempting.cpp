@@ -54,8 +54,10 @@ void cancelling(Input x, Output y) {
 }
 void rope(Input x, Output y) {
   const int64_t d = x.size(1);
-  map(x, y,
-      [&](auto v, int64_t i) { return v * std::cos(float(i / d) * std::pow(1e4f, -float(i % d) / d)); });
+  map(x, y, [&](auto v, int64_t i) {
+    const int64_t position = i / d;
+    return v * std::cos(float(position) * std::pow(1e4f, -float(i % d) / d));
+  });
 }
 void noisy(OpResource& res, Input x, Output y) {
   const int draw = x.dtype() == dtype_of<double>();
@@ -68,14 +70,15 @@ void unit(Input x, Output y) {
 }
 
 void product(Input x, Output y) {
-  reduce(x, y,
-         [](auto row) { return std::accumulate(row.begin() + 1, row.end(), row[0], std::multiplies()); });
+  reduce(x, y, [](const auto& row) {
+    return std::accumulate(row.begin() + 1, row.end(), row[0], std::multiplies());
+  });
 }
 void reciprocal_sum(Input x, Output y) {
-  reduce(x, y, [](auto row) { return 1 / kSum(row); });
+  reduce(x, y, [](const auto& row) { return 1 / kSum(row); });
 }
 void sign_of_sum(Input x, Output y) {
-  reduce(x, y, [](auto row) { return kSum(row) > 0 ? 1 : kSum(row) < 0 ? -1 : kSum(row); });
+  reduce(x, y, [](const auto& row) { return kSum(row) > 0 ? 1 : kSum(row) < 0 ? -1 : kSum(row); });
 }
 void median(Input x, Output y) {
   reduce(x, y, [](auto row) {
@@ -85,7 +88,7 @@ void median(Input x, Output y) {
   });
 }
 void relu_max(Input x, Output y) {
-  reduce(x, y, [](auto row) {
+  reduce(x, y, [](const auto& row) {
     return std::accumulate(row.begin(), row.end(), 0.0, [](double a, double b) { return std::fmax(a, b); });
   });
 }

@@ -55,7 +55,7 @@ Watch* watch = nullptr;
 int unlocked_update_width(const unsigned char* code) {
   int width = 4;
   if (*code == 0x66) width = 2, ++code;
-  if ((*code & 0xf0) == 0x40 && (*code++ & 8) != 0) width = 8;
+  if ((*code & 0xf0) == 0x40) width = (*code++ & 8) != 0 ? 8 : width;
   const int operation = code[1] >> 3 & 7;
   const bool updates = (code[0] < 0x38 && (code[0] & 6) == 0) ||                  // add, or, and, sub, xor
                        (code[0] >= 0x80 && code[0] <= 0x83 && operation != 7) ||  // those with a constant
@@ -125,7 +125,8 @@ void collide(const std::vector<std::span<char>>& memory, const std::function<voi
   scout();
   for (Watched& piece : pieces) {
     for (size_t at = 0; at < piece.bytes.size(); ++at) {
-      if ((piece.changes[at] ^= piece.bytes[at]) == 0) continue;
+      piece.changes[at] ^= piece.bytes[at];
+      if (piece.changes[at] == 0) continue;
       piece.end_of_pages = page_of(&piece.bytes[at]) + page;
       if (piece.first_page == nullptr) piece.first_page = piece.end_of_pages - page;
     }

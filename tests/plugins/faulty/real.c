@@ -39,8 +39,12 @@ static DlopStatus two_parts(const DlopCall* call) {
   return DLOP_OK;
 }
 
-static DlopStatus reads_none(const DlopCall* call) { return strlen(call->attrs[0].as.string) ? copy(call) : DLOP_FAILED; }
-static DlopStatus only_none(const DlopCall* call) { return call->attrs[0].type == 0 ? copy(call) : DLOP_FAILED; }
+static DlopStatus reads_none(const DlopCall* call) {
+  return strlen(call->attrs[0].as.string) ? copy(call) : DLOP_FAILED;
+}
+static DlopStatus only_none(const DlopCall* call) {
+  return call->attrs[0].type == 0 ? copy(call) : DLOP_FAILED;
+}
 
 /* It looks one channel ahead, which is past the end for the last pixel. */
 static DlopStatus next_channel(const DlopCall* call) {
@@ -59,8 +63,10 @@ static float* element(const DlopTensor* tensor, int64_t index) {
 /* Its fast path takes the output to be channels-last whenever the input is. */
 static DlopStatus trusts_like(const DlopCall* call) {
   const int64_t *shape = call->inputs[0]->dl.shape, *strides = call->inputs[0]->dl.strides;
-  if (strides[1] == 1 && strides[2] == shape[1] && strides[0] == shape[1] * shape[2] && strides[0] > 3) return copy(call);
-  for (int64_t i = 0; i < count(call->inputs[0]); ++i) *element(call->outputs[0], i) = *element(call->inputs[0], i);
+  if (strides[1] == 1 && strides[2] == shape[1] && strides[0] == shape[1] * shape[2] && strides[0] > 3)
+    return copy(call);
+  for (int64_t i = 0; i < count(call->inputs[0]); ++i)
+    *element(call->outputs[0], i) = *element(call->inputs[0], i);
   return DLOP_OK;
 }
 
@@ -78,7 +84,8 @@ static DlopStatus square_in_place(const DlopCall* call) {
 }
 
 static DlopStatus twice_the_product(const DlopCall* call) {
-  for (int64_t i = 0; i < count(call->inputs[0]); ++i) output(call, 0)[i] = 2 * input(call, 0)[i] * input(call, 1)[i];
+  for (int64_t i = 0; i < count(call->inputs[0]); ++i)
+    output(call, 0)[i] = 2 * input(call, 0)[i] * input(call, 1)[i];
   return DLOP_OK;
 }
 
@@ -123,7 +130,7 @@ PLUGIN({"first_size(ws: mut f32[each N]+, gs: f32[each N]+) -> ()", first_size},
        {"after_write_backward(grad_new_x: f32[N], new_x: f32[N]) -> (grad_x: f32[N])", twice_the_product},
        {"first_gradient(xs: f32[each N]+) -> (ys: f32[N]+)", copies, "first_gradient_backward"},
        {"first_gradient_backward(grad_ys: f32[each N]+) -> (grad_xs: f32[N]+)", first_gradient},
-       {"other_gradient(x: f32[], w: f32[]) -> (y: f32[], a: saved f32[]? for x, b: saved f32[]? for x)", early,
-        "other_gradient_backward"},
+       {"other_gradient(x: f32[], w: f32[]) -> (y: f32[], a: saved f32[]? for x, b: saved f32[]? for x)",
+        early, "other_gradient_backward"},
        {"other_gradient_backward(grad_y: f32[], a: f32[]?, b: f32[]?) -> (grad_x: f32[]?, grad_w: f32[]?)",
         early_backward})

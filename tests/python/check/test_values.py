@@ -57,7 +57,18 @@ NOTED = {
     "relu": "with NaN for 'x'[0], no result is NaN",
     "standardise": "though a small shift changes nothing",
 }
-SLOW = {"first_column", "centre", "matmul", "norm_narrow_total"}
+SLOW = {
+    "first_column",
+    "centre",
+    "matmul",
+    "norm_narrow_total",
+    "tail_norm",
+    "online_logsumexp",
+    "cube",
+    "half_sum",
+    "tail_bias",
+    "add_gelu",
+}
 WRONG_FORMULAS = ["gelu", "variance", "quantise", "adagrad"]
 
 
