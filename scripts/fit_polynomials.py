@@ -140,7 +140,8 @@ def erf_pieces() -> str:
         "{" + ", ".join(f"{np.float32(each)!s}f" for each in row) + "}" for row in zip(*rows, strict=True)
     )
     return f"""
-// erf(x) = P_n(x - n kWidth) on [0, 4], where n is the whole number nearest to x kPerUnit. By power, and then by n.
+// erf(x) = P_n(x - n kWidth) on [0, 4], where n is the whole number nearest to x kPerUnit. By power, and then
+// by n.
 struct ErfPieces {{
 static constexpr float kPerUnit = 3.75f, kWidth = {np.float32(width)!s}f;
 static constexpr float kTerms[6][16] = {{{terms}}};

@@ -216,7 +216,7 @@ def _fake_step(token: str, numbers: object, inputs: Tensors, wanted: list[bool],
     types = step.graph.types([(name_of(each.dtype), each.shape) for each in inputs], _SYMBOLIC)
     made = (value for value in _saved_values(token, inputs, wanted) if value not in step.graph.inputs)
     results = (types[value] or (name_of(inputs[0].dtype), [0]) for value in (*step.graph.outputs, *made))
-    return [step.empty(*each, inputs[0].device) for each in results]
+    return [step.empty(dtype, shape, inputs[0].device) for dtype, shape in results]
 
 
 def _step(token: str, numbers: Any, inputs: Tensors, wanted: list[bool], key: object) -> Tensors:
