@@ -5,27 +5,26 @@
 
 #include "array_kind.h"
 #include "attribute_object.h"
+#include "torch_runtime.h"
 
 namespace dlop::python {
 namespace {
 
 [[noreturn]] void mismatch(const char* expected, nb::handle value) {
-  refuse("must be %s; got %s%s", expected, Py_TYPE(value.ptr())->tp_name,
-         nb::hasattr(value, "requires_grad")
-             ? ". An attribute gets no gradient: pass its .item(), or make it an input"
-             : "");
+  refuse("must be %s; got %s", expected, Py_TYPE(value.ptr())->tp_name);
 }
 
-// NumPy's scalars stand for Python's. Tensors do not, since one may carry a gradient.
-nb::object unwrapped(nb::handle value) {
-  const bool scalar = is_numpy_array_or_scalar(value) && nb::cast<int>(value.attr("ndim")) == 0;
+// An array of rank 0 stands for its number. PyTorch's tensors follow the rule of the op's operator.
+nb::object unwrapped(nb::handle value, const char* kind) {
+  if (torch_kind_of(value) != nullptr) return TorchRuntime::get().python("number_in")(value, kind);
+  const bool scalar = nb::hasattr(value, "item") && nb::getattr(value, "ndim", nb::none()).equal(nb::int_(0));
   return scalar ? value.attr("item")() : nb::borrow(value);
 }
 
 bool is_int(nb::handle value) { return PyLong_Check(value.ptr()) && !PyBool_Check(value.ptr()); }
 
 int64_t to_int(nb::handle value) {
-  const nb::object number = is_int(value) ? nb::borrow(value) : unwrapped(value);
+  const nb::object number = is_int(value) ? nb::borrow(value) : unwrapped(value, "int");
   if (!is_int(number)) mismatch("an int", value);
   int overflow = 0;
   const int64_t result = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
@@ -35,13 +34,13 @@ int64_t to_int(nb::handle value) {
 
 double to_float(nb::handle value) {
   if (PyFloat_Check(value.ptr())) return PyFloat_AS_DOUBLE(value.ptr());
-  const nb::object number = unwrapped(value);
+  const nb::object number = is_int(value) ? nb::borrow(value) : unwrapped(value, "float");
   if (!is_int(number) && !PyFloat_Check(number.ptr())) mismatch("a float", value);
   return PyFloat_AS_DOUBLE(checked(PyNumber_Float(number.ptr())).ptr());
 }
 
 int64_t to_bool(nb::handle value) {
-  const nb::object flag = PyBool_Check(value.ptr()) ? nb::borrow(value) : unwrapped(value);
+  const nb::object flag = PyBool_Check(value.ptr()) ? nb::borrow(value) : unwrapped(value, "bool");
   if (!PyBool_Check(flag.ptr())) mismatch("a bool", value);
   return flag.ptr() == Py_True ? 1 : 0;
 }

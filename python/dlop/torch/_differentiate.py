@@ -12,9 +12,9 @@ import torch
 from dlop._core import rules
 from dlop.torch import _private
 from dlop.torch._backward import Writes, refused
-from dlop.torch._numbers import check_no_gradient
+from dlop.torch._numbers import check_number
 from dlop.torch._primitive import MaybeTensor, Primitive
-from dlop.torch._runtime import ArgumentError, below_autograd, below_version_counters
+from dlop.torch._runtime import ArgumentError, below_autograd, below_version_counters, refuse_leaf
 from dlop.torch._tangents import is_dual, push_forward
 
 
@@ -42,8 +42,8 @@ def _written(primitive: Primitive, inputs: Sequence[MaybeTensor]) -> dict[int, t
 
 def differentiate(primitive: Primitive, record: Callable[..., Any], *arguments: Any) -> Any:
     inputs, extras = primitive.split(primitive.completed(arguments))
-    for at in primitive.changing:  # a transform may have hidden this from the caller
-        check_no_gradient(primitive.name, primitive.forms[0]["attributes"][at]["name"], extras[at])
+    for at, kind in primitive.changing.items():  # a transform may have hidden a gradient from the caller
+        check_number(primitive.name, primitive.forms[0]["attributes"][at]["name"], kind, extras[at])
     present = [tensor for tensor in inputs if tensor is not None]
     if (dtensor := getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)) is not None and any(
         isinstance(tensor, dtensor) for tensor in present

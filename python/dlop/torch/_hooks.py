@@ -12,6 +12,7 @@ from dlop._core.errors import ArgumentError
 from dlop._core.op import Op
 from dlop._torch_bridge import IS_CONSTANT as IS_CONSTANT
 from dlop.torch import _direct
+from dlop.torch._numbers import number_in as number_in
 from dlop.torch._private import LIBRARY as LIBRARY
 from dlop.torch._private import may_be_watched as may_be_watched
 from dlop.torch._private import native_probe as native_probe

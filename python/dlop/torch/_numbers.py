@@ -1,6 +1,6 @@
 """Sees to an operator's numbers before PyTorch makes them plain, which it does before any kernel runs.
 
-A tensor that needs a gradient is refused, and a symbolic number goes to the operator that keeps it so.
+A tensor that is no plain number is refused, and a symbolic number goes to the operator that keeps it so.
 """
 
 import functools
@@ -17,20 +17,39 @@ from dlop.torch._tangents import is_dual
 _PLAIN = frozenset((int, float, bool, str, type(None)))
 
 
-def check_no_gradient(op: str, name: str, value: Any) -> None:
-    if isinstance(value, torch.Tensor) and (value.requires_grad or is_dual(value)):
-        raise ArgumentError(
-            f"{op}: '{name}' must be a number; got a tensor that needs a gradient. An attribute gets no "
-            "gradient: pass its .item(), or make it an input"
+def _fault(tensor: torch.Tensor, kind: str) -> str:
+    """Why the tensor cannot stand for an "int", a "float" or a "bool". PyTorch would round it to one."""
+    if tensor.requires_grad or is_dual(tensor):
+        return (
+            "must be a number; got a tensor that needs a gradient. An attribute gets no gradient: pass its "
+            ".item(), or make it an input"
         )
+    held = "bool" if tensor.dtype == torch.bool else "float" if tensor.is_floating_point() else "int"
+    if tensor.numel() != 1 or tensor.is_complex() or (held != kind and (held, kind) != ("int", "float")):
+        return f"must be one {kind}; got a {tensor.dtype} tensor of shape {list(tensor.shape)}"
+    return ""
 
 
-def _check(op: str, name: str, value: Any, stays_symbolic: bool) -> None:
+def number_in(tensor: torch.Tensor, kind: str) -> Any:
+    """For a direct call, which puts the op and the attribute in front of the message."""
+    if fault := _fault(tensor, kind):
+        raise ArgumentError(fault)
+    return tensor.item()
+
+
+def check_number(op: str, name: str, kind: str, value: Any) -> None:
+    if isinstance(value, torch.Tensor) and (fault := _fault(value, kind.removesuffix("[]"))):
+        raise ArgumentError(f"{op}: '{name}' {fault}")
+
+
+def _check(op: str, name: str, kind: str, value: Any, stays_symbolic: bool) -> None:
+    if isinstance(value, torch.Tensor) and kind.endswith("[]"):
+        raise ArgumentError(f"{op}: '{name}' must be a list; got Tensor")
     for item in value if isinstance(value, list | tuple) else (value,):
         if isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool) and not stays_symbolic:
             _onnx.check_fixed(op, name, item)
         else:
-            check_no_gradient(op, name, item)
+            check_number(op, name, kind, item)
 
 
 class _Guard:
@@ -43,7 +62,9 @@ class _Guard:
         first = len(form["inputs"])
         attributes = list(enumerate(form["attributes"], first))
         self.numbers = [
-            (each["name"], at) for at, each in attributes if not each["type"].startswith(("str", "dtype"))
+            (each["name"], each["type"], at)
+            for at, each in attributes
+            if not each["type"].startswith(("str", "dtype"))
         ]
         self.changing = {first + at: kind for at, kind in primitive.changing.items()}
         # For an optional attribute, None cannot stand for a default that the schema has no way to spell.
@@ -76,11 +97,11 @@ def _guarded(base: Any) -> type:
 
     def guarded_call(self: Any, /, *arguments: Any, **named: Any) -> Any:
         guard, symbolic = self.dlop_guard, False
-        for name, at in guard.numbers:
+        for name, kind, at in guard.numbers:
             value = arguments[at] if at < len(arguments) else named.get(name)
             if type(value) not in _PLAIN:
                 stays = guard.stays_symbolic(at, value)
-                _check(guard.primitive.name, name, value, stays)
+                _check(guard.primitive.name, name, kind, value, stays)
                 symbolic |= stays
         for name, at in guard.unspelt:
             if at >= len(arguments):

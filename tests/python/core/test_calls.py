@@ -50,6 +50,7 @@ def test_attributes_of_every_type(bindings):
     )
     assert given.tolist() == [-3, 2, 1, 2, 16, 6, 1.5, 1, 3]
     assert bindings.attributes(np.int8(1)).tolist() == [1, 0.5, 0, 3, 32, 3, 0, 0, 0]
+    assert bindings.attributes(*map(torch.tensor, (2, 0.25, True))).tolist()[:3] == [2, 0.25, 1]
     assert bindings.attributes(1, ints=np.array([4, 5]))[5] == 9
     assert {bindings.attributes(1, d=d)[4] for d in ("f16", "float16", np.float16, np.dtype("e"))} == {16}
 
@@ -61,7 +62,8 @@ def test_attributes_of_every_type(bindings):
         ({"i": 1.0}, "'i' must be an int; got float"),
         ({"i": True}, "'i' must be an int; got bool"),
         ({"i": 2**63}, "'i' must fit in 64 bits"),
-        ({"i": 1, "f": torch.ones(())}, "'f' must be a float; got Tensor"),
+        ({"i": 1, "f": torch.ones((), requires_grad=True)}, "'f' must be a number; got a tensor that needs"),
+        ({"i": 1, "f": np.ones(2)}, "'f' must be a float; got numpy.ndarray"),
         ({"i": 1, "b": 1}, "'b' must be a bool; got int"),
         ({"i": 1, "s": "a\0b"}, "'s' must not contain a null character"),
         ({"i": 1, "d": "f31"}, "'d' must have one of the dtypes bool, .*; got f31"),

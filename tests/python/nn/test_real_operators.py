@@ -100,3 +100,11 @@ def test_only_wanted_gradients_are_made_early(real, frozen):
     loss.backward()
     assert made.item() == (1 if frozen else 3)
     assert_close((x.grad, w.grad), (2 * w, None if frozen else 2 * x))
+
+
+def test_a_module_takes_no_tensor_as_a_number(plugin):
+    clamp, message = plugin("real").clamp, "clamp: 'lo' must be a number in a module; got a tensor"
+    with pytest.raises(dlop.ArgumentError, match=message):
+        dlop.nn.Op(clamp, lo=torch.zeros(()))
+    with pytest.raises(dlop.ArgumentError, match=message):
+        dlop.nn.Op(clamp, lo=0.5).lo = torch.zeros(())

@@ -2,9 +2,11 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import dlop
@@ -32,6 +34,25 @@ def test_a_step_and_a_rate(real, backend):
         assert_close((y, w), (x * lr / 2 / count, before - lr * x))
         assert_close(torch.autograd.grad(y.sum(), x)[0], torch.full((3,), lr / 2 / count))
     assert backend.frame_count == 2  # PyTorch takes each number to be fixed until it has seen it change
+
+
+@pytest.mark.parametrize("route", ["direct", "tracked", "operator"])
+def test_a_tensor_stands_for_its_number(plugin, ops, route):
+    decay = (ops if route == "operator" else plugin)("real").decay
+    x = torch.ones((), requires_grad=route == "tracked")
+    for lr in torch.tensor(3.0), torch.tensor([3.0]), torch.tensor(3), torch.tensor(3.0).bfloat16():
+        assert decay(x, torch.tensor(2), lr) == 1.5
+    for step, lr, message in (
+        (torch.tensor(2.5), 1.0, r"'step' must be one int; got a torch.float32 tensor of shape \[\]"),
+        (torch.tensor(True), 1.0, "'step' must be one int; got a torch.bool"),
+        (1, torch.tensor(1j), "'lr' must be one float; got a torch.complex64"),
+        (1, torch.ones(2), r"'lr' must be one float; got a torch.float32 tensor of shape \[2\]"),
+        (1, torch.ones((), requires_grad=True), "'lr' must be a number; got a tensor that needs a gradient"),
+    ):
+        with pytest.raises(dlop.ArgumentError, match=f"decay: {message}"):
+            decay(x, step, lr)
+    with forward_ad.dual_level(), pytest.raises(dlop.ArgumentError, match="decay: 'lr' must be a number"):
+        decay(x, 1, forward_ad.make_dual(torch.ones(()), torch.ones(())))
 
 
 def test_a_rate_may_be_a_tensor(ops, backend):

@@ -23,15 +23,11 @@ CAUSES = {
     ),
     "e": Cause("is (sparse|csr|row_sparse)|got BCOO", "Only dense tensors can be used here"),
     "f": Cause(
-        "must be an? (int|float); got .*(Tensor|ArrayImpl)",
-        "A direct call takes a number, not a tensor that holds one: use `.item()`",
+        "second derivative.*saved", "The backward takes no gradient of a `saved` output that it reads"
     ),
     "g": Cause("is complex", "ONNX Runtime has no complex tensors"),
     "h": Cause("has no output", "ONNX drops a node that has no output"),
     "i": Cause("traced by JAX", "JAX can trace only the functions that `dlop.jax.register` gives"),
-    "j": Cause(
-        "second derivative.*saved", "The backward takes no gradient of a `saved` output that it reads"
-    ),
 }
 
 

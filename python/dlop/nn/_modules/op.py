@@ -29,6 +29,17 @@ def _irregularity(op: library.Op) -> str:
     return next((f"it has {fault}" for fault, is_there in faults.items() if is_there), "")
 
 
+def _plain(op: library.Op, attributes: dict[str, Any]) -> dict[str, Any]:
+    """A module keeps its attributes' values, so it would miss a later write to a tensor."""
+    for name, value in attributes.items():
+        if any(isinstance(x, torch.Tensor) for x in (value if isinstance(value, list | tuple) else (value,))):
+            raise ArgumentError(
+                f"{op.__name__}: '{name}' must be a number in a module; got a tensor. Pass its .item(), "
+                "and set the attribute when it changes"
+            )
+    return rules.plain_attributes(op._handle, attributes)
+
+
 class Op(Fusible):
     """An op from a library, or a `dlop.elementwise` function, whose first input and output join the chain.
 
@@ -60,7 +71,7 @@ class Op(Fusible):
             self._adopt(param["name"], named.pop(param["name"], None if param["optional"] else ...))
             for param in form["inputs"][1:]
         )
-        plain = rules.plain_attributes(op._handle, named)
+        plain = _plain(op, named)
         self._attributes = tuple((name, plain[name]) for name in named)
         self._describe()
 
@@ -103,10 +114,7 @@ class Op(Fusible):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__.get("_roles", ()):
             given = dict(self._attributes)
-            old, value = (
-                rules.plain_attributes(self._find()._handle, each)[name]
-                for each in (given, given | {name: value})
-            )
+            old, value = (_plain(self._find(), each)[name] for each in (given, given | {name: value}))
             self._note_edit(name, old, value if self._roles[name] == "free" else None)
             # torch.compile guards all of `_attributes`, so a number that changes keeps its first value there.
             self._attributes = tuple((given | {name: old if name in dict(self._changed) else value}).items())
