@@ -75,7 +75,9 @@ def _convert(value: Any, kind: str) -> Any:
         return value if isinstance(value, torch.dtype) else getattr(torch, _dtype_name(value))
     if kind == "key":
         return _signed_key(value)
-    return value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist() if value.ndim else value.item()  # torch.compile traces only this for a float
+    return value
 
 
 def _flatten(result: Any) -> list[Any]:

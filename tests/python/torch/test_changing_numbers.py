@@ -62,6 +62,13 @@ def test_a_rate_may_be_a_tensor(ops, backend):
     assert backend.frame_count == 1
 
 
+def test_numbers_from_numpy_or_from_a_tensor_of_ints(real, backend):
+    fast = torch.compile(lambda x, step, lr: real.decay(x, step.item(), lr), backend=backend, fullgraph=True)
+    for step, lr in (1, 0.5), (2, 3.0), (4, 1.0):
+        assert fast(torch.ones(()), torch.tensor(step), np.float64(lr)) == lr / step
+    assert backend.frame_count <= 2
+
+
 def test_a_size_stays_symbolic(real, backend):
     class Model(torch.nn.Module):
         def forward(self, x):
