@@ -4,14 +4,20 @@
 namespace dlop::impl {
 namespace {
 
-// Calls `visit(reference)` for each name in the expression.
+// Calls `visit(reference)` for each name in the expression, or `visit_length` for one inside `len`.
 template <typename Visit>
-void for_each_name(const Signature& signature, int index, Visit visit) {
+void for_each_name(const Signature& signature, int index, Visit visit, Visit visit_length) {
   if (index < 0) return;
   const Expr& expr = signature.exprs[index];
-  if (expr.kind != Expr::Kind::Number && expr.kind != Expr::Kind::Binary) visit(expr.reference);
-  for_each_name(signature, expr.left, visit);
-  for_each_name(signature, expr.right, visit);
+  if (expr.kind != Expr::Kind::Number && expr.kind != Expr::Kind::Binary)
+    (expr.kind == Expr::Kind::Length ? visit_length : visit)(expr.reference);
+  for_each_name(signature, expr.left, visit, visit_length);
+  for_each_name(signature, expr.right, visit, visit_length);
+}
+
+template <typename Visit>
+void for_each_name(const Signature& signature, int index, Visit visit) {
+  for_each_name(signature, index, visit, visit);
 }
 
 }  // namespace
@@ -30,7 +36,8 @@ void resolve_attr_roles(Signature& signature) {
   };
   for (const auto* specs : {&signature.inputs, &signature.outputs}) {
     for (const TensorSpec& spec : *specs) {
-      for_each_name(signature, spec.count, mark(DLOP_ATTR_PARAM_FIXED));
+      // A list keeps its length while its items change.
+      for_each_name(signature, spec.count, mark(DLOP_ATTR_PARAM_FIXED), mark(DLOP_ATTR_PARAM_SIZE));
       if (const int attr = spec.type_variable < 0 ? -1 : signature.type_variables[spec.type_variable].attr;
           attr >= 0)
         mark(DLOP_ATTR_PARAM_FIXED)({spec.dtype_text, true, attr});

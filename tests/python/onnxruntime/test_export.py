@@ -140,7 +140,7 @@ def assert_exports(session, model, examples, *others, how="module", **options):
 def test_a_symbolic_int_gives_a_size(ops, session, how):
     def model(x):
         head = ops("real").head(x, x.shape[0] - 3)
-        return head, torch.ones(head.shape[0] + 1), *ops("real").split(x, [1, 2])
+        return head, torch.ones(head.shape[0] + 1), *ops("real").split(x.T, [2, x.shape[0] - 2])
 
     assert_exports(session, model, (torch.rand(6, 3),), (torch.rand(9, 3),), how=how, dynamic_shapes=DYNAMIC)
 

@@ -36,6 +36,19 @@ def test_a_step_and_a_rate(real, backend):
     assert backend.frame_count == 2  # PyTorch takes each number to be fixed until it has seen it change
 
 
+def test_the_items_of_a_list_that_counts_outputs_stay_symbolic(real, backend):
+    def halves(split, x):
+        first, rest = split(x, [1, x.shape[0] - 1])
+        return first * rest
+
+    fast = torch.compile(lambda x: halves(real.split, x), backend=backend, fullgraph=True, dynamic=True)
+    for size in 4, 6, 9:
+        x = torch.rand(size, requires_grad=True)
+        y, expected = fast(x), halves(torch.split, x)
+        assert_close((y, torch.autograd.grad(y.sum(), x)), (expected, torch.autograd.grad(expected.sum(), x)))
+    assert backend.frame_count == 1
+
+
 @pytest.mark.parametrize("route", ["direct", "tracked", "operator"])
 def test_a_tensor_stands_for_its_number(plugin, ops, route):
     decay = (ops if route == "operator" else plugin)("real").decay
