@@ -21,6 +21,20 @@ void sgd(Variadic<Mutable> ws, Variadic<Input> gs, double lr) {
     fill(ws[k], [&](int64_t i) { return at(ws[k], i) - lr * at(gs[k], i); });
 }
 
+void rescale(Variadic<Mutable> ws, Variadic<Output> firsts, double by) {
+  for (int64_t k = 0; k < ws.size(); ++k) {
+    fill(firsts[k], [&](int64_t) { return ws[k].numel() > 0 ? at(ws[k], 0) : 0; });
+    fill(ws[k], [&](int64_t i) { return at(ws[k], i) * by; });
+  }
+}
+
+void rescale_backward(Variadic<Input> grad_firsts, Variadic<Input> grad_new_ws, Variadic<Output> grad_ws,
+                      double by) {
+  for (int64_t k = 0; k < grad_ws.size(); ++k)
+    fill(grad_ws[k],
+         [&](int64_t i) { return at(grad_new_ws[k], i) * by + (i == 0 ? at(grad_firsts[k], 0) : 0); });
+}
+
 void mix(Variadic<Input> xs, Input scale, Variadic<Input> counts, OptionalInput shift, Variadic<Output> ys,
          Output total, Variadic<Output> negated) {
   float sum = 0;
@@ -197,6 +211,13 @@ void columns(Input x, dlop::DynamicOutput y, dlop::DynamicOutput index) {
 DLOP_LIBRARY(real, lib) {
   lib.def("sgd(ws: mut f32[each N]+, gs: f32[each N]+, lr: float) -> ()").compute<sgd>();
   lib.def("sgd_any(ws: mut f32[each *S]+, gs: f32[each *S]+, lr: float) -> ()").compute<sgd>();
+  lib.def("rescale(ws: mut f32[each *S]+, by: float = 2) -> (firsts: f32[]+)")
+      .compute<rescale>()
+      .backward("rescale_backward");
+  lib.def(
+         "rescale_backward(grad_firsts: f32[]+, grad_new_ws: f32[each *S]+, by: float) -> (grad_ws: "
+         "f32[*S]+)")
+      .compute<rescale_backward>();
   lib.def(
          "mix(xs: f32[each *S]+, scale: f32[], counts: i32[each *S]+, shift: f32[]?) -> (ys: f32[*S]+, "
          "total: f32[], negated: f32[*S]+)")

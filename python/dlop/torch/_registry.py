@@ -69,10 +69,15 @@ def _define(registration: Registration, wanted: str, schema: str, tags: list[tor
     return name, getattr(registration.operators, name).default
 
 
+def _hidden(name: str, role: str) -> str:
+    """One underscore in front: Inductor calls operators inside a class, where Python mangles two."""
+    return f"_{name.lstrip('_')}_{role}"
+
+
 def _implement_by_number(registration: Registration, name: str, primitive: Primitive, number: int) -> None:
     """For an op with no entry point of its own, a second operator takes the kernel's number too."""
     schema = _schema.primitive(primitive.forms[0], numbered=True)
-    inner_name, inner = _define(registration, f"_{name}_kernel", schema, [])
+    inner_name, inner = _define(registration, _hidden(name, "kernel"), schema, [])
     _torch_bridge.implement_by_number(registration.namespace, inner_name)
 
     def kernel(*arguments: Any) -> Any:
@@ -86,7 +91,7 @@ def _implement_twin(
     registration: Registration, name: str, primitive: Primitive, tags: list[torch.Tag]
 ) -> str:
     schema = _schema.primitive(primitive.forms[0], changing=primitive.changing)
-    twin_name, primitive.twin = _define(registration, f"_{name}_changing", schema, tags)
+    twin_name, primitive.twin = _define(registration, _hidden(name, "changing"), schema, tags)
     first = len(primitive.forms[0]["inputs"])
     floats = [first + at for at, kind in primitive.changing.items() if kind == "float"]
 
@@ -116,7 +121,7 @@ def _implement_primitive(
     else:
         _implement_by_number(registration, name, primitive, number)
     if primitive.mutates:
-        _functionalize.add(primitive, owner)
+        _functionalize.explain(primitive, owner)
 
     operators = {name: primitive.operator}
     if primitive.changing:
@@ -138,6 +143,10 @@ def _implement_primitive(
             operator.py_impl(getattr(torch.DispatchKey, key))(kernel)
         torch.library.register_fake(operator, partial(_onnx.fake, primitive), lib=owner)
         torch.library.register_vmap(operator, partial(_vmap.vmap, primitive), lib=owner)
+        if _functionalize.needs_copies(primitive):
+            _functionalize.through_copies(
+                primitive, operator, owner, partial(_define, registration, _hidden(own, "pure"), tags=tags)
+            )
         registration.dtensor_kernels[operator] = partial(_call_sharded, primitive)
         if not primitive.forms[0]["outputs"] and not primitive.mutates:
             torch.fx.node.has_side_effect(operator)  # or the compiler would drop it
@@ -150,7 +159,7 @@ def _add(registration: Registration, op: Op) -> None:
     name, public = _define(registration, op.__name__, _schema.public(form), tags + seeded)
     inner_name, inner = name, public
     if not is_primitive:
-        inner_name, inner = _define(registration, f"_{name}_primitive", _schema.primitive(form), tags)
+        inner_name, inner = _define(registration, _hidden(name, "primitive"), _schema.primitive(form), tags)
     primitive = Primitive(op, inner, registration.primitives)
     _implement_primitive(registration, inner_name, primitive, tags)
     if not is_primitive:

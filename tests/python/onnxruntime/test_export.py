@@ -155,7 +155,7 @@ def test_ops_that_write(ops, session, how):
         real.sgd_any(ws, [x, x[1]], 1 / x.shape[0])
         real.sgd([], [], 0.1)
         real.swap(ws[0][0], ws[1])
-        return turned, *ws, x + 0
+        return turned, *real.rescale(ws), *ws, x + 0
 
     assert_exports(session, model, (torch.rand(4, 2),), (torch.rand(7, 2),), how=how, dynamic_shapes=DYNAMIC)
 

@@ -36,6 +36,26 @@ def test_a_step_and_a_rate(real, backend):
     assert backend.frame_count == 2  # PyTorch takes each number to be fixed until it has seen it change
 
 
+def test_an_op_that_writes_and_gives_a_list(real, backend):
+    """PyTorch's compiler cannot make such an operator functional by itself."""
+
+    def step(x, state, by):
+        hidden = x * 1
+        first, _, old = real.rescale([hidden[0], hidden[1, 1:], state], by)
+        return hidden * first + old.detach()
+
+    def reference(x, state, by):
+        return torch.cat([x[0] * by, x[1, :1], x[1, 1:] * by]).view(2, 3) * x[0, 0] + state[0]
+
+    fast, x = torch.compile(step, backend=backend, fullgraph=True), torch.rand(2, 3, requires_grad=True)
+    for by in 2.0, 0.5, 3.0, 1.5:
+        state = torch.rand(4)
+        expected = reference(x, before := state.clone(), by)
+        assert_close((y := fast(x, state, by), state), (expected, before * by))
+        assert_close(torch.autograd.grad(y.sum(), x), torch.autograd.grad(expected.sum(), x))
+    assert backend.frame_count == 2
+
+
 def test_the_items_of_a_list_that_counts_outputs_stay_symbolic(real, backend):
     def halves(split, x):
         first, rest = split(x, [1, x.shape[0] - 1])
@@ -80,6 +100,17 @@ def test_numbers_from_numpy_or_from_a_tensor_of_ints(real, backend):
     for step, lr in (1, 0.5), (2, 3.0), (4, 1.0):
         assert fast(torch.ones(()), torch.tensor(step), np.float64(lr)) == lr / step
     assert backend.frame_count <= 2
+
+
+def test_an_op_whose_operator_is_hidden(ops, backend):
+    """As that of a random op is, or of one with a saved output. Compiled code must be able to name it."""
+    dropout, x = ops("dropout").dropout, torch.ones(100, requires_grad=True)
+    fast = torch.compile(lambda x, p: dropout(x, p), backend=backend, fullgraph=True, dynamic=True)
+    for p in 0.5, 0.75:
+        y = fast(x, p)
+        assert y.unique().tolist() == [0, 1 / (1 - p)]
+        assert_close(torch.autograd.grad(y.sum(), x)[0], y)
+    assert backend.frame_count == 1
 
 
 def test_a_size_stays_symbolic(real, backend):
