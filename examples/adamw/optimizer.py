@@ -18,6 +18,17 @@ def new_moment(param: torch.Tensor) -> torch.Tensor:
     return torch.zeros_like(param, dtype=torch.float32)
 
 
+def local_parts(params: list[Any], *others: list[Any]) -> list[list[torch.Tensor]]:
+    """Of DTensors, as FSDP2 makes. Elements are independent, so each process updates its own."""
+    return [
+        [
+            each.redistribute(placements=param.placements).to_local()
+            for each, param in zip(own, params, strict=True)
+        ]
+        for own in (params, *others)
+    ]
+
+
 class AdamW(torch.optim.Optimizer):
     """Each group counts its steps, and each parameter those that it missed for lack of a gradient.
 
@@ -58,7 +69,7 @@ class AdamW(torch.optim.Optimizer):
             state = self.state[param]
             if not state:
                 state.update({name: new_moment(param) for name in MOMENTS}, missed=group["step"])
-            kind = param.device, param.dtype, state["missed"]
+            kind = param.device, param.dtype, type(param), state["missed"]
             params, grads, means, squares = batches.get(kind) or batches.setdefault(kind, ([], [], [], []))
             params.append(param)
             grads.append(param.grad)
@@ -68,8 +79,9 @@ class AdamW(torch.optim.Optimizer):
             group["step"] + 1,
             (group["lr"], *group["betas"], group["eps"], group["weight_decay"]),
         )
-        for (_, _, missed), lists in batches.items():
-            adamw(*lists, step - missed, *settings)
+        for (*_, missed), lists in batches.items():
+            is_sharded = hasattr(lists[0][0], "placements")
+            adamw(*(local_parts(*lists) if is_sharded else lists), step - missed, *settings)
         group["step"] = step
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -1,12 +1,14 @@
 """What each of two spawned processes does for torch/test_distributed.py."""
 
 import copy
+import runpy
 from functools import partial
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from toolchain import ROOT
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
@@ -27,8 +29,8 @@ class Model(torch.nn.Module):
         return self.square(self.lib.gemm_relu(x, self.w, self.bias) - 1).mean()
 
 
-def train(model, x):
-    optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+def train(model, x, kind=torch.optim.SGD):
+    optimiser = kind(model.parameters(), lr=0.1)
     for _ in range(5):
         optimiser.zero_grad()
         model(x).backward()
@@ -119,14 +121,27 @@ def shard(mesh, model, x, dropout, training):
     return results
 
 
-def work(rank, folder, model, x, dropout, training):
+def written_with_gradient(mesh, real, x):
+    leaf = distribute_tensor(x, mesh, [Shard(1)]).requires_grad_()
+    hidden = leaf * 2
+    with CommDebugMode() as mode:
+        real.exponentiate(hidden)
+    (gradient,) = torch.autograd.grad((hidden * leaf).sum(), leaf)
+    return mode.get_total_counts(), hidden.full_tensor().detach(), gradient.full_tensor()
+
+
+def work(rank, folder, model, x, dropout, training, real):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=(folder / "store").as_uri(), rank=rank, world_size=2)
     mesh = init_device_mesh("cpu", (2,))
     results = shard(mesh, model, x, dropout, training)
+    results["through_write"] = written_with_gradient(mesh, real, x)
     model.w.data, model.bias.data = model.w.data.clone(), model.bias.data.clone()  # out of shared memory
     sharded = fully_shard(copy.deepcopy(model), mesh=mesh)
     results["fsdp"] = [each.full_tensor() for each in train(sharded, x.chunk(2)[rank])]
+    adamw = runpy.run_path(ROOT / "examples/adamw/optimizer.py")["AdamW"]
+    sharded = fully_shard(copy.deepcopy(model), mesh=mesh)
+    results["adamw"] = [each.full_tensor() for each in train(sharded, x.chunk(2)[rank], adamw)]
     results["trained"] = train(torch.nn.parallel.DistributedDataParallel(model), x.chunk(2)[rank])
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()

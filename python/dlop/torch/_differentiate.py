@@ -69,11 +69,7 @@ def _write_and_record(
 ) -> list[MaybeTensor]:
     written, form = _written(primitive, inputs), primitive.form(inputs)
     for tensor, name in written.values():
-        if _private.is_leaf_or_its_view(tensor):
-            raise ArgumentError(
-                f"{primitive.name}: '{name}' is written, so it cannot be a leaf that requires grad; "
-                "use torch.no_grad(), as an optimiser does"
-            )
+        refuse_leaf(primitive.name, name, tensor)
     wiring = rules.Wiring(primitive.handle, primitive.form_index(inputs), len(inputs))
     counted = len(primitive.places(inputs)[1].params)
     followed = {

@@ -27,6 +27,15 @@ class OutOfMemoryError(errors.OutOfMemoryError, Error):
     pass
 
 
+def refuse_leaf(op: str, name: str, written: torch.Tensor) -> None:
+    """For a call that autograd records."""
+    if _private.is_leaf_or_its_view(written):
+        raise ArgumentError(
+            f"{op}: '{name}' is written, so it cannot be a leaf that requires grad; "
+            "use torch.no_grad(), as an optimiser does"
+        )
+
+
 def _make_exception(status: int, message: bytes) -> Exception:
     kind = {_INVALID_ARGUMENT: ArgumentError, _OUT_OF_MEMORY: OutOfMemoryError}.get(status, Error)
     return kind(message.decode(errors="replace"))

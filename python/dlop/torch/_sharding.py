@@ -9,7 +9,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 from dlop._core.rules import ONCE, SUMMED, WHOLE, Axis
 from dlop.torch import _shapes
 from dlop.torch._primitive import Primitive
-from dlop.torch._runtime import ArgumentError
+from dlop.torch._runtime import ArgumentError, refuse_leaf
 
 # Shards' random elements are numbered this far apart, which no shard can span.
 _SHARD_SPACING = 2**44
@@ -77,6 +77,11 @@ def call_sharded(primitive: Primitive, *arguments: Any) -> Any:
     axes = _shapes.axes(primitive, inputs, _shapes.shapes_of(inputs), extras).shards
     written = {at: tensor for at, tensor in given.items() if params[at]["mut"]}
     chosen = [_choose(axes, written or given, mesh_dim) for mesh_dim in range(mesh.ndim)]
+    # Autograd cannot follow a write to a DTensor's local part, so the op then writes a copy of it.
+    is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given.values())
+    copied = written if is_tracked else {}
+    for at, tensor in copied.items():
+        refuse_leaf(primitive.name, params[at]["name"], tensor)
 
     def to_local(at: int, tensor: DTensor) -> torch.Tensor:
         roles = [None if axis is None else axis.inputs[at] for axis in chosen]
@@ -92,7 +97,7 @@ def call_sharded(primitive: Primitive, *arguments: Any) -> Any:
         # What every slice reads gets a part of its gradient from each.
         local = tensor.to_local(grad_placements=_placements(roles, WHOLE))
         is_elsewhere = any(role == ONCE and mesh.get_local_rank(dim) for dim, role in enumerate(roles))
-        return _Zeros.apply(local) if is_elsewhere else local
+        return _Zeros.apply(local) if is_elsewhere else local.clone() if at in copied else local
 
     def from_local(at: int, local: torch.Tensor) -> DTensor:
         shape = list(local.shape)
@@ -113,6 +118,9 @@ def call_sharded(primitive: Primitive, *arguments: Any) -> Any:
         extras[at], first = _shard_key(extras[at], mesh, chosen)
         extras[at + 1] += first
     outputs = enumerate(primitive.call(shards, extras))
+    for at, tensor in copied.items():
+        layout: dict[str, Any] = {"shape": tensor.shape, "stride": tensor.stride()}
+        tensor.copy_(DTensor.from_local(shards[at], mesh, tensor.placements, **layout))  # type: ignore[arg-type]
     return primitive.result(
         inputs, [None if local is None else from_local(at, local) for at, local in outputs]
     )

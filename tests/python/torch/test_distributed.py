@@ -20,7 +20,9 @@ def ranks(given, plugin, ops, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
         torch.multiprocessing.spawn(
-            torch_workers.work, (folder, *given, plugin("dropout").dropout, ops("training")), 2
+            torch_workers.work,
+            (folder, *given, plugin("dropout").dropout, ops("training"), plugin("real")),
+            2,
         )
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
@@ -31,6 +33,18 @@ def test_ddp_and_fsdp_train_to_the_single_process_result(given, ranks, way):
     alone = torch_workers.train(copy.deepcopy(model), x)
     assert not alone[0].allclose(model.w)
     assert_close([rank[way] for rank in ranks], [alone, alone])
+
+
+def test_the_fused_adamw_trains_under_fsdp(given, ranks):
+    model, x = given
+    alone = torch_workers.train(copy.deepcopy(model), x, torch.optim.AdamW)
+    assert_close([rank["adamw"] for rank in ranks], [alone, alone])
+
+
+def test_a_write_to_a_dtensor_has_a_gradient(given, ranks):
+    _, x = given
+    for rank in ranks:
+        assert_close(rank["through_write"], (0, (2 * x).exp(), (2 * x).exp() * (1 + 2 * x)))
 
 
 def test_a_batch_sharded_call_gathers_nothing(given, ranks):
