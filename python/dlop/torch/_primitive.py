@@ -36,7 +36,8 @@ def as_tensor(number: Any) -> Any:
     if number is None:
         return None
     if isinstance(number, torch.Tensor):
-        return number.to("cpu", torch.float64).reshape(())
+        # Inductor traces the twin again, and fails if that adds even a view.
+        return (number.reshape(()) if number.dim() else number).to("cpu", torch.float64)
     # The compiler keeps a float symbolic in a product, and fixes it in any other way to make a tensor of it.
     return torch.ones((), dtype=torch.float64, device="cpu") * number
 
