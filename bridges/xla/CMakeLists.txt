@@ -11,4 +11,5 @@ endif()
 
 dlop_add_bridge(xla handlers.cpp services.cpp site.cpp site_cache.cpp small_copies.cpp)
 target_include_directories(dlop_xla SYSTEM PRIVATE ${DLOP_XLA_INCLUDE_DIR})
+target_link_libraries(dlop_xla PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(dlop_xla PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)

@@ -20,8 +20,16 @@ from dlop._core.errors import Error
 INCLUDE_DIR = Path(__file__).absolute().parents[1] / "include"
 
 # No -march: a plugin runs on any machine of its architecture, and picks wider instructions at run time.
-# -g1 keeps the lines that a crash's report needs. The last three change no result, and let loops be vectorised.
-_COMPILE_FLAGS = ("-O3", "-g1", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd")
+# -g1 keeps the lines that a crash's report needs. The last three change no result, and let loops vectorise.
+_COMPILE_FLAGS = (
+    "-O3",
+    "-g1",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fopenmp-simd",
+)
 _DEBUG_FLAGS = ("-Og", "-g", "-fno-omit-frame-pointer")
 # With any of their opposites, the linker adds code that turns on flush-to-zero in whatever loads the plugin.
 _NO_FAST_MATH = ("-O3", "-fno-fast-math", "-fno-unsafe-math-optimizations")
@@ -101,7 +109,9 @@ def find_sources(path: Path, options: Options) -> list[Source]:
     has_kernels = any(file.suffix == ".cu" for file in files)
     with_cuda = has_kernels and _builds_cuda()
     suffixes = _LANGUAGES.keys() - (set() if with_cuda else {".cu"})
-    sources = [Source(file, _LANGUAGES[file.suffix], with_cuda, options) for file in files if file.suffix in suffixes]
+    sources = [
+        Source(file, _LANGUAGES[file.suffix], with_cuda, options) for file in files if file.suffix in suffixes
+    ]
     if has_kernels and not sources:
         raise Error(
             f"cannot compile '{path}': it needs nvcc, on the PATH or in $CUDACXX, and no DLOP_CUDA=OFF"
@@ -156,8 +166,16 @@ def preprocess(source: Source) -> bytes:
 def toolchain(sources: Sequence[Source]) -> bytes:
     """All that the plugin depends on besides its preprocessed sources."""
     languages, options = dict.fromkeys(source.language for source in sources), sources[0].options
-    compilers = [(each.command(options), _run([*each.compiler(), "--version"], "compile")) for each in languages]
-    linked = _LINK_FLAGS, _EXPORTS, _setting("LDFLAGS"), options.link_flags(), options.hashes(_setting("LDFLAGS"))
+    compilers = [
+        (each.command(options), _run([*each.compiler(), "--version"], "compile")) for each in languages
+    ]
+    linked = (
+        _LINK_FLAGS,
+        _EXPORTS,
+        _setting("LDFLAGS"),
+        options.link_flags(),
+        options.hashes(_setting("LDFLAGS")),
+    )
     return ascii((compilers, linked, os.uname().machine)).encode()
 
 
@@ -182,7 +200,7 @@ def build(sources: Sequence[Source], scratch: Path, preprocessed: Sequence[bytes
     exports.write_text(_EXPORTS, encoding="ascii")
     linker = _CXX if any(source.language is not _C for source in sources) else _C
     options = [*_LINK_FLAGS, "-Xlinker", f"--version-script={exports}", *_setting("LDFLAGS")]
-    options += [*sources[0].options.link_flags(), "-lm", *_NO_FAST_MATH]
+    options += [*sources[0].options.link_flags(), "-lm", "-ldl", "-lpthread", *_NO_FAST_MATH]
     if sources[0].with_cuda:
         options += nvcc.runtime_options(_CUDA.compiler()[-1])
     names = ", ".join(f"'{source.path}'" for source in sources)

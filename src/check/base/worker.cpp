@@ -131,15 +131,25 @@ std::string under_circumstance(std::string_view message) {
   return text("{}, {}", board->circumstance.view(), message);
 }
 
+std::string signal_name(int number) {
+  constexpr std::pair<int, const char*> kUsual[] = {
+      {SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},  {SIGILL, "SIGILL"},
+      {SIGABRT, "SIGABRT"}, {SIGTRAP, "SIGTRAP"}, {SIGKILL, "SIGKILL"}};
+  for (const auto& [own, name] : kUsual) {
+    if (own == number) return name;
+  }
+  return text("signal {}", number);
+}
+
 std::optional<Finding> verdict(std::optional<int> status, double timeout, std::string printed) {
   if (board->state == Board::State::Failed) fail(DLOP_FAILED, "{}", board->message.view());
   if (board->state == Board::State::Found) return Finding{board->kind, std::string(board->message.view())};
   if (board->state == Board::State::Done && status == 0) return {};
-  std::string what = !status ? text("it did not return within {} s", timeout)
-                     : WIFSIGNALED(*status)
-                         ? text("it died of SIG{} ({})", sigabbrev_np(WTERMSIG(*status)) ?: "RT",
-                                strsignal(WTERMSIG(*status)))
-                         : text("it ended the process, with status {}", WEXITSTATUS(*status));
+  std::string what =
+      !status ? text("it did not return within {} s", timeout)
+      : WIFSIGNALED(*status)
+          ? text("it died of {} ({})", signal_name(WTERMSIG(*status)), strsignal(WTERMSIG(*status)))
+          : text("it ended the process, with status {}", WEXITSTATUS(*status));
   printed.erase(printed.find_last_not_of('\n') + 1);
   if (!printed.empty()) what += text("; it last printed:\n{}", printed);
   return Finding{status ? Kind::Crash : Kind::Hang, under_circumstance(what)};

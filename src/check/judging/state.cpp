@@ -39,8 +39,12 @@ int64_t heap_bytes() {
   void* volatile chunks[64 * kOfEachSize];
   for (size_t i = 0; i < std::size(chunks); ++i) chunks[i] = std::malloc(24 + i / kOfEachSize * 16);
   for (void* chunk : chunks) std::free(chunk);
-  const struct mallinfo2 heap = mallinfo2();
-  return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
+#if __GLIBC_PREREQ(2, 33)
+  const auto heap = mallinfo2();
+#else
+  const auto heap = mallinfo();
+#endif
+  return static_cast<int64_t>(heap.uordblks) + static_cast<int64_t>(heap.hblkhd);
 }
 
 int64_t mapped_bytes() {

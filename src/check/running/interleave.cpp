@@ -53,10 +53,10 @@ void WaitingThread::let_it_run() {
   sem_post(&go_);
   sem_wait(&begun_);
   timespec end{};
-  clock_gettime(CLOCK_MONOTONIC, &end);
+  clock_gettime(CLOCK_REALTIME, &end);
   end.tv_nsec += kSecond / 50;
   end = {end.tv_sec + end.tv_nsec / kSecond, end.tv_nsec % kSecond};
-  sem_clockwait(&done_, CLOCK_MONOTONIC, &end);
+  sem_timedwait(&done_, &end);
 }
 
 void interleave(int steps, const std::function<void()>& first, const std::function<void()>& second) {
