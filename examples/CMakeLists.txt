@@ -9,13 +9,14 @@ dlop_add_plugin(conv_relu conv_relu/conv_relu.cpp)
 dlop_add_plugin(dropout dropout/dropout.cpp dropout/dropout.cu)
 dlop_add_plugin(fusion fusion/fusion.cpp)
 dlop_add_plugin(intgemm intgemm/intgemm.cpp)
+dlop_add_plugin(llm llm/llm.cpp)
 dlop_add_plugin(relu3 relu3/relu3.cpp)
 dlop_add_plugin(rms_norm rms_norm/rms_norm.cpp)
 dlop_add_plugin(softmax softmax/softmax.cpp)
 dlop_add_plugin(sparse sparse/sparse.cpp sparse/gpu.cu)
 
 add_dependencies(examples
-  adamw attention axpy basics gemm_relu conv_relu dropout fusion intgemm relu3 rms_norm softmax sparse)
+  adamw attention axpy basics gemm_relu conv_relu dropout fusion intgemm llm relu3 rms_norm softmax sparse)
 
 add_executable(embed embed/embed.c)
 target_link_libraries(embed PRIVATE dlop::dlop)

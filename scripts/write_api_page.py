@@ -64,7 +64,7 @@ def entry(name: str, thing: Any) -> Iterator[str]:
         yield "\n".join(members(name, thing))
     elif thing is dlop.elementwise:
         yield "The result is called as an op is, and has these:"
-        yield "\n".join(members(name, importlib.import_module(thing.__module__).Elementwise))
+        yield "\n".join(members(name, importlib.import_module(thing.__module__).Generated))
 
 
 def page() -> str:

@@ -20,6 +20,7 @@ target_sources(dlop PRIVATE
   host/arguments.cpp
   host/attributes.cpp
   host/backward.cpp
+  host/bodies.cpp
   host/bound_call.cpp
   host/call_layout.cpp
   host/context.cpp
@@ -42,7 +43,7 @@ if(DLOP_HAS_CUDA)
   add_subdirectory(backend/nvrtc)
 endif()
 add_subdirectory(host/helpers)
-add_subdirectory(codegen)
+add_subdirectory(expr)
 add_subdirectory(registry)
 add_subdirectory(rules)
 add_subdirectory(fuser)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dlop import onnxruntime as onnxruntime
     from dlop import testing as testing
     from dlop import torch as torch
-    from dlop._elementwise import elementwise
+    from dlop._generated import elementwise, rowwise
 
 __all__ = [
     "ArgumentError",
@@ -31,6 +31,7 @@ __all__ = [
     "elementwise",
     "library",
     "random",
+    "rowwise",
     "seed",
     "set_num_threads",
 ]
@@ -45,8 +46,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        if name == "elementwise":  # it brings in the compiler driver
-            return import_module(f"{__name__}._elementwise").elementwise
+        if name in ("elementwise", "rowwise"):  # they bring in the compiler driver
+            return getattr(import_module(f"{__name__}._generated"), name)
         if name in _LAZY_MODULES:
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

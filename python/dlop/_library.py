@@ -1,5 +1,6 @@
 """A plugin as a Python module, and the libraries that this process has loaded."""
 
+import operator
 import os
 from collections.abc import Iterable, Iterator
 from types import ModuleType
@@ -47,6 +48,10 @@ class Library(ModuleType):
     def __contains__(self, item: object) -> bool:
         return item._library is self if isinstance(item, Op) else item in self.__ops__
 
+    def __twins_of__(self, op: Op) -> "Library | None":
+        info = _native.twin(op._handle, self.__name__)
+        return None if info is None else _Twins(info, op)
+
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
@@ -56,6 +61,17 @@ class Library(ModuleType):
 
     def __repr__(self) -> str:
         return f"<dlop library {self.__name__} from {self.__file__!r}: {', '.join(self.__ops__)}>"
+
+
+class _Twins(Library):
+    """What the host derives from a generated op, in memory."""
+
+    def __init__(self, info: "_native.Library", source: Op) -> None:
+        super().__init__(info)
+        self.__source__ = source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.attrgetter("_twin._library"), (self.__source__,)
 
 
 def checked_path(path: str | os.PathLike[str], function: str) -> str:

@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 # Link-time optimisation lets a call's path, which crosses most of these files, inline.
 nanobind_add_module(dlop_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
   attributes.cpp
+  bodies.cpp
   bound_call.cpp
   call.cpp
   describe.cpp

@@ -1,3 +1,4 @@
+#include "bodies.h"
 #include "describe.h"
 #include "op.h"
 #include "operand.h"
@@ -30,6 +31,7 @@ void define(nb::module_& module) {
   module.def("load", load);
   module.def("describe", [](nb::handle op) { return describe(from_handle(op)); });
   define_rules(module);
+  define_bodies(module);
   module.def("stage",
              [](nb::handle op, const nb::dict& attributes) { return stage(from_handle(op), attributes); });
   module.def("set_num_threads",

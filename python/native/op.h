@@ -1,6 +1,7 @@
 #pragma once
 
 #include "errors.h"
+#include "registry/op.h"
 
 namespace dlop::python {
 
@@ -10,5 +11,11 @@ nb::object make_op_type();
 // Ops cross to Python as capsules.
 nb::capsule to_handle(const DlopOp& op);
 const DlopOp& from_handle(nb::handle handle);
+
+// The extension and libdlop are built together, so it may see the registry's own class.
+inline const impl::Op& registered(const DlopOp& op) {
+  if (op.struct_size != sizeof op) refuse("the libdlop that this process has loaded is not this package's");
+  return static_cast<const impl::Op&>(op);
+}
 
 }  // namespace dlop::python

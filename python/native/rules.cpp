@@ -21,12 +21,6 @@ namespace {
 
 using Type = std::optional<std::pair<std::string, std::vector<DlopDim>>>;
 
-// The extension and libdlop are built together, so it may see the registry's own class.
-const impl::Op& registered(const DlopOp& op) {
-  if (op.struct_size != sizeof op) refuse("the libdlop that this process has loaded is not this package's");
-  return static_cast<const impl::Op&>(op);
-}
-
 const impl::Op& form_of(nb::handle op, int index) {
   const DlopOp* form = &from_handle(op);
   for (; index > 0 && form->next_form != nullptr; --index) form = form->next_form;

@@ -27,11 +27,13 @@ BENCHMARKS = {
     "cuda": Benchmark(40),
     "standard_ops": Benchmark(20),
     "elementwise": Benchmark(45, ["gpu"], ["relu3"]),
+    "rowwise": Benchmark(20, ["gpu"], ["gpu"]),
     "sequential": Benchmark(125, ["gpu"]),
 }
 
-# What each of compute-sanitizer's tools checks if no test is named. Only the standard ops share memory in a
-# block.
+# What each of compute-sanitizer's tools checks if no test is named. Only the standard ops and row
+# functions share memory in a block.
+ROW_OPS = "tests/python/rowwise/test_llm.py"
 STANDARD_OPS = tuple(f"tests/python/ops/test_{kind}_ops.py" for kind in ("element", "norm", "fp8"))
 KERNEL_TESTS = (
     *STANDARD_OPS,
@@ -40,11 +42,12 @@ KERNEL_TESTS = (
     "tests/python/examples/test_sparse.py",
     "tests/python/helpers/test_elements.py",
     "tests/python/helpers/test_gemm.py",
+    ROW_OPS,
 )
 SANITIZERS = {
     "memcheck": KERNEL_TESTS,
-    "racecheck": STANDARD_OPS,
-    "synccheck": STANDARD_OPS,
+    "racecheck": (*STANDARD_OPS, ROW_OPS),
+    "synccheck": (*STANDARD_OPS, ROW_OPS),
     "initcheck": KERNEL_TESTS,
 }
 

@@ -17,7 +17,7 @@ struct ElementwiseRequest {
 
 // Unlike other plans, it serves every request for its function.
 using ElementwisePlan = Plan<ElementwiseRequest>;
-// `function` has been validated.
+// `function` has been validated, or is the host's own, with no loops.
 using ElementwisePlanner = std::unique_ptr<ElementwisePlan> (*)(const DlopElementwise& function);
 
 std::unique_ptr<ElementwisePlan> plan_cpu_elementwise(const DlopElementwise& function);

@@ -5,14 +5,14 @@
 #include <map>
 #include <ranges>
 
-#include "codegen/graph.h"
+#include "expr/elementwise.h"
 
 namespace dlop::impl::fuser {
 namespace {
 
 constexpr int64_t kScratchBytes = 16384;
 constexpr int64_t kLongestTile = 1024;
-static_assert(kScratchBytes >= 2 * codegen::kMaxOperands * DLOP_TILE_STEP * sizeof(double));
+static_assert(kScratchBytes >= 2 * expr::kMaxOperands * DLOP_TILE_STEP * sizeof(double));
 
 constexpr DlopLibrary kLibrary{.struct_size = sizeof(DlopLibrary), .name = "dlop"};
 
@@ -49,7 +49,7 @@ size_t ElementwiseRun::length(std::span<const Node* const> nodes, DLDevice devic
     total.num_outputs += function.num_outputs;
     total.num_attrs += function.num_attrs;
     total.num_nodes += function.num_nodes;
-    if (std::max({total.num_inputs, total.num_outputs, total.num_attrs}) > codegen::kMaxOperands ||
+    if (std::max({total.num_inputs, total.num_outputs, total.num_attrs}) > expr::kMaxOperands ||
         total.num_nodes > DLOP_MAX_NODES) {
       break;
     }
@@ -117,7 +117,7 @@ void ElementwiseRun::join_graphs(std::span<const Node* const> nodes) {
   for (size_t m = 0; m < nodes.size(); ++m) {
     const DlopElementwise& function = *members_[m].function;
     std::vector<int32_t> moved;
-    for (DlopNode step : codegen::nodes_of(function)) {
+    for (DlopNode step : expr::nodes_of(function)) {
       if (step.opcode == DLOP_OPCODE_INPUT) {
         moved.push_back(steps.at(nodes[m]->inputs[step.index]));
         continue;
@@ -169,7 +169,7 @@ DlopStatus ElementwiseRun::loop(void* self, const void* const* inputs, void* con
   constexpr int64_t kElements = kScratchBytes / sizeof(Real);
   alignas(64) Real scratch[kElements];
   const int64_t tile = std::min(kLongestTile, kElements / run.num_tiles_ / DLOP_TILE_STEP * DLOP_TILE_STEP);
-  void* arrays[2 * codegen::kMaxOperands];
+  void* arrays[2 * expr::kMaxOperands];
   for (int64_t begin = 0; begin < count; begin += tile) {
     for (const Member& member : run.members_) {
       std::ranges::transform(member.operands, arrays, [&](Place place) -> void* {

@@ -2,36 +2,30 @@
 
 #include <algorithm>
 
-#include "base/shared_library.h"
-#include "codegen/graph.h"
+#include "expr/elementwise.h"
+#include "registry/elementwise.h"
 
 namespace dlop::impl {
-namespace {
 
-ElementwisePlanner planner_for(DLDevice device) {
-  if (device.device_type == kDLCPU) return plan_cpu_elementwise;
+SharedLibrary generator_for(DLDevice device) {
   const std::string type = device_type_name(device.device_type);
   try {
-    const auto module = SharedLibrary::open_module("elementwise_" + type);
-    return module.find<decltype(dlop_elementwise_planner)>("dlop_elementwise_planner")();
+    return SharedLibrary::open_module("elementwise_" + type);
   } catch (const Error& error) {
     fail(DLOP_UNSUPPORTED, "cannot build elementwise kernels for {}: {}", type, error.what());
   }
 }
 
-double scalar(const DlopAttr& attr) {
-  if (attr.type == DLOP_ATTR_FLOAT) return attr.as.f;
-  if (attr.type == DLOP_ATTR_INT || attr.type == DLOP_ATTR_BOOL) return static_cast<double>(attr.as.i);
-  refuse("elementwise: an attribute must be a float, an int or a bool");
+ElementwisePlanner elementwise_planner(DLDevice device) {
+  if (device.device_type == kDLCPU) return plan_cpu_elementwise;
+  return generator_for(device).find<decltype(dlop_elementwise_planner)>("dlop_elementwise_planner")();
 }
-
-}  // namespace
 
 void ElementwiseRunner::run(Launch& launch, const DlopCall& call, const DlopElementwise* function) {
   if (!plan_ || function != planned_) {
     plan_.reset();
-    function_ = codegen::validated(function);
-    plan_ = planner_for(launch.device())(function_);
+    function_ = expr::validated(function);
+    plan_ = elementwise_planner(launch.device())(function_);
     planned_ = function;
   }
   if (call.num_inputs != function_.num_inputs || call.num_outputs != function_.num_outputs ||
@@ -41,7 +35,7 @@ void ElementwiseRunner::run(Launch& launch, const DlopCall& call, const DlopElem
            call.num_outputs);
   }
 
-  const DLTensor* tensors[2 * codegen::kMaxOperands];
+  const DLTensor* tensors[2 * expr::kMaxOperands];
   const DLTensor* leader = nullptr;
   const int count = call.num_inputs + call.num_outputs;
   for (int i = 0; i < count; ++i) {
@@ -58,8 +52,8 @@ void ElementwiseRunner::run(Launch& launch, const DlopCall& call, const DlopElem
     }
     if (!is_input && leader == nullptr) leader = tensors[i];
   }
-  double attrs[codegen::kMaxOperands];
-  std::transform(call.attrs, call.attrs + call.num_attrs, attrs, scalar);
+  double attrs[expr::kMaxOperands];
+  std::transform(call.attrs, call.attrs + call.num_attrs, attrs, number_of);
   if (leader != nullptr && element_count(*leader) > 0) {
     plan_->run(launch, {{tensors, static_cast<size_t>(count)}, leader, attrs});
   }

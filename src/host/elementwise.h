@@ -3,8 +3,13 @@
 #include <memory>
 
 #include "backend/elementwise.h"
+#include "base/shared_library.h"
 
 namespace dlop::impl {
+
+// The module that builds kernels from graphs, for a device other than the CPU.
+SharedLibrary generator_for(DLDevice device);
+ElementwisePlanner elementwise_planner(DLDevice device);
 
 // Serves DlopElementwiseService for one bound call on one device, and keeps the last function's plan.
 class ElementwiseRunner {

@@ -142,8 +142,21 @@ struct Resource::Functions {
                  [&](Resource& resource) { resource.elementwise_.run(resource, *call, function); });
   }
 
+  static DlopStatus run_body(const DlopCall* call) {
+    return serve(call->resource, [&](Resource& resource) {
+      if (resource.backend_->capturing(resource.stream()) &&
+          static_cast<const Generated*>(call->context)->body.checks_data())
+        impl::fail(DLOP_UNSUPPORTED,
+                   "it cannot be captured in a graph, since it waits for the device to check an index");
+      if (!resource.body_) resource.body_ = std::make_unique<BodyRunner>();
+      resource.body_->run(resource, *resource.backend_, *call);
+    });
+  }
+
   static const void* extension(DlopOpResource* self, const char* name, uint32_t version) {
     if (name == nullptr) return nullptr;
+    static constexpr auto kRunBody = run_body;
+    if (std::string_view(name) == kBodyService) return static_cast<const void*>(&kRunBody);
     if (const DlopServices& services = of(self).context_.services(); services.extension != nullptr) {
       if (const void* replaced = services.extension(services.user, name, version)) return replaced;
     }

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/failure.h"
+#include "host/bodies.h"
 #include "host/context.h"
 #include "host/device.h"
 #include "host/elementwise.h"
@@ -41,6 +42,7 @@ class Resource final : public Launch {
     helpers_.reset();
     kept_.clear();
     elementwise_.drop_plan();
+    body_.reset();
   }
 
   // Ends a run: workspace goes back, and a failure that the kernel got over is forgotten.
@@ -80,6 +82,7 @@ class Resource final : public Launch {
   std::unique_ptr<PlannedHelpers> helpers_;
   KeptCopies kept_;
   ElementwiseRunner elementwise_;
+  std::unique_ptr<BodyRunner> body_;
 };
 
 // One run's use of a resource on a stream. The resource's device is current while it lives.

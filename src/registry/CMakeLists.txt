@@ -3,10 +3,12 @@ add_library(dlop_registry STATIC
   attr_value.cpp
   bindings.cpp
   derivative.cpp
+  derived_ops.cpp
   dim_table.cpp
   elementwise.cpp
   expression_parser.cpp
   fusion.cpp
+  generated.cpp
   inference.cpp
   input_matcher.cpp
   library.cpp
@@ -18,4 +20,4 @@ add_library(dlop_registry STATIC
   signature_lexer.cpp
   signature_parser.cpp
   signature_resolver.cpp)
-target_link_libraries(dlop_registry PUBLIC dlop_codegen)
+target_link_libraries(dlop_registry PUBLIC dlop_expr)

@@ -2,7 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "codegen/graph.h"
+#include "expr/elementwise.h"
 
 namespace dlop::impl {
 namespace {
@@ -22,6 +22,22 @@ void check_tensors(const Signature& signature, const std::vector<TensorSpec>& sp
 
 }  // namespace
 
+void check_numbers(const Signature& signature) {
+  for (const AttrSpec& attr : signature.attrs) {
+    if (attr.has(DLOP_ATTR_PARAM_OPTIONAL)) refuse("it is generated, so '{}' cannot be optional", attr.name);
+    if (attr.type != DLOP_ATTR_FLOAT && attr.type != DLOP_ATTR_INT && attr.type != DLOP_ATTR_BOOL) {
+      refuse("it is generated, so '{}' must be a float, an int or a bool; got {}", attr.name,
+             attr_type_name(attr.type));
+    }
+  }
+}
+
+double number_of(const DlopAttr& attr) {
+  if (attr.type == DLOP_ATTR_FLOAT) return attr.as.f;
+  if (attr.type == DLOP_ATTR_INT || attr.type == DLOP_ATTR_BOOL) return static_cast<double>(attr.as.i);
+  refuse("elementwise: an attribute must be a float, an int or a bool");
+}
+
 std::optional<DlopElementwise> find_elementwise(const Signature& signature,
                                                 std::span<const DlopExtension> extensions) {
   const auto found = std::ranges::find_if(extensions, [](const DlopExtension& extension) {
@@ -29,7 +45,7 @@ std::optional<DlopElementwise> find_elementwise(const Signature& signature,
            extension.version == DLOP_ELEMENTWISE_VERSION;
   });
   if (found == extensions.end()) return std::nullopt;
-  const DlopElementwise function = codegen::validated(static_cast<const DlopElementwise*>(found->data));
+  const DlopElementwise function = expr::validated(static_cast<const DlopElementwise*>(found->data));
   if (function.num_inputs != std::ssize(signature.inputs) ||
       function.num_attrs != std::ssize(signature.attrs) ||
       function.num_outputs != std::ssize(signature.outputs)) {
@@ -38,14 +54,7 @@ std::optional<DlopElementwise> find_elementwise(const Signature& signature,
   }
   check_tensors(signature, signature.inputs, 0);
   check_tensors(signature, signature.outputs, DLOP_PARAM_OPTIONAL | DLOP_PARAM_REUSES);
-  for (const AttrSpec& attr : signature.attrs) {
-    if (attr.has(DLOP_ATTR_PARAM_OPTIONAL))
-      refuse("it is elementwise, so '{}' cannot be optional", attr.name);
-    if (attr.type != DLOP_ATTR_FLOAT && attr.type != DLOP_ATTR_INT && attr.type != DLOP_ATTR_BOOL) {
-      refuse("it is elementwise, so '{}' must be a float, an int or a bool; got {}", attr.name,
-             attr_type_name(attr.type));
-    }
-  }
+  check_numbers(signature);
   return function;
 }
 

@@ -45,7 +45,21 @@ Library::Library(std::string file, PluginEntry* entry)
   if (registrar.failure.status() != DLOP_OK) status = registrar.failure.status();
   if (status != DLOP_OK) registrar.failure.raise(status, "its entry");
   if (name == nullptr) refuse("its entry defined no library");
+  wire_all();
+}
 
+Library::Library(std::string own_name, std::span<const DerivedOp> twin)
+    : DlopLibrary{sizeof(DlopLibrary)}, name_(std::move(own_name)) {
+  path = "";
+  name = name_.c_str();
+  abi_needed = DLOP_ABI_VERSION;
+  for (const DerivedOp& op : twin) add({.signature = op.signature.c_str()}, op.generated);
+  forms_[0]->backward_name = forms_[1]->name;
+  forms_[0]->tangent_name = forms_[2]->name;
+  wire_all();
+}
+
+void Library::wire_all() {
   for (const auto& form : forms_) {
     const auto wire = [&](const std::string& other, Mode mode, const char* kind) {
       if (other.empty()) return;
@@ -79,13 +93,26 @@ void Library::define(const DlopLibraryDef& definition) {
 void Library::define(const DlopOpDef& definition) {
   if (name == nullptr) refuse("its entry must define the library before any op");
   if (definition.signature == nullptr) refuse("op {} must set struct_size and a signature", forms_.size());
+  Op& op = add(definition);
+  if (!op.generated) return;
+  if (definition.num_kernels > 0 || definition.backward != nullptr || !op.tangent_name.empty() ||
+      op.draws > 0 || op.elementwise)
+    refuse("{}: it has a body, so it cannot have kernels, derivatives or draws of its own", op.name);
+  if (!has_derivatives(op.generated->body)) return;
+  op.backward_name = fmt::format("{}_backward", op.name);
+  const DerivedOp backward = backward_op(op);
+  add({.signature = backward.signature.c_str()}, backward.generated);
+}
+
+Op& Library::add(const DlopOpDef& definition, std::shared_ptr<const Generated> derived) {
   if (forms_.size() == kMaxOps) refuse("a library may have {} ops at most", kMaxOps);
-  Op& op = *forms_.emplace_back(std::make_unique<Op>(*this, definition));
+  Op& op = *forms_.emplace_back(std::make_unique<Op>(*this, definition, std::move(derived)));
   if (const auto [first, is_new] = by_name_.emplace(op.name, &op); is_new) {
     ops_.push_back(&op);
   } else {
     first->second->add_form(op);
   }
+  return op;
 }
 
 const Op& Library::find(std::string_view op) const {

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "registry/op.h"
+#include "registry/derived_ops.h"
 
 namespace dlop::impl {
 
@@ -19,6 +19,8 @@ class Library : public DlopLibrary {
  public:
   // Runs the plugin's entry, and validates all that it defines.
   Library(std::string file, PluginEntry* entry);
+  // A twin, of `twin_ops`. It has no file, and is not registered.
+  Library(std::string own_name, std::span<const DerivedOp> twin);
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
 
@@ -30,6 +32,8 @@ class Library : public DlopLibrary {
 
   void define(const DlopLibraryDef& definition);
   void define(const DlopOpDef& definition);
+  Op& add(const DlopOpDef& definition, std::shared_ptr<const Generated> derived = {});
+  void wire_all();
 
   std::string path_;
   std::string name_;

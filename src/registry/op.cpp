@@ -50,12 +50,13 @@ Extensions::Extensions(const DlopExtension* given, int32_t count) {
   }
 }
 
-Op::Op(const DlopLibrary& owner, const DlopOpDef& definition)
+Op::Op(const DlopLibrary& owner, const DlopOpDef& definition, std::shared_ptr<const Generated> derived)
     : DlopOp{sizeof(DlopOp)},
       parsed(parse_signature(definition.signature)),
       backward_name(definition.backward ? definition.backward : ""),
       infer(definition.infer),
       infer_context(definition.infer_context),
+      generated(std::move(derived)),
       doc_(definition.doc ? definition.doc : ""),
       extensions_(definition.extensions, definition.num_extensions) {
   name = parsed->name.c_str();
@@ -80,6 +81,7 @@ Op::Op(const DlopLibrary& owner, const DlopOpDef& definition)
       if (extension.data == nullptr) refuse("the name of its tangent op is null");
       tangent_name = static_cast<const char*>(extension.data);
     }
+    if (!generated) generated = find_generated(*parsed, {extensions, static_cast<size_t>(num_extensions)});
     copy_kernels(definition);
     elementwise = find_elementwise(*parsed, {extensions, static_cast<size_t>(num_extensions)});
     fusions = find_fusions({extensions, static_cast<size_t>(num_extensions)});
@@ -108,6 +110,11 @@ void Op::copy_kernels(const DlopOpDef& definition) {
     }
     kernels_.push_back(kernel);
     device_types_.push_back(kernel.device_type);
+  }
+  if (generated) {
+    flags |= generated->flags();
+    kernels_.push_back(generated->kernel());
+    device_types_.push_back(DLOP_ANY_DEVICE);
   }
   if (kernels_.empty()) {
     if (parsed->outputs.empty() ||

@@ -11,6 +11,7 @@
 #include "registry/derivative.h"
 #include "registry/elementwise.h"
 #include "registry/fusion.h"
+#include "registry/generated.h"
 #include "registry/signature.h"
 
 namespace dlop::impl {
@@ -32,7 +33,8 @@ class Extensions {
 // It does not change once its library is loaded.
 class Op : public DlopOp {
  public:
-  Op(const DlopLibrary& owner, const DlopOpDef& definition);
+  // `derived` is the body of an op that the host has written.
+  Op(const DlopLibrary& owner, const DlopOpDef& definition, std::shared_ptr<const Generated> derived = {});
   Op(const Op&) = delete;
   Op& operator=(const Op&) = delete;
 
@@ -46,11 +48,12 @@ class Op : public DlopOp {
   const Op* next() const { return static_cast<const Op*>(next_form); }
 
   const std::unique_ptr<const Signature> parsed;
-  const std::string backward_name;
+  std::string backward_name;
   std::string tangent_name;
   const decltype(DlopOpDef::infer) infer;
   void* const infer_context;
   std::optional<DlopElementwise> elementwise;
+  std::shared_ptr<const Generated> generated;
   std::vector<Fusion> fusions;
 
  private:

@@ -1,6 +1,6 @@
 # Under the `fuzz` preset these link libFuzzer. Otherwise each is a test, which tries a fixed set of inputs.
 add_library(fuzz_harness OBJECT harness.cpp)
-target_link_libraries(fuzz_harness PUBLIC dlop_codegen)
+target_link_libraries(fuzz_harness PUBLIC dlop_expr)
 if(NOT DLOP_FUZZ)
   target_sources(fuzz_harness PRIVATE replay.cpp)
   target_compile_options(fuzz_harness PUBLIC -O0)
@@ -8,7 +8,7 @@ endif()
 add_custom_target(fuzzers)
 set(seeds_of_signature ${CMAKE_CURRENT_SOURCE_DIR}/signatures.txt)
 
-foreach(name signature descriptors graph sparse)
+foreach(name signature descriptors graph body sparse)
   add_executable(fuzz_${name} ${name}.cpp $<TARGET_OBJECTS:dlop>)
   target_link_libraries(fuzz_${name} PRIVATE fuzz_harness $<TARGET_PROPERTY:dlop,LINK_LIBRARIES> dlop_cpu)
   add_dependencies(fuzzers fuzz_${name})

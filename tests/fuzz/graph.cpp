@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "codegen/cuda_source.h"
+#include "expr/cuda_source.h"
 #include "harness.h"
 
 namespace {
@@ -96,15 +96,15 @@ void expect_plain_statements(std::string_view source, int32_t num_nodes) {
 }
 
 void write_source(const DlopElementwise& function, Choices& choices) {
-  codegen::KernelVariant variant{choices.among({kF32, kF64, kF16, kBf16}), choices.below(2) == 1};
+  expr::KernelVariant variant{choices.among({kF32, kF64, kF16, kBf16}), choices.below(2) == 1};
   for (int i = 0; i < function.num_inputs + function.num_outputs; ++i) {
     const int access = i < function.num_inputs ? 1 + choices.below(3) : choices.below(4);
-    variant.tensors.push_back({static_cast<codegen::Access>(access), 1 + choices.below(DLOP_MAX_RANK)});
+    variant.tensors.push_back({static_cast<expr::Access>(access), 1 + choices.below(DLOP_MAX_RANK)});
   }
   const bool known = std::ranges::all_of(
-      codegen::nodes_of(function), [](const DlopNode& node) { return node.opcode <= DLOP_OPCODE_ERFC; });
+      expr::nodes_of(function), [](const DlopNode& node) { return node.opcode <= DLOP_OPCODE_ERFC; });
   try {
-    expect_plain_statements(codegen::cuda_source(function, variant), function.num_nodes);
+    expect_plain_statements(expr::cuda_source(function, variant), function.num_nodes);
     expect(known);
   } catch (const Error& error) {
     expect(!known && error.status() == DLOP_UNSUPPORTED);
@@ -135,10 +135,10 @@ void fuzz(std::span<const uint8_t> input) {
       static_cast<int32_t>(results.size()),
       choices.mostly(choices.among({3, 0, 64}))};
   try {
-    codegen::validated(&function);
+    expr::validated(&function);
   } catch (const Error& error) {
     return expect(!is_sound(function) && error.status() == DLOP_INVALID_ARGUMENT);
   }
-  expect(is_sound(function) && codegen::cost_of(function) > 0);
+  expect(is_sound(function) && expr::cost_of(function) > 0);
   write_source(function, choices);
 }

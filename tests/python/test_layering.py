@@ -12,8 +12,8 @@ ROOT = Path(__file__).resolve().parents[2]
 LIBDLOP = Path(dlop.__file__).parent / "lib/libdlop.so"
 
 BASE = ["lib_api.h", "base/"]
-PLUGIN = ["lib_api.h", "dlop/plugin", "dlop/elementwise.hpp", "dlop/simd.hpp"]
-CODEGEN = ["dlop/plugin/elementwise.h", "codegen/"]
+PLUGIN = ["lib_api.h", "dlop/plugin", "dlop/elementwise.hpp", "dlop/rowwise.hpp", "dlop/simd.hpp"]
+EXPR = ["dlop/plugin/body.h", "dlop/plugin/elementwise", "expr/"]
 EMBEDDER = ["lib_api.h", "dlop/host."]
 CHECK = [
     *BASE,
@@ -30,20 +30,21 @@ MAY_INCLUDE = {
     "include/lib_api.h": [],
     "include/dlop/plugin": PLUGIN,
     "include/dlop/elementwise.hpp": PLUGIN,
+    "include/dlop/rowwise.hpp": PLUGIN,
     "include/dlop/simd.hpp": PLUGIN,
     "include/dlop/host": EMBEDDER,
     "src/base/": BASE,
-    "src/codegen/": [*BASE, *CODEGEN],
-    "src/backend/": [*BASE, *CODEGEN, "backend/", "dlop/plugin/activations.hpp", "dlop/plugin/half.hpp"],
+    "src/expr/": [*BASE, *EXPR],
+    "src/backend/": [*BASE, *EXPR, "backend/", "dlop/plugin/activations.hpp", "dlop/plugin/half.hpp"],
     "src/backend/cpu/": [
         *BASE,
-        *CODEGEN,
+        *EXPR,
         "backend/",
         *(f"dlop/plugin/{each}" for each in ("activations.hpp", "cpu.h", "half.hpp", "simd/")),
     ],
     "src/registry/": [
         *BASE,
-        *CODEGEN,
+        *EXPR,
         "dlop/host.h",
         "dlop/plugin/fusion.h",
         "dlop/plugin/tangent.h",
@@ -54,7 +55,7 @@ MAY_INCLUDE = {
     "src/rules/places.h": ["dlop/host.h"],
     "src/host/": [
         *BASE,
-        *CODEGEN,
+        *EXPR,
         "dlop/host.h",
         "dlop/plugin/fused_gemm.h",
         "dlop/plugin/scaled_gemm.h",
@@ -62,17 +63,18 @@ MAY_INCLUDE = {
         "rules/",
         "backend/backend.h",
         "backend/elementwise.h",
+        "backend/rows.h",
         "host/",
     ],
-    "src/fuser/": [*BASE, *CODEGEN, "dlop/host.h", "registry/", "rules/", "host/", "fuser/"],
+    "src/fuser/": [*BASE, *EXPR, "dlop/host.h", "registry/", "rules/", "host/", "fuser/"],
     "src/capi/": [*BASE, "dlop/host.h", "registry/", "host/", "fuser/", "capi/"],
     "src/check/base/": CHECK,
     "src/check/calls/": [*CHECK, "check/calls/"],
     "src/check/running/": [*CHECK, "check/calls/", "check/running/"],
-    "src/check/judging/": [*CHECK, "check/calls/", "check/running/", "check/judging/", "codegen/graph.h"],
+    "src/check/judging/": [*CHECK, "check/calls/", "check/running/", "check/judging/", "expr/elementwise.h"],
     "src/check/reporting/": [*CHECK, "check/reporting/"],
     "src/check/": [*CHECK, "check/"],
-    "python/": [*EMBEDDER, "base/error.h", "registry/", "rules/"],
+    "python/": [*EMBEDDER, "base/error.h", "expr/", "registry/", "rules/"],
     "bridges/": [*EMBEDDER, "dlop/plugin/half.hpp", "rules/places.h"],
     "ops/": PLUGIN,
     "examples/": PLUGIN,

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from dlop import _native
 from dlop._core import frameworks, infer, tangents
@@ -61,7 +61,17 @@ class Op(_native.Op):
                 f"tangents, with attributes by name; got {len(inputs_then_tangents)} arguments"
             )
         arguments = self._by_name(inputs_then_tangents[:count], attributes)
-        return tangents.jvp(self, arguments, inputs_then_tangents[count:])
+        return tangents.jvp(self, self._having("tangent"), arguments, inputs_then_tangents[count:])
+
+    @functools.cached_property
+    def _twin(self) -> "Op | None":
+        """The same function, with every derivative, if the op is generated."""
+        twins = self._library.__twins_of__(self)
+        return None if twins is None else next(iter(twins))
+
+    def _having(self, derivative: Literal["backward", "tangent"]) -> "Op":
+        """The op to ask for that derivative. Its tensors and attributes lie as this one's do."""
+        return self if self._forms[0][derivative] else self._twin or self
 
     def _by_name(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -60,19 +60,22 @@ def _call(op: Any, tensors: Sequence[Any], named: Mapping[str, Any]) -> list[Any
     return rules.spread(outputs, returned if len(outputs) > 1 else [returned])
 
 
-def jvp(op: Any, arguments: Mapping[str, Any], given: Sequence[Any]) -> Any:
-    """`arguments` has the inputs and attributes by name, and `given` the tangents of the first inputs."""
+def jvp(op: Any, source: Any, arguments: Mapping[str, Any], given: Sequence[Any]) -> Any:
+    """`arguments` has the inputs and attributes by name, and `given` the tangents of the first inputs.
+
+    `source` is `op` or its twin, whichever has the tangent op.
+    """
     name = op.__name__
     call = infer.checked_call(op._handle, op._forms, arguments)
     form: Form = op._forms[call.form]
-    if form["tangent"] is None:
+    if (tangent_name := source._forms[call.form]["tangent"]) is None:
         raise ArgumentError(f"{name}: the op has no tangent op")
     if "out" in arguments:
         raise ArgumentError(f"{name}: jvp takes no 'out'")
     if form["draws"] and arguments.get("key") is None:
         raise ArgumentError(f"{name}: 'key' is required, and must be the one that the forward was given")
     places, output_places = rules.places(op._handle, call.form, len(call.inputs), len(call.outputs))
-    wiring = rules.Wiring(op._handle, call.form, len(call.inputs), len(call.outputs), tangent=True)
+    wiring = rules.Wiring(source._handle, call.form, len(call.inputs), len(call.outputs), tangent=True)
     inputs = rules.spread(
         form["inputs"], [arguments.get(p["name"], () if p["variadic"] else None) for p in form["inputs"]]
     )
@@ -87,7 +90,7 @@ def jvp(op: Any, arguments: Mapping[str, Any], given: Sequence[Any]) -> Any:
         if role == "tangent" and not optional and tangents[at] is None and inputs[at] is not None:
             tangents[at] = _zeros(name, places.params[at]["name"], inputs[at])
     by_role = {"input": inputs, "output": results, "tangent": tangents}
-    tangent_op = op._library[form["tangent"]]
+    tangent_op = source._library[tangent_name]
     attributes = [form["attributes"][index] for index in wiring.attributes]
     named = {each["name"]: arguments.get(each["name"], each["default"]) for each in attributes}
     if tangent_op._forms[0]["draws"]:

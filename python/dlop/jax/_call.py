@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import jax
 
@@ -107,7 +107,13 @@ class Call:
         return dataclasses.replace(self, num_outputs=len(shapes.infer(*self._described(inputs))))
 
     def wiring(self, inputs: Tensors, tangent: bool = False) -> rules.Wiring:
-        return rules.Wiring(self.op._handle, dense_form(self.op), len(inputs), self.num_outputs, tangent)
+        source = self.op._having("tangent" if tangent else "backward")
+        return rules.Wiring(source._handle, dense_form(self.op), len(inputs), self.num_outputs, tangent)
+
+    def derived(self, kind: Literal["backward", "tangent"]) -> Op | None:
+        source = self.op._having(kind)
+        name = source._forms[dense_form(self.op)][kind]
+        return None if name is None else source._library[name]
 
     def keeping_for(self, wanted: int) -> Self:
         """The call that also makes the saved outputs which the gradients of these input params need."""
@@ -118,7 +124,7 @@ class Call:
 
     def derivative(
         self,
-        name: str | None,
+        op: Op,
         wiring: rules.Wiring,
         wanted: Sequence[bool],
         words: jax.Array | None,
@@ -128,7 +134,7 @@ class Call:
 
         `words` are its own, and then the sizes that it found for the padded `outputs`.
         """
-        op, attributes = self.library[name or ""], list(self.attributes.items())
+        attributes = list(self.attributes.items())
         constants = dict(self.constants)
         sources = list(enumerate(wiring.sources))
         kept = tuple(
@@ -138,7 +144,7 @@ class Call:
         sides = {"input": inputs, "tangent": inputs, "output": outputs, "grad": outputs}
         padded = tuple((at, sides[role][own]) for at, (role, own, _) in sources if own in sides[role])
         call = type(self)(
-            self.library,
+            op._library,
             op,
             dict(attributes[at] for at in wiring.attributes),
             wiring.unwanted(wanted),

@@ -33,9 +33,11 @@ for _platform, _handler in ("cpu", _bridge.dlop_xla_cpu), ("CUDA", _bridge.dlop_
     jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform=_platform)
 
 
-def add_op(op: Op) -> None:
+def name_of(op: Op) -> str:
     """Gives the op a name that is the same in every process, unless its library has been replaced."""
     with _naming:
+        if op in _names:
+            return _names[op]
         name = op.__qualname__
         while name in _taken:
             name += "'"
@@ -43,7 +45,7 @@ def add_op(op: Op) -> None:
         if not _bridge.dlop_xla_add_op(name.encode(), address):
             raise MemoryError
         _taken.add(name)
-        _names[op] = name
+        return _names.setdefault(op, name)
 
 
 def _aliases(call: Call, inputs: Tensors, results: Tensors) -> dict[int, int]:
@@ -104,7 +106,7 @@ def custom_call(call: Call, inputs: Tensors, key: jax.Array | None, first: int =
         for name, value in call.attributes.items()
     }
     attributes: dict[str, Any] = {
-        "op": _names[call.op],
+        "op": name_of(call.op),
         "inputs": "".join("0" if x is None else "1" for x in inputs),
         "outputs": "".join("0" if x is None else marks.get(at, "1") for at, x in enumerate(types[:count])),
         "unwanted": str(call.unwanted),

@@ -69,7 +69,7 @@ class Function:
             if parameter.name != "out"
         ]
         self.__signature__ = inspect.Signature(parameters, __validate_parameters__=False)
-        _ffi.add_op(op)
+        _ffi.name_of(op)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         form = self._op._forms[dense_form(self._op)]

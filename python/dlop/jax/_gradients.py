@@ -119,9 +119,9 @@ def _backward(
         _conjugate(_materialised(grads[at], optional)) if role == "grad" else x
         for x, (role, at, optional) in zip(kept, wiring.sources, strict=True)
     )
-    backward, own = call.derivative(
-        call.form["backward"], wiring, [each is not None for each in wanted], words, padded
-    )
+    op = call.derived("backward")
+    assert op is not None, "its lack is an obstacle"
+    backward, own = call.derivative(op, wiring, [each is not None for each in wanted], words, padded)
     results = bind(backward, inputs, own)
     return dict(zip(wiring.targets, map(_conjugate, results), strict=False))
 
@@ -154,7 +154,7 @@ def _fitted(grad: Any, like: Any) -> Any:
 def _push_forward(*operands: Any, call: Call, in_tree: Any, out_tree: Any, types: Sequence[Any]) -> list[Any]:
     _, kept, words, moving, facts = in_tree.unflatten(operands)
     name, wiring = call.op.__name__, call.wiring(moving, tangent=True)
-    if call.form["tangent"] is None:
+    if (op := call.derived("tangent")) is None:
         if call.form["backward"] is None:
             raise ArgumentError(
                 f"{name}: it has no tangent op and no backward, so it cannot be differentiated"
@@ -183,7 +183,7 @@ def _push_forward(*operands: Any, call: Call, in_tree: Any, out_tree: Any, types
     pairs = zip(kept, wiring.sources, strict=True)
     inputs = tuple(tangent_of(at, optional) if role == "tangent" else x for x, (role, at, optional) in pairs)
     derivative, own = call.derivative(
-        call.form["tangent"], wiring, [each is not None for each in wanted], words, dict(facts.padded)
+        op, wiring, [each is not None for each in wanted], words, dict(facts.padded)
     )
     found = dict(zip(wiring.targets, bind(derivative, inputs, own), strict=False))
     return [

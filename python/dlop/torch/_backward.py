@@ -53,15 +53,24 @@ class Writes:
     before: dict[int, torch.Tensor]  # the old values that the backward takes
 
 
+@dataclass
+class Duals:
+    """Stands for the outputs of a call in forward mode, so that what the node saves has its tangents."""
+
+    outputs: tuple[MaybeTensor, ...]
+    tangents: tuple[MaybeTensor, ...]
+
+
 class _Plan:
     """One form's wiring, for a call with so many tensors, in autograd's terms."""
 
     def __init__(self, primitive: Primitive, form: int, num_inputs: int, num_outputs: int) -> None:
         self.forward, self.name, self.num_inputs = primitive, primitive.name, num_inputs
-        self.wiring = wiring = rules.Wiring(primitive.handle, form, num_inputs, num_outputs)
+        self.wiring = wiring = rules.Wiring(
+            primitive.source._having("backward")._handle, form, num_inputs, num_outputs
+        )
         self.sources, self.targets, self.written = wiring.sources, wiring.targets, wiring.written
-        backward = primitive.forms[form]["backward"]
-        self.backward = None if backward is None else primitive.siblings[backward]
+        self.backward = primitive.derivative("backward", form)
         self.key = primitive.num_attributes
         inputs, _ = rules.places(primitive.handle, form, num_inputs)
         self.refusals = {
@@ -205,6 +214,8 @@ def make_recorder(primitive: Primitive) -> Any:
 
     def forward(ctx: Any, outputs: Any, *arguments: Any) -> Any:
         nonlocal fixed
+        if type(outputs) is Duals:
+            ctx.tangents, outputs = outputs.tangents, outputs.outputs
         if (plan := fixed) is None:
             count = len(arguments) - num_extras
             plan = plan_for(
@@ -229,6 +240,9 @@ def make_recorder(primitive: Primitive) -> Any:
     def backward(ctx: Any, *grads: MaybeTensor) -> tuple[MaybeTensor, ...]:
         return None, *(fixed or ctx.plan).gradients(ctx, grads)
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    def jvp(ctx: Any, *_: MaybeTensor) -> Any:
+        return vars(ctx).pop("tangents")
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
     node: Any = type(primitive.name, (_private.Node,), methods)
     return node.apply

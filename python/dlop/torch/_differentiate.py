@@ -15,7 +15,7 @@ from dlop.torch._backward import Writes, refused
 from dlop.torch._numbers import check_number
 from dlop.torch._primitive import MaybeTensor, Primitive
 from dlop.torch._runtime import ArgumentError, below_autograd, below_version_counters, refuse_leaf
-from dlop.torch._tangents import is_dual, push_forward
+from dlop.torch._tangents import is_dual, push_forward, record_duals
 
 
 class Overwritten(_private.Node):  # type: ignore[misc]
@@ -51,9 +51,12 @@ def differentiate(primitive: Primitive, record: Callable[..., Any], *arguments: 
         from dlop.torch._sharding import call_sharded
 
         return call_sharded(primitive, *arguments)
-    if any(map(is_dual, present)):
-        return primitive.result(inputs, push_forward(primitive, inputs, extras))
     is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in present)
+    if any(map(is_dual, present)):
+        duals = push_forward(primitive, inputs, extras)
+        return primitive.result(
+            inputs, record_duals(primitive, record, inputs, extras, duals) if is_tracked else duals
+        )
     if is_tracked and primitive.mutates:
         return primitive.result(inputs, _write_and_record(primitive, record, inputs, extras))
     with below_autograd(), torch.DisableTorchFunction():

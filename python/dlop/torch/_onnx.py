@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, get_proxy
 
 from dlop import _bridges
 from dlop._core import dtypes, rules, shapes
-from dlop.torch import _private, _public, _shapes
+from dlop.torch import _formula, _private, _public, _shapes
 from dlop.torch._primitive import MaybeTensor, Primitive, as_tensor, is_changing
 from dlop.torch._runtime import ArgumentError
 
@@ -201,12 +201,28 @@ def _operands(
     return kind, operands, attributes
 
 
+def _standard_nodes(primitive: Primitive, inputs: Sequence[Any], extras: Sequence[Any]) -> Any:
+    for attribute, value in zip(primitive.forms[0]["attributes"], extras, strict=False):
+        if is_changing(value):
+            raise _varying(primitive.name, attribute["name"])
+    with _shapes.described(primitive, inputs, _shapes.shapes_of(inputs), extras, _Sizes) as call:
+        types = shapes.infer(*call)
+    pairs = zip(inputs, primitive.forms[0]["inputs"], strict=True)
+    lengths = [int(x.shape[-1]) if param["rank"] else -1 for x, param in pairs]
+    held = [*map(_held_to_its_sizes, inputs)]
+    return rules.returned(
+        _formula.evaluate(primitive, held, lengths, extras[: primitive.num_attributes], types)
+    )
+
+
 def _node(primitive: Primitive, *arguments: Any, key: Sequence[int] | None = None) -> Any:
     """A node gives the new values of the `mut` inputs after the op's results."""
     originals, extras = primitive.split(_public.with_defaults(primitive, arguments))
     _check_expressible(primitive, originals)
     if primitive.is_random and len(extras) > primitive.num_attributes:
         raise _refusal(primitive.name, "the exported program has lost its key; export the module itself")
+    if _formula.is_wanted_for(primitive):
+        return _standard_nodes(primitive, originals, extras)
     inputs = [*map(_held_to_its_sizes, originals)] if primitive.num_attributes else originals
     with _shapes.described(primitive, inputs, _shapes.shapes_of(inputs), extras, _Sizes) as call:
         types = shapes.infer(*call)

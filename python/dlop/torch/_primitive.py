@@ -1,9 +1,9 @@
 """The operator through which PyTorch reaches an op's kernel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
@@ -55,7 +55,7 @@ class Primitive:
 
     source: Op
     operator: Any  # an OpOverload
-    siblings: Mapping[str, "Primitive"]  # by the op's name
+    find: Callable[[Op], "Primitive"]  # for an op of its library, or of a twin
     twin: Any = None  # an OpOverload, if any attribute may change
 
     @cached_property
@@ -126,6 +126,11 @@ class Primitive:
         except errors.ArgumentError as error:
             raise ArgumentError(str(error)) from None
         return rules.spread(params, arguments), list(arguments[len(params) :])
+
+    def derivative(self, kind: Literal["backward", "tangent"], form: int) -> "Primitive | None":
+        source = self.source._having(kind)
+        name = source._forms[form][kind]
+        return None if name is None else self.find(source._library[name])
 
     def extras_from(
         self, forward: "Primitive", extras: Sequence[Any], wiring: rules.Wiring, unwanted: int

@@ -5,6 +5,7 @@ So a recompiled library gets a namespace of its own, and `torch.ops.<library>` i
 """
 
 import itertools
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from typing import Any
 
 import torch
 
-from dlop import _torch_bridge
+from dlop import _native, _torch_bridge
 from dlop._bridges import checked_library
 from dlop._core.op import Op
 from dlop.library import Library
@@ -43,6 +44,52 @@ class Registration:
     names: dict[str, str] = field(default_factory=dict)  # of the public operators, by the op's
     primitives: dict[str, Primitive] = field(default_factory=dict)
     dtensor_kernels: dict[Any, Callable[..., Any]] = field(default_factory=dict)  # those yet to be registered
+    twins: "_Twins | None" = None  # if it has generated ops, or is itself the registration of their twins
+
+    def find(self, op: Op) -> Primitive:
+        if op in self.library or self.twins is None:
+            return self.primitives[op.__name__]
+        return self.twins.primitive_of(op)
+
+
+class _Twins(type(torch.ops.aten)):  # type: ignore[misc]
+    """The namespace of the ops that are derived from a library's generated ones. They have no end, so each is
+    defined when a derivative needs it, or when a graph that another process compiled names it.
+    """
+
+    def __init__(self, own: Registration) -> None:
+        super().__init__(f"_{own.namespace}_twins")
+        owner = torch.library.Library(self.name, "FRAGMENT")  # type: ignore[no-untyped-call]
+        self._own, self._is_defining = own, False
+        self._registration = Registration(own.library, self.name, self, owner, twins=self)
+        _by_namespace[self.name] = self._registration
+        setattr(torch.ops, self.name, self)
+
+    def primitive_of(self, op: Op) -> Primitive:
+        with _lock:
+            if op.__name__ not in self._registration.primitives:
+                self._is_defining = True
+                try:
+                    _add(self._registration, op)
+                finally:
+                    self._is_defining = False
+                _serve_dtensor(self._registration)
+            return self._registration.primitives[op.__name__]
+
+    def _op_named(self, name: str) -> Op | None:
+        source_name, marker, _ = name.rpartition("_twin")
+        if name in self._own.library:
+            return self._own.library[name]
+        source = self._op_named(source_name) if marker else None
+        twin = source and source._twin
+        return twin._library[name] if twin and name in twin._library else None
+
+    def __getattr__(self, name: str) -> Any:
+        with _lock:
+            found = re.fullmatch(r"_(\w+)_(?:primitive|changing|kernel)|(\w+)", name)
+            if found and not self._is_defining and (op := self._op_named(found[1] or found[2])):
+                self.primitive_of(op)
+            return super().__getattr__(name)
 
 
 _lock = threading.RLock()
@@ -160,7 +207,7 @@ def _add(registration: Registration, op: Op) -> None:
     inner_name, inner = name, public
     if not is_primitive:
         inner_name, inner = _define(registration, _hidden(name, "primitive"), _schema.primitive(form), tags)
-    primitive = Primitive(op, inner, registration.primitives)
+    primitive = Primitive(op, inner, registration.find)
     _implement_primitive(registration, inner_name, primitive, tags)
     if not is_primitive:
         call = partial(_onnx.unless_exporting, _public.call, primitive)
@@ -218,6 +265,8 @@ def _register(lib: Library) -> Registration:
     )
     for op in lib:
         _add(registration, op)
+    if any(_native.has_formula(op._handle) for op in lib):
+        registration.twins = _Twins(registration)
     _pickle_as(registration.operators, register, lib)
     return registration
 

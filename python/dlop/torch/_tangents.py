@@ -1,7 +1,7 @@
 """Forward mode: a call on dual tensors runs on their primals, and the op's tangent op gives the tangents."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,8 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_
 
 from dlop import _torch_bridge
 from dlop._core import rules
+from dlop.torch import _private
+from dlop.torch._backward import Duals
 from dlop.torch._primitive import MaybeTensor, Primitive
 from dlop.torch._runtime import HAS_NATIVE_AUTOGRAD, Error, without_autocast
 
@@ -45,12 +47,13 @@ def push_forward(
     """The call's outputs, as dual tensors."""
     inputs, tangents = (list(each) for each in zip(*map(_unpack, duals), strict=True))
     form = primitive.form_index(inputs)
-    written = rules.Wiring(primitive.handle, form, len(inputs), tangent=True).written
+    handle = primitive.source._having("tangent")._handle
+    written = rules.Wiring(handle, form, len(inputs), tangent=True).written
 
     # It writes to copies: the tangent op may read the old values, and only `copy_` writes a tangent too.
     copies = [each.clone() if at in written and each is not None else each for at, each in enumerate(inputs)]
     outputs = primitive.call(copies, extras)
-    wiring = rules.Wiring(primitive.handle, form, len(inputs), len(outputs), tangent=True)
+    wiring = rules.Wiring(handle, form, len(inputs), len(outputs), tangent=True)
     results = outputs + [copies[at] for at in wiring.written]
     if any(map(_may_move, results)):
         results = _with_tangents(primitive, wiring, inputs, tangents, extras, results)
@@ -58,6 +61,41 @@ def push_forward(
         if (target := duals[at]) is not None and result is not None:
             target.copy_(result)
     return results[: len(outputs)]
+
+
+def record_duals(
+    primitive: Primitive,
+    record: Callable[..., Any],
+    inputs: Sequence[MaybeTensor],
+    extras: Sequence[Any],
+    outputs: Sequence[MaybeTensor],
+) -> Sequence[MaybeTensor]:
+    """The outputs of `push_forward`, whose backward then has a tangent too. Theirs has only the primals."""
+    if primitive.mutates:
+
+        def check(_: torch.Tensor) -> None:
+            if any(map(is_dual, inputs)):
+                raise _refusal(
+                    primitive, "it writes an input and this is its backward; use torch.func.jvp of grad"
+                )
+
+        written = [
+            x for x, param in zip(inputs, primitive.places(inputs)[0].params, strict=True) if param["mut"]
+        ]
+        for result in *outputs, *written:
+            if result is not None and result.grad_fn is not None:
+                result.register_hook(check)  # type: ignore[no-untyped-call]
+        return outputs
+    if not outputs or any(param["views"] is not None for param in primitive.forms[0]["outputs"]):
+        return outputs
+    primals, tangents = zip(*map(_unpack, outputs), strict=True)
+    with _private.in_one_level():
+        recorded: Sequence[MaybeTensor] = record(
+            Duals(tuple(None if each is None else each.detach() for each in primals), tangents),
+            *inputs,
+            *extras,
+        )
+    return recorded
 
 
 def _may_move(tensor: MaybeTensor) -> bool:
@@ -83,7 +121,8 @@ def _with_tangents(
     for index, (role, at, optional) in enumerate(wiring.sources):
         if role == "tangent" and taken[index] is None and not optional and inputs[at] is not None:
             taken[index] = torch.zeros_like(inputs[at])
-    derivative = primitive.siblings[primitive.form(inputs)["tangent"] or ""]
+    derivative = primitive.derivative("tangent", primitive.form_index(inputs))
+    assert derivative is not None, "its lack is an obstacle"
     wanted = [each is not None for each in results]
     with without_autocast():
         found = derivative.call(

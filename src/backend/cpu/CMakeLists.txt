@@ -10,7 +10,8 @@ if(NOT DLOP_FUZZ)
   add_compile_options(-idirafter${DLOP_OMP_DIR})
 endif()
 
-add_library(dlop_cpu OBJECT backend.cpp copy.cpp elementwise.cpp indices.cpp sum.cpp threads.cpp tiles.cpp)
+add_library(dlop_cpu OBJECT
+  backend.cpp copy.cpp elementwise.cpp indices.cpp interpreter.cpp row_moves.cpp rows.cpp sum.cpp threads.cpp tiles.cpp)
 target_link_libraries(dlop_cpu PRIVATE dlop_base)
 target_compile_options(dlop_cpu PRIVATE ${vector_options})
 target_link_libraries(dlop PRIVATE dlop_cpu)

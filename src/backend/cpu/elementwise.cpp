@@ -3,9 +3,10 @@
 
 #include <vector>
 
+#include "backend/cpu/interpreter.h"
 #include "backend/cpu/tiles.h"
 #include "backend/walk.h"
-#include "codegen/graph.h"
+#include "expr/elementwise.h"
 
 namespace dlop::impl {
 namespace {
@@ -28,9 +29,10 @@ constexpr int64_t kStreamedTileBytes = 1024;
 class CpuElementwise final : public ElementwisePlan {
  public:
   explicit CpuElementwise(const DlopElementwise& function)
-      : function_(function),
+      : interpreted_(function.loop_f32 == nullptr ? std::optional<cpu::Interpreted>(function) : std::nullopt),
+        function_(interpreted_ ? static_cast<const DlopElementwise&>(*interpreted_) : function),
         tensors_(function.num_inputs + function.num_outputs),
-        cost_(codegen::cost_of(function)),
+        cost_(expr::cost_of(function)),
         grain_(divide_up(kWorkPerThread, cost_ * DLOP_TILE_STEP)) {}
 
   void run(Launch& launch, const ElementwiseRequest& request) override {
@@ -109,7 +111,7 @@ class CpuElementwise final : public ElementwisePlan {
     const int64_t tile = std::min(fits, streaming_ ? kStreamedTileBytes / bytes : kLongestTile);
     const DlopTileLoop loop = is_f64_ ? function_.loop_f64 : function_.loop_f32;
     const int inputs = function_.num_inputs;
-    void* arrays[2 * codegen::kMaxOperands];
+    void* arrays[2 * expr::kMaxOperands];
     const auto own_tile = [&](int i) { return scratch + i * tile * bytes; };
 
     end = std::min(end, count_);
@@ -149,6 +151,7 @@ class CpuElementwise final : public ElementwisePlan {
     return DLOP_OK;
   }
 
+  const std::optional<cpu::Interpreted> interpreted_;
   const DlopElementwise function_;
   std::vector<TiledTensor> tensors_;
   const int64_t cost_;
@@ -161,7 +164,7 @@ class CpuElementwise final : public ElementwisePlan {
   int64_t count_ = 0;
   int64_t row_ = 0;  // no tile crosses a multiple of this
 };
-static_assert(kScratchBytes >= 2 * codegen::kMaxOperands * DLOP_TILE_STEP * sizeof(double));
+static_assert(kScratchBytes >= 2 * expr::kMaxOperands * DLOP_TILE_STEP * sizeof(double));
 
 }  // namespace
 

@@ -1,8 +1,8 @@
 # Only the module needs a driver, so tests link the rest.
 add_library(dlop_nvrtc STATIC compiler.cpp disk_cache.cpp)
-target_link_libraries(dlop_nvrtc PUBLIC dlop_codegen CUDA::nvrtc)
+target_link_libraries(dlop_nvrtc PUBLIC dlop_expr CUDA::nvrtc)
 
-dlop_add_module(elementwise_cuda GROUP cuda invocation.cpp module.cpp)
+dlop_add_module(elementwise_cuda GROUP cuda invocation.cpp module.cpp row_invocation.cpp)
 target_link_libraries(dlop_elementwise_cuda PRIVATE dlop_nvrtc CUDA::cudart_static)
 
 # NVIDIA's wheels, if they are installed beside the package, and then the Toolkit. NVRTC opens a library of

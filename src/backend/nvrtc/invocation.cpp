@@ -7,13 +7,13 @@
 namespace dlop::impl::nvrtc {
 namespace {
 
-using codegen::Access;
+using expr::Access;
 
 Access find_access(const DLTensor& tensor, const cpu::LoopNest& loops, int64_t width) {
   const cpu::Loop& inner = loops.inner();
   if (loops.depth() > 1 && inner.size % width != 0) return Access::kEach;
   if (inner.from == 0) return Access::kRepeated;
-  bool aligned = inner.from == 1 && reinterpret_cast<uintptr_t>(tensor.data) % codegen::kPacketBytes == 0;
+  bool aligned = inner.from == 1 && reinterpret_cast<uintptr_t>(tensor.data) % expr::kPacketBytes == 0;
   for (int i = 0; i < loops.depth() - 1; ++i) aligned = aligned && loops[i].from % width == 0;
   return aligned ? Access::kPacket : Access::kEach;
 }
@@ -27,9 +27,9 @@ void Invocation::describe(const DlopElementwise& function, const ElementwiseRequ
   variant.wide_index = count > INT32_MAX;
   variant.tensors.clear();
 
-  const int64_t width = codegen::kPacketBytes / element_bytes(variant.dtype);
-  const int64_t span = width * codegen::kPacketsPerThread * codegen::kBlockThreads;
-  const int64_t all_blocks = count / span + cpu::divide_up(count % span, codegen::kBlockThreads);
+  const int64_t width = expr::kPacketBytes / element_bytes(variant.dtype);
+  const int64_t span = width * expr::kPacketsPerThread * expr::kBlockThreads;
+  const int64_t all_blocks = count / span + cpu::divide_up(count % span, expr::kBlockThreads);
   if (all_blocks > INT32_MAX) fail(DLOP_UNSUPPORTED, "{} elements are too many for one CUDA kernel", count);
   blocks = static_cast<unsigned>(all_blocks);
   words.assign({count, count / span});

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/elementwise.h"
-#include "codegen/cuda_source.h"
+#include "expr/cuda_source.h"
 
 namespace dlop::impl::nvrtc {
 
@@ -9,9 +9,9 @@ namespace dlop::impl::nvrtc {
 struct Invocation {
   void describe(const DlopElementwise& function, const ElementwiseRequest& request);
 
-  codegen::KernelVariant variant;
+  expr::KernelVariant variant;
   std::vector<int64_t> words;  // the kernel's argument
-  unsigned blocks = 0;         // of codegen::kBlockThreads
+  unsigned blocks = 0;         // of expr::kBlockThreads
 };
 
 }  // namespace dlop::impl::nvrtc

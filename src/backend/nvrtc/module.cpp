@@ -1,10 +1,11 @@
-// Elementwise functions on CUDA: a kernel for each kind of layout, built at first use.
+// Generated ops on CUDA: a kernel for each kind of layout, built at first use.
 #include <map>
 #include <mutex>
 
 #include "backend/cuda/status.h"
 #include "backend/nvrtc/compiler.h"
 #include "backend/nvrtc/invocation.h"
+#include "backend/nvrtc/row_invocation.h"
 
 namespace dlop::impl::nvrtc {
 namespace {
@@ -14,6 +15,12 @@ using cuda::check;
 // A kernel stays loaded, as a plugin does, since a captured graph may still run it.
 class LoadedKernels {
  public:
+  // Never destroyed, since CUDA may be gone by then.
+  static LoadedKernels& all() {
+    static auto& loaded = *new LoadedKernels;
+    return loaded;
+  }
+
   cudaKernel_t get(const std::string& source, int capability) {
     const std::scoped_lock lock(mutex_);
     Loaded& loaded = kernels_[{capability, source}];
@@ -21,8 +28,8 @@ class LoadedKernels {
     if (loaded.code.empty()) loaded.code = compile(source, capability);
     cudaLibrary_t library = nullptr;
     check(cudaLibraryLoadData(&library, loaded.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-          "load an elementwise kernel");
-    check(cudaLibraryGetKernel(&loaded.kernel, library, codegen::kKernelName), "find an elementwise kernel");
+          "load a generated kernel");
+    check(cudaLibraryGetKernel(&loaded.kernel, library, expr::kKernelName), "find a generated kernel");
     return loaded.kernel;
   }
 
@@ -43,45 +50,77 @@ int capability_of(int device) {
   return 10 * major + minor;
 }
 
-class CudaElementwise final : public ElementwisePlan {
+// The kernels that one plan has lately started.
+template <typename Variant>
+class RecentKernels {
  public:
-  explicit CudaElementwise(const DlopElementwise& function) : function_(function) {}
-
-  void run(Launch& launch, const ElementwiseRequest& request) override {
-    invocation_.describe(function_, request);
-    void* argument = invocation_.words.data();
-    check(
-        cudaLaunchKernel(kernel_for(launch.device()), dim3(invocation_.blocks), dim3(codegen::kBlockThreads),
-                         &argument, 0, static_cast<cudaStream_t>(launch.stream())),
-        "start an elementwise kernel");
+  template <typename Source>
+  void start(Launch& launch, const Source& source, const Variant& variant, unsigned blocks, void* words) {
+    check(cudaLaunchKernel(kernel_for(launch.device(), source, variant), dim3(blocks),
+                           dim3(expr::kBlockThreads), &words, 0, static_cast<cudaStream_t>(launch.stream())),
+          "start a generated kernel");
   }
 
  private:
   static constexpr size_t kMostKept = 16;
 
-  cudaKernel_t kernel_for(DLDevice device) {
+  template <typename Source>
+  cudaKernel_t kernel_for(DLDevice device, const Source& source, const Variant& wanted) {
     for (const auto& [variant, kernel] : recent_) {
-      if (variant == invocation_.variant) return kernel;
+      if (variant == wanted) return kernel;
     }
-    // Never destroyed, since CUDA may be gone by then.
-    static auto& loaded = *new LoadedKernels;
     const cuda::RelaxedCapture relaxed;
-    const std::string source = codegen::cuda_source(function_, invocation_.variant);
+    const std::string text = expr::cuda_source(source, wanted);
     if (recent_.size() == kMostKept) recent_.erase(recent_.begin());
-    return recent_.emplace_back(invocation_.variant, loaded.get(source, capability_of(device.device_id)))
+    return recent_.emplace_back(wanted, LoadedKernels::all().get(text, capability_of(device.device_id)))
         .second;
   }
 
+  std::vector<std::pair<Variant, cudaKernel_t>> recent_;
+};
+
+class CudaElementwise final : public ElementwisePlan {
+ public:
+  explicit CudaElementwise(const DlopElementwise& function) : function_(function) {}
+
+  void run(Launch& launch, const ElementwiseRequest& request) override {
+    call_.describe(function_, request);
+    kernels_.start(launch, function_, call_.variant, call_.blocks, call_.words.data());
+  }
+
+ private:
   const DlopElementwise function_;
-  Invocation invocation_;
-  std::vector<std::pair<codegen::KernelVariant, cudaKernel_t>> recent_;
+  Invocation call_;
+  RecentKernels<expr::KernelVariant> kernels_;
+};
+
+class CudaRows final : public RowPlan {
+ public:
+  explicit CudaRows(const expr::Schedule& schedule) : call_(schedule) {}
+
+  void run(Launch& launch, const RowRequest& request) override {
+    call_.describe(launch, request);
+    for (const auto& [phase, blocks] : call_.starts) {
+      call_.words[0] = phase;
+      kernels_.start(launch, call_.schedule, call_.variant, blocks, call_.words.data());
+    }
+  }
+
+ private:
+  RowInvocation call_;
+  RecentKernels<expr::RowVariant> kernels_;
 };
 
 std::unique_ptr<ElementwisePlan> plan(const DlopElementwise& function) {
   return std::make_unique<CudaElementwise>(function);
 }
 
+std::unique_ptr<RowPlan> plan_rows(const expr::Schedule& schedule, std::span<const DlopPass> /*compiled*/) {
+  return std::make_unique<CudaRows>(schedule);
+}
+
 }  // namespace
 }  // namespace dlop::impl::nvrtc
 
 dlop::impl::ElementwisePlanner dlop_elementwise_planner() { return dlop::impl::nvrtc::plan; }
+dlop::impl::RowPlanner dlop_row_planner() { return dlop::impl::nvrtc::plan_rows; }

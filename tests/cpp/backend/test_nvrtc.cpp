@@ -1,4 +1,4 @@
-// Elementwise kernels through NVRTC and its disk cache, which need no GPU.
+// Generated kernels through NVRTC and its disk cache, which need no GPU.
 #include <gtest/gtest.h>
 #include <unistd.h>
 
@@ -9,13 +9,14 @@
 #include "backend/nvrtc/compiler.h"
 #include "backend/nvrtc/disk_cache.h"
 #include "base/error.h"
-#include "codegen/cuda_source.h"
+#include "expr/cuda_rows.h"
+#include "expr/derivative.h"
 
 namespace dlop::impl {
 namespace {
 
 namespace fs = std::filesystem;
-using codegen::Access;
+using expr::Access;
 
 class Nvrtc : public testing::Test {
  protected:
@@ -33,7 +34,7 @@ class Nvrtc : public testing::Test {
   void add_every_opcode() {
     int32_t real = 2;
     int32_t condition = add({DLOP_OPCODE_LESS, DLOP_NODE_BOOL, {0, 1, -1}});
-    for (DlopOpcode opcode = DLOP_OPCODE_LESS; const auto* known = codegen::find_opcode(opcode); ++opcode) {
+    for (DlopOpcode opcode = DLOP_OPCODE_LESS; const auto* known = expr::find_opcode(opcode); ++opcode) {
       const bool logic = known->operand_type == DLOP_NODE_BOOL;
       const int32_t second = known->num_operands == 1 ? -1 : logic ? 3 : 1;
       const int32_t made = add({opcode, known->type, {logic ? condition : real, second, -1}});
@@ -46,7 +47,7 @@ class Nvrtc : public testing::Test {
     }
   }
 
-  std::string source(const codegen::KernelVariant& variant) const {
+  std::string source(const expr::KernelVariant& variant) const {
     const DlopTileLoop unused = [](auto...) -> DlopStatus { return DLOP_FAILED; };
     const DlopElementwise function{sizeof function,
                                    unused,
@@ -58,7 +59,7 @@ class Nvrtc : public testing::Test {
                                    2,
                                    2,
                                    1};
-    return codegen::cuda_source(codegen::validated(&function), variant);
+    return expr::cuda_source(expr::validated(&function), variant);
   }
 
   std::string dense_source(DLDataType dtype = kF32) const {
@@ -74,7 +75,7 @@ class Nvrtc : public testing::Test {
 };
 
 bool is_cubin(const std::string& code) {
-  return code.starts_with("\177ELF") && code.find(codegen::kKernelName) != std::string::npos;
+  return code.starts_with("\177ELF") && code.find(expr::kKernelName) != std::string::npos;
 }
 
 TEST_F(Nvrtc, CompilesEveryOpcode) {
@@ -85,7 +86,7 @@ TEST_F(Nvrtc, CompilesEveryOpcode) {
 TEST_F(Nvrtc, CompilesEveryDtypeAndLayout) {
   add({DLOP_OPCODE_ADD, DLOP_NODE_REAL, {0, 1, -1}});
   for (const DLDataType dtype : {kF16, kBf16, kF32, kF64}) {
-    const codegen::KernelVariant variant{
+    const expr::KernelVariant variant{
         dtype,
         dtype == kF16,
         {{Access::kRepeated, 2}, {Access::kPacket, 3}, {Access::kAbsent, 0}, {Access::kEach, 2}}};
@@ -98,6 +99,30 @@ TEST_F(Nvrtc, ANewerGpuGetsPtxWithWideLoadsAndAnOlderOneAnError) {
   EXPECT_TRUE(testing::internal::RE::PartialMatch(ptx, R"(ld\.global\.v4\.[ub]32)")) << ptx;
   EXPECT_TRUE(testing::internal::RE::PartialMatch(ptx, R"(st\.global\.v4\.[ub]32)"));
   EXPECT_THROW(nvrtc::compile(dense_source(), 35), Error);
+}
+
+// A loss with each kind of reduction, an index, a rearranged row and a shared input.
+expr::Body row_body() {
+  expr::Body body;
+  body.add_inputs({{"x", true, true, true}, {"w", false, true, true}, {"label", true, false, false}});
+  const auto input = [&](int i) { return body.graph.value(body.inputs[i].node); };
+  const Value row = slice(input(0) * input(1), unbounded, unbounded, -1) + arange(len(input(0)));
+  const expr::Id loss = body.graph.id(log(sum(exp(row - max(row)))) - at(row, input(2)));
+  body.set_outputs({{"loss", true, false, true}}, {&loss, 1});
+  return body;
+}
+
+TEST_F(Nvrtc, CompilesRowsForAWarpAndForABlock) {
+  const expr::Schedule forward(row_body(), {}), backward(expr::backward_of(row_body()), {});
+  for (const DLDataType dtype : {kBf16, kF16, kF64}) {
+    expr::RowVariant variant{
+        dtype == kF64, dtype == kF16 ? expr::kWarpThreads : expr::kBlockThreads, {6, {dtype, 2}}};
+    variant.tensors[2].dtype = kI64;
+    EXPECT_TRUE(is_cubin(nvrtc::compile(expr::cuda_source(backward, variant), 90)));
+    variant.tensors.resize(4);
+    const std::string ptx = nvrtc::compile(expr::cuda_source(forward, variant), 990);
+    EXPECT_TRUE(testing::internal::RE::PartialMatch(ptx, R"(ld\.global\.(v4\.[ubf]32|v2\.[ubf]64))")) << ptx;
+  }
 }
 
 TEST_F(Nvrtc, AnUnknownOpcodeIsRefused) {

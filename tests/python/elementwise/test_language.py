@@ -163,8 +163,8 @@ def test_an_error_points_at_its_place(tmp_path):
     with pytest.raises(dlop.Error) as caught:
         define(tmp_path, "@dlop.elementwise\ndef f(x):\n    é = 1\n    return é + print(x)\n")
     assert str(caught.value) == (
-        f"{tmp_path}/functions.py:6: in f: cannot call print; use the math module, abs, min, max or a scalar "
-        "function\n    return é + print(x)\n               ^^^^^^^^"
+        f"{tmp_path}/functions.py:6: in f: cannot call print; use the functions that the manual lists, or "
+        "your own\n    return é + print(x)\n               ^^^^^^^^"
     )
 
 
@@ -176,7 +176,7 @@ def test_an_error_points_at_its_place(tmp_path):
         ("for i in range(x):\n    pass\nreturn x", 1, "a range needs one to three constant ints"),
         ("for i in (1, 2):\n    pass\nreturn x", 1, "a loop must be over a range"),
         ("return [x][0]", 1, "indexing is not supported"),
-        ("return x & 1", 1, "this operator is not supported"),
+        ("return x << 1", 1, "this operator is not supported"),
         ("return x is None", 1, "expected a number; got NoneType"),
         ("return x + 'a'", 1, "expected a number; got str"),
         ("return x + 1j", 1, "expected a number; got complex"),

@@ -19,7 +19,7 @@ def recurrence(rounds):
     return long
 
 
-# The first has a backward that is compiled in pieces. The second has exactly 1,000 operations.
+# The first is too long to be worth compiling. The second has exactly 1,000 operations.
 @pytest.mark.parametrize("rounds", [24, pytest.param(250, marks=pytest.mark.full)])
 def test_a_long_function(rounds):
     long = dlop.elementwise(recurrence(rounds))

@@ -63,7 +63,7 @@ def test_slopes_at_corners(library):
 
     assert slopes("fabs", 0, 1) == slopes("pow", 0, 2) == slopes("pow", 0, 0) == [0, 0]
     assert slopes("hypot", 0, 0) == slopes("atan2", 0, 0) == slopes("quotient", 7, 2) == [0, 0]
-    assert slopes("smaller", 1, 1) == slopes("larger", 1, 1) == [1, 0]
+    assert slopes("smaller", 1, 1) == slopes("larger", 1, 1) == [0.5, 0.5]
     assert slopes("modulo", -4, 2) == [1, 2]
 
 

@@ -21,6 +21,19 @@ def test_forward_mode_agrees_with_pytorchs(real, transform):
     assert_close(transform(lambda x: real.sine(x * x))(x), transform(lambda x: torch.sin(x * x))(x))
 
 
+def test_the_gradient_of_dual_tensors_has_a_tangent(real):
+    x, angle = torch.randn(3, 2, requires_grad=True), torch.randn(3)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, torch.ones(3, 2))
+        (slope,) = torch.autograd.grad(real.sine(dual).sum(), dual)
+        assert_close(tuple(forward_ad.unpack_dual(slope)), (x.cos(), -x.sin()))
+        real.rope(turned := dual * 2, angle)
+        with pytest.raises(
+            dlop.Error, match="rope: has no forward-mode derivative, since it writes an input"
+        ):
+            turned.sum().backward()
+
+
 def test_a_tangent_through_a_write(real):
     def turn(x):
         hidden = x * 2

@@ -24,8 +24,9 @@ if(TARGET dlop_xla)
 endif()
 
 dlop_add_module(elementwise_ext_dev GROUP test_device
-  elementwise.cpp ${PROJECT_SOURCE_DIR}/src/backend/nvrtc/invocation.cpp)
-target_link_libraries(dlop_elementwise_ext_dev PRIVATE dlop_codegen)
+  elementwise.cpp ${PROJECT_SOURCE_DIR}/src/backend/nvrtc/invocation.cpp
+  ${PROJECT_SOURCE_DIR}/src/backend/nvrtc/row_invocation.cpp)
+target_link_libraries(dlop_elementwise_ext_dev PRIVATE dlop_expr)
 
 set(ops_kernels columns.cu elements.cu norm.cu quantize.cu)
 list(TRANSFORM ops_kernels PREPEND ${PROJECT_SOURCE_DIR}/ops/cuda/)

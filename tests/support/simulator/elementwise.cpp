@@ -1,4 +1,4 @@
-// Elementwise functions on the simulated device. The source that NVRTC would get is compiled as C++, and its
+// Generated ops on the simulated device. The source that NVRTC would get is compiled as C++, and its
 // threads run last to first, with the argument and the grid that a GPU would get.
 #include <unistd.h>
 
@@ -10,7 +10,9 @@
 #include <mutex>
 
 #include "backend/nvrtc/invocation.h"
+#include "backend/nvrtc/row_invocation.h"
 #include "base/shared_library.h"
+#include "stand_ins/cuda/coroutines.h"
 
 namespace dlop::impl {
 namespace {
@@ -23,7 +25,18 @@ constexpr const char* kBefore = R"(
 #define __global__
 #define __launch_bounds__(threads)
 #define asm(...) convert(#__VA_ARGS__, from, to)
-static thread_local struct { unsigned x; } blockIdx, threadIdx;
+#define __shared__ static
+struct Position { unsigned x; };
+static thread_local const struct Thread {
+  const Position *block, *thread;
+  void (*wait)();
+  double (*exchange)(double, unsigned);
+}* now;
+#define blockIdx (*now->block)
+#define threadIdx (*now->thread)
+#define __syncthreads() now->wait()
+#define __syncwarp() (void)now->exchange(0, 0)
+#define __shfl_xor_sync(mask, value, gap) now->exchange(value, gap)
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 static void convert(const char*, unsigned short from, float& to) { to = __builtin_bit_cast(_Float16, from); }
@@ -34,14 +47,22 @@ static void convert(const char* instruction, float from, unsigned short& to) {
 }
 )";
 constexpr const char* kAfter = R"(
-extern "C" void run_grid(const void* words, size_t bytes, unsigned blocks) {
+extern "C" void run_thread(const void* words, size_t bytes, const Thread* thread) {
   if (bytes != sizeof(Arguments)) __builtin_trap();
-  for (blockIdx.x = blocks; blockIdx.x-- > 0;) {
-    for (threadIdx.x = kThreads; threadIdx.x-- > 0;) dlop_elementwise(*(const Arguments*)words);
-  }
+  now = thread;
+  dlop_elementwise(*(const Arguments*)words);
 }
 )";
-using Grid = void(const void* words, size_t bytes, unsigned blocks);
+
+using standard::cuda::Block, standard::cuda::Index;
+
+struct Thread {
+  const Index* block;
+  const Index* thread;
+  void (*wait)();
+  double (*exchange)(double, unsigned);
+};
+using Grid = void(const void* words, size_t bytes, const Thread* thread);
 
 Grid* build(const std::string& source) {
   std::string folder = std::filesystem::temp_directory_path() / "dlop-kernel-XXXXXX";
@@ -52,7 +73,7 @@ Grid* build(const std::string& source) {
                               "kernel.cpp -lm -o kernel.so";
   // NOLINTNEXTLINE(bugprone-command-processor)
   if (std::system(command.c_str()) != 0) fail(DLOP_FAILED, "cannot compile the kernel in {}", folder);
-  Grid* grid = SharedLibrary(folder + "/kernel.so").find<Grid>("run_grid");
+  Grid* grid = SharedLibrary(folder + "/kernel.so").find<Grid>("run_thread");
   std::filesystem::remove_all(folder);
   return grid;
 }
@@ -65,6 +86,11 @@ Grid* grid_for(const std::string& source) {
   return grid != nullptr ? grid : grid = build(source);
 }
 
+void enqueue(Launch& launch, const std::function<void()>& task) {
+  using Queue = void(void*, const std::function<void()>*);
+  SharedLibrary("backend_ext_dev.so").find<Queue>("simulated_launch")(launch.stream(), &task);
+}
+
 class SimulatedElementwise final : public ElementwisePlan {
  public:
   explicit SimulatedElementwise(const DlopElementwise& function) : function_(function) {}
@@ -72,17 +98,50 @@ class SimulatedElementwise final : public ElementwisePlan {
   void run(Launch& launch, const ElementwiseRequest& request) override {
     nvrtc::Invocation call;
     call.describe(function_, request);
-    const std::function<void()> task = [call,
-                                        grid = grid_for(codegen::cuda_source(function_, call.variant))] {
-      grid(call.words.data(), call.words.size() * sizeof(int64_t), call.blocks);
-    };
-    using Queue = void(void*, const std::function<void()>*);
-    SharedLibrary("backend_ext_dev.so").find<Queue>("simulated_launch")(launch.stream(), &task);
+    enqueue(launch, [call, grid = grid_for(expr::cuda_source(function_, call.variant))] {
+      Index block, thread;
+      const Thread now{&block, &thread};
+      for (block.x = call.blocks; block.x-- > 0;) {
+        for (thread.x = expr::kBlockThreads; thread.x-- > 0;)
+          grid(call.words.data(), call.words.size() * sizeof(int64_t), &now);
+      }
+    });
   }
 
  private:
   const DlopElementwise function_;
 };
+
+class SimulatedRows final : public RowPlan {
+ public:
+  explicit SimulatedRows(const expr::Schedule& schedule) : call_(schedule) {}
+
+  void run(Launch& launch, const RowRequest& request) override {
+    call_.describe(launch, request);
+    Grid* const grid = grid_for(expr::cuda_source(call_.schedule, call_.variant));
+    for (const auto& start : call_.starts) {
+      call_.words[0] = start.phase;
+      enqueue(launch, [grid, words = call_.words, blocks = start.blocks] {
+        using namespace standard::cuda;
+        static std::mutex one_at_a_time;
+        const std::scoped_lock lock(one_at_a_time);
+        static const Thread kNow{
+            &blockIdx, &threadIdx, [] { Block::one().wait_for_block(); },
+            [](double value, unsigned gap) { return Block::one().exchange(value, gap); }};
+        blockDim.x = expr::kBlockThreads;
+        for (blockIdx.x = blocks; blockIdx.x-- > 0;)
+          Block::one().run([&] { grid(words.data(), words.size() * sizeof(int64_t), &kNow); });
+      });
+    }
+  }
+
+ private:
+  nvrtc::RowInvocation call_;
+};
+
+std::unique_ptr<RowPlan> plan_rows(const expr::Schedule& schedule, std::span<const DlopPass> /*compiled*/) {
+  return std::make_unique<SimulatedRows>(schedule);
+}
 
 std::unique_ptr<ElementwisePlan> plan(const DlopElementwise& function) {
   return std::make_unique<SimulatedElementwise>(function);
@@ -92,3 +151,4 @@ std::unique_ptr<ElementwisePlan> plan(const DlopElementwise& function) {
 }  // namespace dlop::impl
 
 dlop::impl::ElementwisePlanner dlop_elementwise_planner() { return dlop::impl::plan; }
+dlop::impl::RowPlanner dlop_row_planner() { return dlop::impl::plan_rows; }

@@ -1,4 +1,4 @@
-// Reverse-mode differentiation of a tape, done by the compiler.
+// Reverse-mode differentiation. The compiler runs it on an elementwise function, and the host on a body.
 // IWYU pragma: private, include <dlop/elementwise.hpp>
 #ifndef DLOP_PLUGIN_ELEMENTWISE_DERIVATIVE_HPP_
 #define DLOP_PLUGIN_ELEMENTWISE_DERIVATIVE_HPP_
@@ -11,59 +11,24 @@ inline constexpr double kLn2 = 0.69314718055994530942;
 inline constexpr double kLn10 = 2.30258509299404568402;
 inline constexpr double kTwoOverRootPi = 1.12837916709551257390;
 
-// The share of `g`, the gradient of y = f(a), that goes to a.
-constexpr Value pull_back(DlopOpcode opcode, Value a, Value y, Value g) {
-  // clang-format off
-  switch (opcode) {
-    case kCopy: return g;
-    case DLOP_OPCODE_NEGATE: return -g;
-    case DLOP_OPCODE_FABS: return g * where(a > 0, 1, where(a < 0, -1, 0));
-    case DLOP_OPCODE_SQRT: return g / (2 * y);
-    case DLOP_OPCODE_CBRT: return g / (3 * y * y);
-    case DLOP_OPCODE_EXP: return g * y;
-    case DLOP_OPCODE_EXP2: return g * y * kLn2;
-    case DLOP_OPCODE_EXPM1: return g * exp(a);
-    case DLOP_OPCODE_LOG: return g / a;
-    case DLOP_OPCODE_LOG2: return g / (a * kLn2);
-    case DLOP_OPCODE_LOG10: return g / (a * kLn10);
-    case DLOP_OPCODE_LOG1P: return g / (1 + a);
-    case DLOP_OPCODE_SIN: return g * cos(a);
-    case DLOP_OPCODE_COS: return -g * sin(a);
-    case DLOP_OPCODE_TAN: return g * (1 + y * y);
-    case DLOP_OPCODE_ASIN: return g / sqrt((1 - a) * (1 + a));
-    case DLOP_OPCODE_ACOS: return -g / sqrt((1 - a) * (1 + a));
-    case DLOP_OPCODE_ATAN: return g / (1 + a * a);
-    case DLOP_OPCODE_SINH: return g * cosh(a);
-    case DLOP_OPCODE_COSH: return g * sinh(a);
-    case DLOP_OPCODE_TANH: return g * (1 - y * y);
-    case DLOP_OPCODE_ASINH: return g / hypot(a, 1);
-    case DLOP_OPCODE_ACOSH: return g / (sqrt(a - 1) * sqrt(a + 1));
-    case DLOP_OPCODE_ATANH: return g / ((1 - a) * (1 + a));
-    case DLOP_OPCODE_ERF: return g * kTwoOverRootPi * exp(-(a * a));
-    default: return g * -kTwoOverRootPi * exp(-(a * a));  // erfc
-  }
-  // clang-format on
-}
+constexpr Value sign_of(Value a) { return where(a > 0, 1, where(a < 0, -1, 0)); }
+constexpr Value over_square(Value a, Value radius) { return where(radius == 0, 0, a / radius / radius); }
 
-// The same for y = f(a, b), to a if `first` and otherwise to b.
+// The share of `g`, the gradient of y = f(a, b), that goes to a if `first`, and otherwise to b.
 constexpr Value pull_back(DlopOpcode opcode, bool first, Value a, Value b, Value y, Value g) {
-  // clang-format off
-  switch (opcode) {
-    case DLOP_OPCODE_ADD: return g;
-    case DLOP_OPCODE_SUBTRACT: return first ? g : -g;
-    case DLOP_OPCODE_MULTIPLY: return g * (first ? b : a);
-    case DLOP_OPCODE_DIVIDE: return first ? g / b : -(g / b) * y;
-    case DLOP_OPCODE_FMOD: return first ? g : -g * rint((a - y) / b);
-    case DLOP_OPCODE_COPYSIGN: return pull_back(DLOP_OPCODE_FABS, a, y, g * copysign(1, b));
-    case DLOP_OPCODE_POW:
-      return g * (first ? where(b == 0, 0, b * pow(a, b - 1)) : where(a == 0 && b >= 0, 0, y * log(a)));
-    case DLOP_OPCODE_ATAN2: {
-      const Value radius = hypot(a, b);
-      return g * where(radius == 0, 0, (first ? b : -a) / radius / radius);
-    }
-    default: return g * where(y == 0, 0, (first ? a : b) / y);  // hypot
-  }
-  // clang-format on
+#define DLOP_OF_ONE_(name, OPCODE, cost, traits, to_a) \
+  if (opcode == DLOP_OPCODE_##OPCODE) return to_a;
+#define DLOP_OF_TWO_(name, OPCODE, cost, traits, to_a, to_b) \
+  if (opcode == DLOP_OPCODE_##OPCODE && first) return to_a;  \
+  if (opcode == DLOP_OPCODE_##OPCODE) return to_b;
+  DLOP_OPERATORS_(DLOP_OF_TWO_)
+  DLOP_OF_ONE_(-, NEGATE, 1, kLinear, -g)
+  DLOP_FUNCTIONS_OF_ONE_(DLOP_OF_ONE_)
+  DLOP_FUNCTIONS_OF_TWO_(DLOP_OF_TWO_)
+#undef DLOP_OF_ONE_
+#undef DLOP_OF_TWO_
+  an_elementwise_function_cannot_use_the_functions_of_rows();
+  return g;
 }
 
 // Whether it is a constant whose reciprocal is far from overflow and underflow, in f32 too.
@@ -72,116 +37,186 @@ constexpr bool has_ordinary_reciprocal(const DlopNode& node) {
   return node.opcode == DLOP_OPCODE_CONSTANT && size > 0x1p-100 && size < 0x1p100;
 }
 
-// The gradients of the first `Size` nodes of a tape.
-//
+inline constexpr int32_t kAlways = -1;
+
+// Why a gradient may be 0 where a slope before it is not finite. Their product is then 0, and not NaN.
+enum class Zero : uint8_t {
+  kNoReason,
+  kSaturated,  // it passed through a function that is flat at infinity, as 1 / (1 + exp(-x)) is
+  kUnused      // it comes from one of several outputs
+};
+
 // A gradient travels with the condition under which its node affects the result. Elsewhere it may hold
 // anything, and it is replaced by zero, not multiplied by it, before it is added to another. So a NaN or an
 // infinity from a branch that is not taken goes no further.
-template <int32_t Size>
-class Gradients {
+struct Gradient {
+  int32_t node = -1;       // none yet
+  int32_t when = kAlways;  // a bool node
+  Zero zero = Zero::kNoReason;
+  bool zero_elsewhere = false;
+};
+
+// `Self` holds the nodes and their gradients. It has `node(i)`, `varies(i)` and `sum(i)`; `pass_on_own(i)`,
+// which says whether it has dealt with that node; and `fitted(gradient, i)`, which gives it the shape of i.
+template <class Self>
+class Backpropagation {
  public:
-  constexpr explicit Gradients(Tape& tape) : tape_(tape) {
+  constexpr void seed(int32_t node, Value gradient, bool among_several) {
+    add(node, {gradient.term_.on(tape_), kAlways, among_several ? Zero::kUnused : Zero::kNoReason});
+  }
+
+  // Through the first `size` nodes.
+  constexpr void propagate(int32_t size) {
+    for (int32_t i = size - 1; i >= 0; --i) {
+      if (!self().pass_on_own(i) && self().sum(i).node >= 0) pass_on(i);
+    }
+  }
+
+  constexpr Value of(int32_t node) {
+    return self().sum(node).node >= 0 ? settled(self().sum(node)) : Value(0);
+  }
+
+ protected:
+  constexpr explicit Backpropagation(Recorder& tape) : tape_(tape) {}
+
+  // Whether a gradient passes from this node to its operands.
+  static constexpr bool has_slope(const DlopNode& node) {
+    return node.type != DLOP_NODE_BOOL && (facts_of(node.opcode).traits & kSteps) == 0;
+  }
+
+  constexpr Value value(int32_t node) const { return Value(Term{&tape_, node}); }
+  constexpr Condition condition(int32_t node) const { return Condition(Term{&tape_, node}); }
+  constexpr int32_t either(int32_t a, int32_t b) const {
+    return a == kAlways || b == kAlways ? kAlways : (condition(a) || condition(b)).term_.node;
+  }
+  constexpr Gradient only_if(Gradient gradient, Condition also) const {
+    const Condition both = gradient.when == kAlways ? also : condition(gradient.when) && also;
+    return {gradient.node, both.term_.node, gradient.zero};
+  }
+  // Another value, under the same condition.
+  constexpr Gradient with(Gradient gradient, Value other) const {
+    return {other.term_.on(tape_), gradient.when, gradient.zero};
+  }
+
+  constexpr Value settled(const Gradient& gradient) const {
+    if (gradient.when == kAlways || gradient.zero_elsewhere) return value(gradient.node);
+    return where(condition(gradient.when), value(gradient.node), 0);
+  }
+
+  // `share` is linear in `g`. It keeps its value wherever that is a number, and so its own derivatives.
+  static constexpr Value zero_with(Value g, Value share) { return where(g == 0 && isnan(share), 0, share); }
+
+  constexpr void add(int32_t node, Gradient given) {
+    if (!self().varies(node)) return;
+    const Gradient more = self().fitted(given, node);
+    Gradient& sum = self().sum(node);
+    const Zero zero = sum.zero > more.zero ? sum.zero : more.zero;
+    if (sum.node < 0) {
+      sum = more;
+    } else if (sum.when == more.when) {
+      sum = {(value(sum.node) + value(more.node)).term_.node, more.when, zero};
+    } else {
+      sum = {(settled(sum) + settled(more)).term_.node, either(sum.when, more.when), zero, true};
+    }
+  }
+
+ private:
+  constexpr Self& self() { return static_cast<Self&>(*this); }
+
+  constexpr void pass_on(int32_t at) {
+    const DlopNode node = self().node(at);
+    const Gradient gradient = self().sum(at);
+    const Value g = value(gradient.node);
+    const auto [a, b, c] = node.operands;
+    if (node.opcode == DLOP_OPCODE_WHERE) {
+      if (self().varies(b)) add(b, only_if(gradient, condition(a)));
+      if (self().varies(c)) add(c, only_if(gradient, !condition(a)));
+    } else if (node.opcode == DLOP_OPCODE_TIE) {
+      const Gradient half = with(gradient, 0.5 * g);
+      add(a, half);
+      add(b, half);
+    } else if (node.opcode == DLOP_OPCODE_DIVIDE && has_ordinary_reciprocal(self().node(b))) {
+      add(a, with(gradient, g * (1 / self().node(b).constant)));  // a division would be the slowest step
+    } else if (a >= 0) {
+      pass_to(node, at, true);
+      if (b >= 0 && (facts_of(node.opcode).traits & kSignOnly) == 0) pass_to(node, at, false);
+    }
+  }
+
+  constexpr void pass_to(const DlopNode& node, int32_t at, bool first) {
+    const int32_t a = node.operands[0], b = node.operands[1] < 0 ? a : node.operands[1];
+    if (!self().varies(first ? a : b)) return;
+    Gradient gradient = self().sum(at);
+    const Value g = value(gradient.node);
+    Value share = pull_back(node.opcode, first, value(a), value(b), value(at), g);
+
+    const int traits = facts_of(node.opcode).traits;
+    const DlopOpcode factor = node.opcode == DLOP_OPCODE_MULTIPLY ? self().node(first ? b : a).opcode : -1;
+    if ((traits & kLinear) == 0 && factor != DLOP_OPCODE_CONSTANT && factor != DLOP_OPCODE_ATTR) {
+      const bool may_overflow = (traits & kGrows) != 0 && factor != DLOP_OPCODE_INPUT;
+      if (gradient.zero == Zero::kUnused || (gradient.zero == Zero::kSaturated && may_overflow))
+        share = zero_with(g, share);
+    }
+    const bool flattens = (traits & kFlattens) != 0 || (node.opcode == DLOP_OPCODE_DIVIDE && !first);
+    if (flattens && gradient.zero == Zero::kNoReason) gradient.zero = Zero::kSaturated;
+    add(first ? a : b, with(gradient, share));
+  }
+
+  Recorder& tape_;
+};
+
+// The gradients of the first `Size` nodes of a tape.
+template <int32_t Size>
+class Gradients : public Backpropagation<Gradients<Size>> {
+ public:
+  constexpr explicit Gradients(Tape& tape) : Backpropagation<Gradients>(tape), tape_(tape) {
     for (int32_t i = 0; i < Size; ++i) {
-      const DlopNode& node = tape.nodes[i];
-      const bool steps = node.opcode >= DLOP_OPCODE_RINT && node.opcode <= DLOP_OPCODE_TRUNC;
-      if (node.type == DLOP_NODE_BOOL || steps) continue;
-      varies_[i] = node.opcode == DLOP_OPCODE_INPUT || node.opcode == kOverridden;
-      for (const int32_t operand : node.operands)
+      const DlopNode& each = tape.nodes[i];
+      if (!this->has_slope(each)) continue;
+      varies_[i] = each.opcode == DLOP_OPCODE_INPUT || each.opcode == kOverridden;
+      for (const int32_t operand : each.operands)
         varies_[i] = varies_[i] || (operand >= 0 && varies_[operand]);
     }
   }
 
-  constexpr void seed(int32_t node, Value gradient) { add(node, gradient, kAlways); }
-
-  constexpr void propagate() {
-    for (int32_t i = Size - 1; i >= 0; --i) {
-      const DlopNode node = tape_.nodes[i];
-      if (node.opcode == kOverridden) {
-        if (i == tape_.overrides[node.index].first_result) pass_on(tape_.overrides[node.index]);
-      } else if (sums_[i].reached) {
-        pass_on(node, value(i), value(sums_[i].node), sums_[i].when);
-      }
-    }
-  }
-
-  constexpr Value of(int32_t node) const { return sums_[node].reached ? settled(sums_[node]) : Value(0); }
-
  private:
-  static constexpr int32_t kAlways = -1;
+  friend Backpropagation<Gradients>;
 
-  struct Sum {
-    bool reached;
-    bool zero_elsewhere;
-    int32_t node;
-    int32_t when;  // a bool node, or kAlways
-  };
+  constexpr const DlopNode& node(int32_t at) const { return tape_.nodes[at]; }
+  constexpr bool varies(int32_t at) const { return varies_[at]; }
+  constexpr Gradient& sum(int32_t at) { return sums_[at]; }
+  static constexpr Gradient fitted(Gradient gradient, int32_t /*at*/) { return gradient; }
 
-  constexpr Value value(int32_t node) const { return Value(Term{&tape_, node}); }
-  constexpr Condition condition(int32_t node) const { return Condition(Term{&tape_, node}); }
-  constexpr int32_t both(int32_t when, Condition also) const {
-    return (when == kAlways ? also : condition(when) && also).term_.node;
-  }
-  constexpr int32_t either(int32_t a, int32_t b) const {
-    return a == kAlways || b == kAlways ? kAlways : (condition(a) || condition(b)).term_.node;
+  constexpr bool pass_on_own(int32_t at) {
+    const DlopNode own = tape_.nodes[at];
+    if (own.opcode == kCopy && sums_[at].node >= 0) this->add(own.operands[0], sums_[at]);
+    if (own.opcode == kOverridden && at == tape_.overrides[own.index].first_result)
+      run(tape_.overrides[own.index]);
+    return own.opcode < 0;
   }
 
-  constexpr Value settled(const Sum& sum) const {
-    if (sum.when == kAlways || sum.zero_elsewhere) return value(sum.node);
-    return where(condition(sum.when), value(sum.node), 0);
-  }
-
-  constexpr void add(int32_t node, Value gradient, int32_t when) {
-    if (!varies_[node]) return;
-    const Sum more{true, false, gradient.term_.on(tape_), when};
-    Sum& sum = sums_[node];
-    if (!sum.reached) {
-      sum = more;
-    } else if (sum.when == when) {
-      sum = {true, false, (value(sum.node) + gradient).term_.node, when};
-    } else {
-      sum = {true, true, (settled(sum) + settled(more)).term_.node, either(sum.when, when)};
-    }
-  }
-
-  constexpr void pass_on(Override call) {
+  constexpr void run(Override call) {
     int32_t nodes[2 * kMaxParameters] = {};
-    Sum any{};
+    Gradient any;
     for (int i = 0; i < call.inputs; ++i) nodes[i] = call.first_argument + i;
     for (int i = 0; i < call.outputs; ++i) {
-      const Sum& sum = sums_[call.first_result + i];
-      if (sum.reached) any = {true, false, 0, any.reached ? either(any.when, sum.when) : sum.when};
-      nodes[call.inputs + i] = of(call.first_result + i).term_.on(tape_);
+      const Gradient& each = sums_[call.first_result + i];
+      if (each.node >= 0) any = {0, any.node >= 0 ? this->either(any.when, each.when) : each.when, each.zero};
+      nodes[call.inputs + i] = this->of(call.first_result + i).term_.on(tape_);
     }
-    if (!any.reached) return;
+    if (any.node < 0) return;
     for (int i = 0; i < call.attrs; ++i) {
       const int32_t attr = nodes[call.inputs + call.outputs + i] = call.first_argument + call.inputs + i;
       if (varies_[attr]) an_attribute_of_a_function_with_its_own_vjp_must_not_depend_on_an_input();
     }
     call.vjp(tape_, nodes);
-    for (int i = 0; i < call.inputs; ++i) add(call.first_argument + i, value(nodes[i]), any.when);
-  }
-
-  constexpr void pass_on(DlopNode node, Value y, Value g, int32_t when) {
-    const int32_t a = node.operands[0];
-    const int32_t b = node.operands[1];
-    if (node.opcode == DLOP_OPCODE_WHERE) {
-      add(b, g, both(when, condition(a)));
-      add(node.operands[2], g, both(when, !condition(a)));
-    } else if (node.opcode == DLOP_OPCODE_DIVIDE && has_ordinary_reciprocal(tape_.nodes[b])) {
-      add(a, g * (1 / tape_.nodes[b].constant), when);  // a division would be the loop's slowest step
-    } else if (b >= 0) {
-      if (varies_[a]) add(a, pull_back(node.opcode, true, value(a), value(b), y, g), when);
-      if (varies_[b] && node.opcode != DLOP_OPCODE_COPYSIGN) {
-        add(b, pull_back(node.opcode, false, value(a), value(b), y, g), when);
-      }
-    } else if (a >= 0) {
-      add(a, pull_back(node.opcode, value(a), y, g), when);
-    }
+    for (int i = 0; i < call.inputs; ++i)
+      this->add(call.first_argument + i, this->with(any, this->value(nodes[i])));
   }
 
   Tape& tape_;
   bool varies_[Size] = {};
-  Sum sums_[Size] = {};
+  Gradient sums_[Size] = {};
 };
 
 }  // namespace dlop::detail

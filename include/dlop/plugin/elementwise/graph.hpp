@@ -96,7 +96,9 @@ template <class Function, class Vjp>
 constexpr auto record_override(const Values<Function::kParameters>& arguments) {
   check_vjp<Function, Vjp>();
   Tape* tape = nullptr;
-  for (const Value& argument : arguments.items_) tape = argument.term_.tape ? argument.term_.tape : tape;
+  for (const Value& argument : arguments.items_) {
+    if (argument.term_.tape) tape = static_cast<Tape*>(argument.term_.tape);
+  }
   if (!tape) a_dlop_function_needs_an_input_among_its_arguments_so_write_this_constant_as_a_number();
   int32_t nodes[2 * kMaxParameters] = {};
   const auto copy = [&](DlopOpcode opcode, int count) {
@@ -138,9 +140,10 @@ struct Derived {
     Trace trace = Forward::kTrace;
     Gradients<Forward::kTrace.tape.size> gradients(trace.tape);
     for (int i = 0; i < trace.outputs; ++i) {
-      gradients.seed(trace.results[i], Value(trace.leaf(DLOP_OPCODE_INPUT, trace.inputs++)));
+      gradients.seed(trace.results[i], Value(trace.leaf(DLOP_OPCODE_INPUT, trace.inputs++)),
+                     trace.outputs > 1);
     }
-    gradients.propagate();
+    gradients.propagate(Forward::kTrace.tape.size);
     trace.outputs = Forward::kTrace.inputs;
     for (int i = 0; i < trace.outputs; ++i) trace.results[i] = gradients.of(i).term_.on(trace.tape);
     return trace;
@@ -157,14 +160,25 @@ struct Graph {
   int32_t size;
 };
 
+// The operand whose value a node merely has, or -1.
+constexpr int32_t copied_by(const Tape& tape, const DlopNode& node) {
+  if (node.opcode < 0 || node.opcode == DLOP_OPCODE_TIE) return node.operands[0];
+  if (node.opcode >= kNumOpcodes) an_elementwise_function_cannot_use_the_functions_of_rows();
+  if (node.opcode != DLOP_OPCODE_WHERE) return -1;
+  const DlopNode& then = tape.nodes[node.operands[1]];
+  return then.opcode == DLOP_OPCODE_TIE && then.operands[0] == node.operands[2] ? node.operands[2] : -1;
+}
+
 // Only the constants and steps that the results need.
 template <int32_t Size>
 constexpr Graph<Size> prune(const Trace& trace) {
   bool needed[Size] = {};
   for (int i = 0; i < trace.outputs; ++i) needed[trace.results[i]] = true;
   for (int32_t i = Size - 1; i >= 0; --i) {
+    if (!needed[i]) continue;
+    const int32_t copied = copied_by(trace.tape, trace.tape.nodes[i]);
     for (const int32_t operand : trace.tape.nodes[i].operands) {
-      if (needed[i] && operand >= 0) needed[operand] = true;
+      if (operand >= 0 && (copied < 0 || operand == copied)) needed[operand] = true;
     }
   }
   Graph<Size> graph{};
@@ -181,9 +195,10 @@ constexpr Graph<Size> prune(const Trace& trace) {
   for (int32_t i = 0; i < Size; ++i) {
     if (!needed[i] || trace.tape.nodes[i].operands[0] < 0) continue;
     DlopNode node = trace.tape.nodes[i];
+    const int32_t copied = copied_by(trace.tape, node);
     for (int32_t& operand : node.operands) operand = operand < 0 ? -1 : moved[operand];
-    moved[i] = node.opcode < 0 ? node.operands[0] : graph.size;
-    if (node.opcode >= 0) graph.nodes[graph.size++] = node;
+    moved[i] = copied >= 0 ? moved[copied] : graph.size;
+    if (copied < 0) graph.nodes[graph.size++] = node;
   }
   for (int i = 0; i < trace.outputs; ++i) graph.results[i] = moved[trace.results[i]];
   return graph;

@@ -4,15 +4,21 @@
 #ifndef DLOP_PLUGIN_ELEMENTWISE_VALUE_HPP_
 #define DLOP_PLUGIN_ELEMENTWISE_VALUE_HPP_
 
-#include <dlop/plugin/elementwise.h>
+#include <dlop/plugin/body.h>
+
+#include <dlop/plugin/elementwise/opcodes.hpp>
 
 namespace dlop {
 namespace detail {
 
-// These are not constexpr, so reaching one stops the compiler with a message that holds its name.
-void the_elementwise_function_has_too_many_steps();
-void a_dlop_function_needs_an_input_among_its_arguments_so_write_this_constant_as_a_number();
-void an_attribute_of_a_function_with_its_own_vjp_must_not_depend_on_an_input();
+// These are not constexpr, so reaching one stops the compiler with a message that holds its name. The host
+// records with the same code, and never reaches them.
+inline void the_elementwise_function_has_too_many_steps() {}
+inline void a_dlop_function_needs_an_input_among_its_arguments_so_write_this_constant_as_a_number() {
+  __builtin_trap();
+}
+inline void an_attribute_of_a_function_with_its_own_vjp_must_not_depend_on_an_input() {}
+inline void an_elementwise_function_cannot_use_the_functions_of_rows() { __builtin_trap(); }
 
 inline constexpr int kMaxParameters = 64;
 inline constexpr int kMaxOverrides = 1024;
@@ -20,6 +26,13 @@ inline constexpr int kMaxOverrides = 1024;
 // Opcodes that only a tape has. Each copies its operand; the second is a result of the Override `index`.
 inline constexpr DlopOpcode kCopy = -1;
 inline constexpr DlopOpcode kOverridden = -2;
+
+// Takes the nodes that values make, and gives each its number.
+struct Recorder {
+  int32_t (*record)(Recorder& self, const DlopNode& node);
+
+  constexpr int32_t add(const DlopNode& node) { return record(*this, node); }
+};
 
 struct Tape;
 
@@ -34,33 +47,37 @@ struct Override {
   int32_t outputs;
 };
 
-struct Tape {
-  DlopNode nodes[DLOP_MAX_NODES];
-  Override overrides[kMaxOverrides];
-  int32_t size;
-  int32_t num_overrides;
+struct Tape : Recorder {
+  constexpr Tape() : Recorder{append} {}
 
-  constexpr int32_t add(const DlopNode& node) {
-    if (size == DLOP_MAX_NODES) the_elementwise_function_has_too_many_steps();
-    nodes[size] = node;
-    return size++;
+  DlopNode nodes[DLOP_MAX_NODES] = {};
+  Override overrides[kMaxOverrides] = {};
+  int32_t size = 0;
+  int32_t num_overrides = 0;
+
+ private:
+  static constexpr int32_t append(Recorder& self, const DlopNode& node) {
+    Tape& tape = static_cast<Tape&>(self);
+    if (tape.size == DLOP_MAX_NODES) the_elementwise_function_has_too_many_steps();
+    tape.nodes[tape.size] = node;
+    return tape.size++;
   }
 };
 
 // A node of a tape, or with no tape, a number.
 struct Term {
-  Tape* tape = nullptr;
+  Recorder* tape = nullptr;
   int32_t node = -1;
   double number = 0;
 
-  constexpr int32_t on(Tape& wanted) const {
+  constexpr int32_t on(Recorder& wanted) const {
     return tape ? node : wanted.add({DLOP_OPCODE_CONSTANT, DLOP_NODE_REAL, {-1, -1, -1}, 0, number});
   }
 };
 
 template <class Result, class... Operands>
 constexpr Result record(DlopOpcode opcode, Operands... operands) {
-  Tape* tape = nullptr;
+  Recorder* tape = nullptr;
   ((tape = operands.term_.tape ? operands.term_.tape : tape), ...);
   if (!tape) a_dlop_function_needs_an_input_among_its_arguments_so_write_this_constant_as_a_number();
   DlopNode node{opcode, Result::kType_, {-1, -1, -1}, 0, 0};
@@ -117,35 +134,22 @@ DLOP_DEFINE_(Condition, operator<=, Value, LESS_EQUAL)
 DLOP_DEFINE_(Condition, operator==, Value, EQUAL)
 DLOP_DEFINE_(Condition, operator&&, Condition, AND)
 DLOP_DEFINE_(Condition, operator||, Condition, OR)
-DLOP_DEFINE_(Value, operator+, Value, ADD)
-DLOP_DEFINE_(Value, operator-, Value, SUBTRACT)
-DLOP_DEFINE_(Value, operator*, Value, MULTIPLY)
-DLOP_DEFINE_(Value, operator/, Value, DIVIDE)
-DLOP_DEFINE_(Value, fmod, Value, FMOD)
-DLOP_DEFINE_(Value, copysign, Value, COPYSIGN)
-DLOP_DEFINE_(Value, atan2, Value, ATAN2)
-DLOP_DEFINE_(Value, hypot, Value, HYPOT)
-#undef DLOP_DEFINE_
+#define DLOP_OPERATOR_(symbol, OPCODE, ...) DLOP_DEFINE_(Value, operator symbol, Value, OPCODE)
+DLOP_OPERATORS_(DLOP_OPERATOR_)
+#undef DLOP_OPERATOR_
 
-// The functions of one argument that C has too.
-// clang-format off
-#define DLOP_LIBM_FUNCTIONS_(X)                                                                       \
-  X(cbrt, CBRT) X(exp, EXP) X(exp2, EXP2) X(expm1, EXPM1) X(log, LOG) X(log2, LOG2) X(log10, LOG10)   \
-  X(log1p, LOG1P) X(sin, SIN) X(cos, COS) X(tan, TAN) X(asin, ASIN) X(acos, ACOS) X(atan, ATAN)       \
-  X(sinh, SINH) X(cosh, COSH) X(tanh, TANH) X(asinh, ASINH) X(acosh, ACOSH) X(atanh, ATANH)           \
-  X(erf, ERF) X(erfc, ERFC)
-// clang-format on
-
-#define DLOP_DEFINE_(name, OPCODE) \
+#define DLOP_OF_TWO_(name, OPCODE, ...) DLOP_DEFINE_(Value, name, Value, OPCODE)
+#define DLOP_OF_ONE_(name, OPCODE, ...) \
   constexpr Value name(Value a) { return detail::record<Value>(DLOP_OPCODE_##OPCODE, a); }
-DLOP_DEFINE_(operator-, NEGATE)
-DLOP_DEFINE_(abs, FABS)
-DLOP_DEFINE_(rint, RINT)
-DLOP_DEFINE_(floor, FLOOR)
-DLOP_DEFINE_(ceil, CEIL)
-DLOP_DEFINE_(trunc, TRUNC)
-DLOP_DEFINE_(sqrt, SQRT)
-DLOP_LIBM_FUNCTIONS_(DLOP_DEFINE_)
+namespace detail::plain {
+DLOP_FUNCTIONS_OF_TWO_(DLOP_OF_TWO_)
+}
+using detail::plain::atan2, detail::plain::copysign, detail::plain::fmod, detail::plain::hypot;
+DLOP_FUNCTIONS_OF_ONE_(DLOP_OF_ONE_)
+DLOP_OF_ONE_(operator-, NEGATE, 1)
+DLOP_OF_ONE_(abs, FABS, 1)
+#undef DLOP_OF_ONE_
+#undef DLOP_OF_TWO_
 #undef DLOP_DEFINE_
 
 // The side that is not chosen reaches neither the value nor the gradient, even if it is NaN.
@@ -164,13 +168,30 @@ constexpr Value& operator-=(Value& a, Value b) { return a = a - b; }
 constexpr Value& operator*=(Value& a, Value b) { return a = a * b; }
 constexpr Value& operator/=(Value& a, Value b) { return a = a / b; }
 
-// As std::min and std::max: a tie or a NaN gives the first argument.
-constexpr Value min(Value a, Value b) { return where(b < a, b, a); }
-constexpr Value max(Value a, Value b) { return where(b > a, b, a); }
+namespace detail {
+
+// `a`, unless `b` wins. Equals share the gradient.
+constexpr Value unless_beaten(Value a, Value b, Condition b_wins) {
+  return where(b_wins, b, where(a == b, record<Value>(DLOP_OPCODE_TIE, a, b), a));
+}
+
+}  // namespace detail
+
+// As std::min and std::max: a NaN gives the first argument.
+constexpr Value min(Value a, Value b) { return detail::unless_beaten(a, b, b < a); }
+constexpr Value max(Value a, Value b) { return detail::unless_beaten(a, b, b > a); }
 
 constexpr Condition isnan(Value a) { return a != a; }  // NOLINT(misc-redundant-expression)
 constexpr Condition isinf(Value a) { return abs(a) == __builtin_inf(); }
 constexpr Condition isfinite(Value a) { return abs(a) < __builtin_inf(); }
+
+// As NumPy's: NaN if either is.
+constexpr Value minimum(Value a, Value b) {
+  return detail::unless_beaten(a, b, b.term_.tape ? b < a || isnan(b) : b < a);
+}
+constexpr Value maximum(Value a, Value b) {
+  return detail::unless_beaten(a, b, b.term_.tape ? b > a || isnan(b) : b > a);
+}
 
 // A constant exponent of 0.5 becomes a root, and a whole one from -8 to 8 becomes multiplications.
 constexpr Value pow(Value base, Value exponent) {
@@ -178,7 +199,7 @@ constexpr Value pow(Value base, Value exponent) {
   if (!exponent.term_.tape && n == 0.5)
     return where(base == -__builtin_inf(), __builtin_inf(), sqrt(base + 0));
   if (exponent.term_.tape || !(n >= -8 && n <= 8) || n != static_cast<int>(n) || n == 0) {
-    return detail::record<Value>(DLOP_OPCODE_POW, base, exponent);
+    return detail::plain::pow(base, exponent);
   }
   if (n < 0) return pow(1 / base, -n);
   if (n == 1) return base;

@@ -18,6 +18,8 @@ namespace dlop::simd {
 
 DLOP_UNARY_(abs) { return detail::from_bits<V>(detail::Bits<V>(x.raw) & (~detail::Bits<V>{} >> 1)); }
 
+DLOP_UNARY_(fabs) { return abs(x); }
+
 DLOP_BINARY_(copysign) {
   using Bits = detail::Bits<V>;
   const Bits sign = ~(~Bits{} >> 1);

@@ -7,7 +7,7 @@ import torch
 
 from dlop import library
 from dlop._core import rules
-from dlop._elementwise import Elementwise
+from dlop._generated import Generated
 from dlop.nn._modules.base import Fusible, gather, operands_of
 from dlop.nn._steps import bodies, compiled
 from dlop.nn._steps.stage import EXTRA, Stage
@@ -41,20 +41,20 @@ def _plain(op: library.Op, attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 class Op(Fusible):
-    """An op from a library, or a `dlop.elementwise` function, whose first input and output join the chain.
+    """An op from a library, or a generated one, whose first input and output join the chain.
 
     Keywords give its attributes, and the tensors that the module owns: a `Parameter` as a parameter, and any
     other as a buffer. Its other required inputs are extra inputs, as is an optional one given as `...`.
     Its other outputs are extra outputs. Set an attribute later as `module.lr = 0.1`.
     """
 
-    def __init__(self, op: library.Op | Elementwise, /, **named: Any) -> None:
+    def __init__(self, op: library.Op | Generated, /, **named: Any) -> None:
         super().__init__()
-        if not isinstance(op, library.Op | Elementwise):
+        if not isinstance(op, library.Op | Generated):
             raise ArgumentError(
-                f"Op: 'op' must be an op of a library, or elementwise; got {type(op).__name__}"
+                f"Op: 'op' must be an op of a library, or a generated one; got {type(op).__name__}"
             )
-        # An elementwise function pickles by name, where its op would name a file in a cache.
+        # A generated function pickles by name, where its op would name a file in a cache.
         self._source = op
         op = self._find()
         form = op._forms[0]
@@ -76,7 +76,7 @@ class Op(Fusible):
         self._describe()
 
     def _find(self) -> library.Op:
-        return self._source._op if isinstance(self._source, Elementwise) else self._source
+        return self._source._op if isinstance(self._source, Generated) else self._source
 
     def _describe(self) -> None:
         """Notes the op as constants, which torch.compile can trace, and which hold only in this process."""

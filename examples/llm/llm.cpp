@@ -1,0 +1,40 @@
+// The row functions of a language model. llm.py has the same in NumPy.
+#include <dlop/rowwise.hpp>
+
+using dlop::Attribute;
+
+constexpr auto rms_norm = [](auto x, auto w, Attribute eps) { return x / sqrt(mean(x * x) + eps) * w; };
+
+constexpr auto layer_norm = [](auto x, auto w, auto b, Attribute eps) {
+  return (x - mean(x)) / sqrt(var(x) + eps) * w + b;
+};
+
+constexpr auto softmax = [](auto x) {
+  const auto grown = exp(x - max(x));
+  return grown / sum(grown);
+};
+
+constexpr auto rope = [](auto x, auto cos, auto sin) {
+  const auto half = floor(len(x) / 2);
+  return x * cos + concatenate(-slice(x, half), slice(x, 0, half)) * sin;
+};
+
+constexpr auto swiglu = [](auto gate, auto up) { return gate / (1 + exp(-gate)) * up; };
+
+constexpr auto cross_entropy = [](auto z, auto label, Attribute ignore) {
+  const auto top = max(z);
+  return where(label == ignore, 0, log(sum(exp(z - top))) + (top - at(z, label)));
+};
+
+#define FLOATS " where T: f16 | bf16 | f32 | f64"
+
+DLOP_LIBRARY(llm, lib) {
+  dlop::rowwise<rms_norm>(lib, "rms_norm(x: T[..., D], w: T[D], eps: float = 1e-6) -> (y: T[..., D])" FLOATS);
+  dlop::rowwise<layer_norm>(
+      lib, "layer_norm(x: T[..., D], w: T[D], b: T[D], eps: float = 1e-5) -> (y: T[..., D])" FLOATS);
+  dlop::rowwise<softmax>(lib, "softmax(x: T[..., D]) -> (y: T[..., D])" FLOATS);
+  dlop::rowwise<rope>(lib, "rope(x: T[..., D], cos: T[..., D], sin: T[..., D]) -> (y: T[..., D])" FLOATS);
+  dlop::rowwise<swiglu>(lib, "swiglu(gate: T[..., D], up: T[..., D]) -> (y: T[..., D])" FLOATS);
+  dlop::rowwise<cross_entropy>(
+      lib, "cross_entropy(z: T[..., V], label: i64[...], ignore: int = -100) -> (loss: T[...])" FLOATS);
+}

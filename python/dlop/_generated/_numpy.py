@@ -1,0 +1,292 @@
+"""NumPy's functions on terms. Each takes its arguments as NumPy does."""
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from dlop._generated import _terms
+from dlop._generated._operations import apply
+from dlop._generated._terms import Term, Unsupported, Value, call
+
+Table = dict[object, Callable[..., Value]]
+
+
+def _do(function: Callable[..., Any], /, *arguments: Value) -> Value:
+    return apply(function, arguments)
+
+
+def _extreme(name: str, plain: Callable[..., Any], a: Value, b: Value, /) -> Value:
+    return call(name, a, b) if isinstance(a, Term) or isinstance(b, Term) else _do(plain, a, b)
+
+
+_maximum, _minimum = partial(_extreme, "maximum", max), partial(_extreme, "minimum", min)
+
+
+def _where(condition: Value, then: Value, otherwise: Value, /) -> Value:
+    condition = _terms.truth(condition)
+    if isinstance(condition, Term) and not (_terms.is_bool(then) and _terms.is_bool(otherwise)):
+        return _terms.where(condition, then, otherwise)
+    return _terms.choose(condition, _terms.scalar(then), _terms.scalar(otherwise))
+
+
+def _clip(
+    a: Value,
+    a_min: Value | None = None,
+    a_max: Value | None = None,
+    *,
+    min: Value | None = None,
+    max: Value | None = None,
+) -> Value:
+    for bound, limit in (a_min, _maximum), (min, _maximum), (a_max, _minimum), (max, _minimum):
+        a = a if bound is None else limit(a, bound)
+    return a
+
+
+def _sign(x: Value, /) -> Value:
+    return _where(_do(operator.gt, x, 0), 1, _where(_do(operator.lt, x, 0), -1, _do(math.trunc, x)))
+
+
+def _logaddexp(a: Value, b: Value, /) -> Value:
+    """Each side is smooth where the two meet, so every derivative is right there."""
+    is_first = _do(operator.ge, a, b)
+    greater, lesser = _where(is_first, a, b), _where(is_first, b, a)
+    rest = _do(math.log1p, _do(math.exp, _do(operator.sub, lesser, greater)))
+    return _where(_do(math.isinf, greater), _maximum(a, b), _do(operator.add, greater, rest))
+
+
+def _logical(function: Callable[..., Any], /, *operands: Value) -> Value:
+    return apply(function, [_terms.truth(each) for each in operands])
+
+
+_SAME_NAME = (
+    "cbrt", "ceil", "copysign", "cos", "cosh", "degrees", "exp", "exp2", "expm1", "fabs", "floor", "fmod",
+    "hypot", "isfinite", "isinf", "isnan", "log10", "log1p", "log2", "radians", "sin", "sinh", "sqrt", "tan",
+    "tanh", "trunc",
+)  # fmt: skip
+_INVERSES = "cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh"
+_ALIASES: dict[object, Callable[..., Any]] = {
+    **{getattr(np, name): getattr(math, name) for name in _SAME_NAME},
+    **{getattr(np, f"arc{name}"): getattr(math, f"a{name}") for name in _INVERSES},
+    np.abs: abs, np.add: operator.add, np.divide: operator.truediv, np.equal: operator.eq, np.float32: float,
+    np.float64: float, np.floor_divide: operator.floordiv, np.greater: operator.gt,
+    np.greater_equal: operator.ge, np.less: operator.lt, np.less_equal: operator.le, np.mod: operator.mod,
+    np.multiply: operator.mul, np.negative: operator.neg, np.not_equal: operator.ne, np.power: pow,
+    np.rint: round, np.round: round, np.subtract: operator.sub,
+}  # fmt: skip
+
+OF_ELEMENTS: Table = {
+    **{function: partial(_do, plain) for function, plain in _ALIASES.items()},
+    np.clip: _clip,
+    np.log: lambda x, /: _do(math.log, x),
+    np.logaddexp: _logaddexp,
+    np.logical_and: partial(_logical, operator.and_),
+    np.logical_not: partial(_logical, operator.invert),
+    np.logical_or: partial(_logical, operator.or_),
+    np.maximum: _maximum,
+    np.minimum: _minimum,
+    np.reciprocal: lambda x, /: _do(operator.truediv, 1, x),
+    np.sign: _sign,
+    np.square: lambda x, /: _do(operator.mul, x, x),
+    np.where: _where,
+}
+
+
+def _row(value: Value) -> Term:
+    if not (isinstance(value, Term) and value.is_row):
+        raise Unsupported(f"expected a row; got a {'tuple' if isinstance(value, tuple) else 'scalar'}")
+    return value
+
+
+def _make(name: str, *operands: Value, is_row: bool, is_bool: bool = False) -> Term:
+    term = call(name, *operands)
+    term.is_row = is_row
+    return _terms.compare("!=", term, 0) if is_bool else term
+
+
+def _check_axis(axis: Value | None) -> None:
+    if isinstance(axis, Term) or axis not in (None, 0, -1):
+        raise Unsupported("a row has one dimension, so 'axis' must be 0, -1 or None")
+
+
+def length(row: Value, /) -> Value:
+    return len(row) if isinstance(row, tuple) else _make("len", _row(row), is_row=False)
+
+
+def _reduce(name: str, a: Value, /, axis: Value | None = None, *, keepdims: Value = False) -> Value:
+    """A scalar combines with rows as an array of one element would, so `keepdims` changes nothing."""
+    _check_axis(axis)
+    return _make(name, a, is_row=False) if _terms.is_row(a) else _terms.real(a)
+
+
+def _var(a: Value, /, axis: Value | None = None, *, ddof: Value = 0, keepdims: Value = False) -> Value:
+    _check_axis(axis)
+    return _make("var", _row(a), ddof, is_row=False)
+
+
+def _std(a: Value, /, axis: Value | None = None, *, ddof: Value = 0, keepdims: Value = False) -> Value:
+    return _do(math.sqrt, _var(a, axis, ddof=ddof))
+
+
+def _any(a: Value, /, axis: Value | None = None, *, keepdims: Value = False) -> Value:
+    return _do(operator.gt, _reduce("sum", _terms.truth(a), axis), 0)
+
+
+def _all(a: Value, /, axis: Value | None = None, *, keepdims: Value = False) -> Value:
+    return _do(operator.not_, _any(_do(operator.not_, a), axis))
+
+
+def dot(a: Value, b: Value, /) -> Value:
+    return (
+        _make("dot", a, b, is_row=False) if _terms.is_row(a) and _terms.is_row(b) else _do(operator.mul, a, b)
+    )
+
+
+def _norm(x: Value, /, *, axis: Value | None = None, keepdims: Value = False) -> Value:
+    """Its slope at a row of zeros is 0."""
+    _check_axis(axis)
+    square = dot(_row(x), x)
+    return _where(_do(operator.eq, square, 0), 0, _do(math.sqrt, square))
+
+
+def _builtin_extreme(plain: Callable[..., Any], /, *arguments: Value) -> Value:
+    if len(arguments) != 1:
+        return apply(plain, arguments)
+    (only,) = arguments
+    return apply(plain, only) if isinstance(only, tuple) else _reduce(plain.__name__, _row(only))
+
+
+def _builtin_sum(items: Value, /) -> Value:
+    if not isinstance(items, tuple):
+        return _reduce("sum", _row(items))
+    return reduce(partial(_do, operator.add), items) if items else 0
+
+
+def _full(shape: Value, fill_value: Value) -> Value:
+    size = shape[0] if isinstance(shape, tuple) and len(shape) == 1 else shape
+    return _make("full", size, fill_value, is_row=True, is_bool=_terms.is_bool(fill_value))
+
+
+def _full_like(a: Value, fill_value: Value) -> Value:
+    return _full(length(a), fill_value) if _terms.is_row(a) else fill_value
+
+
+def _arange(start: Value, stop: Value | None = None, step: Value = 1) -> Value:
+    return _make("arange", *((0, start) if stop is None else (start, stop)), step, is_row=True)
+
+
+def _concatenate(arrays: Value, /, axis: Value | None = 0) -> Value:
+    _check_axis(axis)
+    if not isinstance(arrays, tuple) or not arrays:
+        raise Unsupported("expected a list of rows")
+    rows = [_array(each) if isinstance(each, tuple) else _row(each) for each in arrays]
+    return reduce(
+        lambda a, b: _make("concatenate", a, b, is_row=True, is_bool=a.is_bool and b.is_bool), map(_row, rows)
+    )
+
+
+def _array(items: Value, /) -> Value:
+    return _concatenate(tuple(_full(1, each) for each in items)) if isinstance(items, tuple) else _copy(items)
+
+
+def _copy(a: Value, /) -> Value:
+    return (
+        _make("slice", a, math.nan, math.nan, 1, is_row=True, is_bool=_terms.is_bool(a))
+        if _terms.is_shared(a)
+        else a
+    )
+
+
+def part(row: Value, start: Value | None, stop: Value | None, step: Value | None) -> Value:
+    """`row[start:stop:step]`, which in NumPy is a view."""
+    bounds = [math.nan if each is None else each for each in (start, stop)]
+    made = _make(
+        "slice", _row(row), *bounds, 1 if step is None else step, is_row=True, is_bool=_terms.is_bool(row)
+    )
+    made.is_shared = _row(row).is_shared = True
+    return made
+
+
+def element(whole: Value, index: Value) -> Value:
+    """`whole[index]`."""
+    if isinstance(whole, tuple):
+        if not isinstance(index, int) or not -len(whole) <= index < len(whole):
+            raise Unsupported(f"a tuple of {len(whole)} values needs a constant index within it")
+        return whole[index]
+    if _terms.is_row(index) or _terms.is_bool(index) or isinstance(index, tuple | float):
+        raise Unsupported("an index must be one integer; to choose among elements, use np.where")
+    return _make("at", _row(whole), index, is_row=False, is_bool=_terms.is_bool(whole))
+
+
+def _split(ary: Value, indices_or_sections: Value, axis: Value | None = 0) -> Value:
+    _check_axis(axis)
+    count = indices_or_sections
+    if isinstance(count, tuple):
+        cuts = [*count]
+    elif isinstance(count, int) and 0 < count <= 64:
+        size = _do(operator.truediv, length(ary), count)  # a slice refuses one that is not whole
+        cuts = [_do(operator.mul, size, at) for at in range(1, count)]
+    else:
+        raise Unsupported("a row is split at a list of positions, or into a constant 1 to 64 parts")
+    return tuple(part(ary, start, stop, 1) for start, stop in zip([None, *cuts], [*cuts, None], strict=True))
+
+
+def _flip(m: Value, axis: Value | None = None) -> Value:
+    _check_axis(axis)
+    return part(m, None, None, -1)
+
+
+OF_ROWS: Table = {
+    **OF_ELEMENTS,
+    **{getattr(np, name): partial(_reduce, name) for name in ("sum", "mean", "max", "min")},
+    len: length,
+    max: partial(_builtin_extreme, max),
+    min: partial(_builtin_extreme, min),
+    sum: _builtin_sum,
+    np.all: _all,
+    np.amax: partial(_reduce, "max"),
+    np.amin: partial(_reduce, "min"),
+    np.any: _any,
+    np.arange: _arange,
+    np.array: _array,
+    np.concatenate: _concatenate,
+    np.copy: _copy,
+    np.dot: dot,
+    np.flip: _flip,
+    np.full: _full,
+    np.full_like: _full_like,
+    np.linalg.norm: _norm,
+    np.ones: lambda shape: _full(shape, 1),
+    np.ones_like: lambda a: _full_like(a, 1),
+    np.split: _split,
+    np.std: _std,
+    np.var: _var,
+    np.zeros: lambda shape: _full(shape, 0),
+    np.zeros_like: lambda a: _full_like(a, 0),
+}
+METHODS: dict[str, Callable[..., Value]] = {
+    name: OF_ROWS[getattr(np, name)]
+    for name in ("all", "any", "clip", "copy", "dot", "max", "mean", "min", "round", "std", "sum", "var")
+}
+FLOAT_TYPES = float, np.float32, np.float64
+
+
+def find(table: Table, function: object) -> Callable[..., Value] | None:
+    return next((own for known, own in table.items() if known is function), None)
+
+
+def run(
+    function: Callable[..., Value],
+    name: str,
+    positional: Sequence[Value | None],
+    named: Mapping[str, Value | None],
+) -> Value:
+    try:
+        inspect.signature(function).bind(*positional, **named)
+    except TypeError as error:
+        raise Unsupported(f"{name}: {error}") from None
+    return function(*positional, **named)

@@ -1,0 +1,168 @@
+"""A generated op's formula in PyTorch's own operators, which torch.onnx.export writes as standard nodes."""
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from dlop import _native
+from dlop._core import dtypes, errors, shapes
+from dlop.torch import _shapes
+from dlop.torch._primitive import Primitive
+from dlop.torch._runtime import ArgumentError
+
+_is_wanted = contextvars.ContextVar("is_wanted", default=False)
+
+
+@contextlib.contextmanager
+def standard_onnx_nodes() -> Iterator[None]:
+    """Within this, `torch.onnx.export` writes each elementwise or row op as standard nodes.
+
+    The model then runs with no plugin. The lengths of rows are fixed in it, and `...` may be dynamic.
+    """
+    token = _is_wanted.set(True)
+    try:
+        yield
+    finally:
+        _is_wanted.reset(token)
+
+
+def is_wanted_for(primitive: Primitive) -> bool:
+    takes_all = not any(param["optional"] for param in primitive.forms[0]["inputs"])
+    return (
+        _is_wanted.get()
+        and takes_all
+        and not primitive.takes_unwanted
+        and _native.has_formula(primitive.handle)
+    )
+
+
+def _copysign(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return torch.where((b < 0) | (torch.ones_like(b) / b < 0), -a.abs(), a.abs())
+
+
+def _hypot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    big, small = torch.maximum(a.abs(), b.abs()), torch.minimum(a.abs(), b.abs())
+    return torch.where((big == 0) | (big == math.inf), big, big * torch.sqrt(1 + (small / big) ** 2))
+
+
+def _expm1(a: torch.Tensor) -> torch.Tensor:
+    grown = a.exp()
+    return torch.where(grown == 1, a, torch.where(a.abs() < 1, (grown - 1) * a / grown.log(), grown - 1))
+
+
+def _log1p(a: torch.Tensor) -> torch.Tensor:
+    whole = 1 + a
+    return torch.where(whole == 1, a, torch.where(a.abs() < 1, whole.log() * a / (whole - 1), whole.log()))
+
+
+# Those that PyTorch spells otherwise, that ONNX lacks, or that the exporter would write with less precision.
+_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
+    "+": torch.add, "*": torch.mul, "/": torch.div, "<": torch.lt, "<=": torch.le, "==": torch.eq,
+    "!": torch.logical_not, "&&": torch.logical_and, "||": torch.logical_or, "fabs": torch.abs,
+    "rint": torch.round, "copysign": _copysign, "hypot": _hypot, "expm1": _expm1, "log1p": _log1p,
+    "-": lambda a, b=None: -a if b is None else a - b,
+    "cbrt": lambda a: _copysign(a.abs() ** (1 / 3), a),
+    "erfc": lambda a: 1 - a.erf(),
+}  # fmt: skip
+
+
+@dataclass
+class _Evaluation:
+    """A row is a tensor with the row last, and a scalar one whose last size is 1."""
+
+    nodes: "list[_native._Node]"
+    inputs: list[torch.Tensor]
+    real: torch.dtype
+    values: dict[int, torch.Tensor] = field(default_factory=dict)
+
+    def number(self, at: int) -> Any:
+        return self.nodes[at][3]
+
+    def tensor(self, at: int, dtype: torch.dtype) -> torch.Tensor:
+        dtype = torch.bool if self.nodes[at][5] else dtype
+        if self.number(at) is None:
+            return self.values[at].to(dtype)
+        return torch.full((1,), self.number(at), dtype=dtype, device=self.inputs[0].device)
+
+    def positions(self, at: int) -> torch.Tensor:
+        start, step, count = map(self.number, self.nodes[at][1])
+        made: torch.Tensor = start + step * torch.arange(
+            int(count), dtype=torch.float64, device=self.inputs[0].device
+        )
+        return made
+
+    def compute(self, at: int) -> torch.Tensor:
+        name, operands, index, _, is_exact, _ = self.nodes[at]
+        dtype = torch.float64 if is_exact else self.real
+        if name == "input":
+            return self.inputs[index]
+        if name == "arange":
+            return self.positions(at)
+        first = self.tensor(operands[0], dtype)
+        match name:
+            case "sum":
+                return first.sum(-1, keepdim=True)
+            case "max":  # ONNX's may pass over a NaN
+                nans = torch.where(first.isnan(), first, 0).sum(-1, keepdim=True)
+                return first.amax(-1, keepdim=True) + nans
+            case "full":
+                return first.expand(*first.shape[:-1], int(self.number(operands[1])))
+            case "slice":
+                return first.index_select(-1, self.values[operands[1]].long())
+            case "concatenate":
+                return torch.cat(_with_one_batch(first, self.tensor(operands[1], dtype)), -1)
+            case "take":
+                row, position = _with_one_batch(first, self.tensor(operands[1], torch.float64))
+                return row.gather(-1, position.clamp(0, row.shape[-1] - 1).long())
+        function = _FUNCTIONS.get(name) or getattr(torch, name)
+        result: torch.Tensor = function(first, *(self.tensor(each, dtype) for each in operands[1:]))
+        return result
+
+
+def _with_one_batch(*tensors: torch.Tensor) -> list[torch.Tensor]:
+    batch = torch.broadcast_shapes(*(each.shape[:-1] for each in tensors))  # type: ignore[no-untyped-call]
+    return [each.expand(*batch, each.shape[-1]) for each in tensors]
+
+
+def evaluate(
+    primitive: Primitive,
+    inputs: Sequence[Any],
+    lengths: Sequence[int],
+    attributes: Sequence[float],
+    types: Sequence[shapes.Type],
+) -> list[torch.Tensor]:
+    """`lengths` has -1 for a scalar, and `types` are the outputs'."""
+    try:
+        nodes, outputs, checks = _native.formula(primitive.handle, lengths, [*map(float, attributes)])
+    except errors.ArgumentError as error:
+        raise ArgumentError(f"{primitive.name}: {error}") from None
+    wanted = [(dtypes.to_torch(each[0]), [*map(_shapes.number, each[1])]) for each in types if each]
+    rows = [x if length >= 0 else x.unsqueeze(-1) for x, length in zip(inputs, lengths, strict=True)]
+    given = {x.dtype for x in inputs} | {dtype for dtype, _ in wanted}
+    has_wide_rows = any(
+        n >= 0 and x.dtype in (torch.int32, torch.int64) for x, n in zip(inputs, lengths, strict=True)
+    )
+    found = _Evaluation(
+        nodes, rows, torch.float64 if torch.float64 in given or has_wide_rows else torch.float32
+    )
+    for at in range(len(nodes)):
+        if found.number(at) is None:
+            found.values[at] = found.compute(at)
+
+    results = []
+    for at, (dtype, shape), param in zip(outputs, wanted, primitive.forms[0]["outputs"], strict=True):
+        value = found.tensor(at, torch.float64 if nodes[at][4] else found.real)
+        for check in checks:  # ONNX has no assertion, but a gather that is out of range fails
+            value = value + value.new_zeros(1)[found.tensor(check, torch.bool).long()]
+        if param["summed"]:
+            batched = (
+                x for x, each in zip(rows, primitive.forms[0]["inputs"], strict=True) if each["batched"]
+            )
+            value = _with_one_batch(value, *batched)[0].reshape(-1, value.shape[-1]).sum(0)
+        results.append((value if param["rank"] else value.squeeze(-1)).expand(shape).to(dtype))
+    return results
