@@ -37,6 +37,11 @@ function(dlop_add_plugin name)
   # They change no result, and let plain loops and `#pragma omp simd` become vector code.
   target_compile_options(${name} PRIVATE
     "$<$<COMPILE_LANGUAGE:C,CXX>:-fno-math-errno;-fno-trapping-math;-fopenmp-simd>")
+  # Line tables let the checker say where a kernel crashes. A project's own -g stands, and dlop's ops need none.
+  if(NOT PROJECT_NAME STREQUAL "dlop" AND NOT " ${CMAKE_C_FLAGS} ${CMAKE_CXX_FLAGS}" MATCHES " -g")
+    target_compile_options(${name} BEFORE PRIVATE
+      "$<$<AND:$<COMPILE_LANGUAGE:C,CXX>,$<CONFIG:Release,MinSizeRel,>>:-g1>")
+  endif()
   target_compile_definitions(${name} PRIVATE $<$<CONFIG:Debug>:DLOP_DEBUG>)
   # -Xlinker, unlike -Wl, does not split a path at its commas.
   target_link_options(${name} PRIVATE "SHELL:-Xlinker \"--version-script=${exports}\"" LINKER:--no-undefined)

@@ -5,6 +5,7 @@ add_executable(dlop_check
   loading.cpp
   main.cpp
   base/channel.cpp
+  base/stack.cpp
   base/tensor.cpp
   base/text.cpp
   base/worker.cpp

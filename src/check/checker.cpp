@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "check/base/stack.h"
 #include "check/base/text.h"
 #include "check/base/worker.h"
 #include "check/job.h"
@@ -314,6 +315,9 @@ class Checker {
 }  // namespace
 
 bool check_plugin(const Options& options) {
+  std::vector<std::string> plugins = options.with;
+  plugins.push_back(options.plugin);
+  set_plugin_files(std::move(plugins));
   const Report report = Checker(options).run();
   std::fputs((options.json ? as_json : as_text)(report).c_str(), stdout);
   return report.passed();

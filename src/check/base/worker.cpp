@@ -18,6 +18,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "check/base/stack.h"
 #include "check/base/text.h"
 
 namespace dlop::impl::check {
@@ -42,6 +43,7 @@ struct Board {
   int index;
   int probe;
   uint64_t seed;
+  Stack stack;
   FixedText<4096> circumstance;
   FixedText<8192> message;
   FixedText<1 << 20> call;
@@ -76,6 +78,10 @@ void end_with_group(int signal) {
   dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
   dup2(output, STDOUT_FILENO);
   dup2(output, STDERR_FILENO);
+  record_stack_in(board->stack);
+  std::atexit([] {
+    if (board->state == Board::State::Working) record_stack();
+  });
   try {
     job();
   } catch (const Finding& thrown) {
@@ -143,15 +149,17 @@ std::string signal_name(int number) {
 
 std::optional<Finding> verdict(std::optional<int> status, double timeout, std::string printed) {
   if (board->state == Board::State::Failed) fail(DLOP_FAILED, "{}", board->message.view());
-  if (board->state == Board::State::Found) return Finding{board->kind, std::string(board->message.view())};
+  if (board->state == Board::State::Found)
+    return Finding{board->kind, std::string(board->message.view()) + describe(board->stack)};
   if (board->state == Board::State::Done && status == 0) return {};
   std::string what =
       !status ? text("it did not return within {} s", timeout)
       : WIFSIGNALED(*status)
           ? text("it died of {} ({})", signal_name(WTERMSIG(*status)), strsignal(WTERMSIG(*status)))
           : text("it ended the process, with status {}", WEXITSTATUS(*status));
+  what += describe(board->stack);
   printed.erase(printed.find_last_not_of('\n') + 1);
-  if (!printed.empty()) what += text("; it last printed:\n{}", printed);
+  if (!printed.empty()) what += text("\nIt last printed:\n{}", printed);
   return Finding{status ? Kind::Crash : Kind::Hang, under_circumstance(what)};
 }
 
@@ -261,6 +269,7 @@ void die_of(Kind kind, std::string_view message) {
   if (board->circumstance.size > 0) board->message.append(", ");
   board->message.append(message);
   board->state = Board::State::Found;
+  record_stack();
   _exit(0);
 }
 

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "check/base/stack.h"
 #include "check/base/worker.h"
 
 namespace dlop::impl::check {
@@ -75,8 +76,7 @@ void on_fault(int signal, siginfo_t* info, void* context) {
     const Trespass trespass(block, address, is_write(*static_cast<ucontext_t*>(context)));
     die_of(trespass.kind, trespass.message());
   }
-  std::signal(signal, SIG_DFL);
-  std::raise(signal);
+  die_of_signal(signal);
 }
 
 }  // namespace
@@ -127,7 +127,7 @@ void check_margins(const Block& block) {
 void report_faults() {
   struct sigaction action{};
   action.sa_sigaction = on_fault;
-  action.sa_flags = SA_SIGINFO;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   sigaction(SIGSEGV, &action, nullptr);
 }
 

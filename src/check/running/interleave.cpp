@@ -5,6 +5,8 @@
 #include <cstring>
 #include <ctime>
 
+#include "check/base/stack.h"
+
 namespace dlop::impl::check {
 namespace {
 
@@ -18,8 +20,7 @@ thread_local std::atomic<Meeting*> meeting = nullptr;
 void on_step(int signal, siginfo_t* /*info*/, [[maybe_unused]] void* context) {
   Meeting* const now = meeting;
   if (now == nullptr) {
-    std::signal(signal, SIG_DFL);
-    std::raise(signal);
+    die_of_signal(signal);
     return;
   }
 #ifdef __x86_64__

@@ -100,7 +100,7 @@ def test_what_a_plugin_prints_stays_out_of_the_json(check, own):
                {"dies(x: f32[], s: str = \"a\\\"'\") -> (y: f32[])", dies})
     """)
     (finding,) = check(plugin).findings
-    assert finding.message.endswith('it last printed:\n"\ufffd\ufffd é\\')
+    assert finding.message.endswith('It last printed:\n"\ufffd\ufffd é\\')
     assert check(plugin, "dies", "--call", finding.call).findings[0].call == r'''x: f32[], s = "a\"'"'''
 
 
@@ -319,3 +319,4 @@ def test_cmake_registers_a_test_for_each_plugin(tmp_path):
     out = subprocess.run(["ctest", "--test-dir", tmp_path / "build"], capture_output=True, text=True).stdout
     results = dict(re.findall(r"Test +#\d+: dlop_check\.(\w+) \.+[ *]+(\w+)", out))
     assert results == {"hidden": "Passed", "wrong": "Failed", "old": "Failed"}
+    assert ".debug_line" in subprocess.check_output(["readelf", "-S", tmp_path / "build/wrong.so"], text=True)
