@@ -50,6 +50,7 @@ add_executable(dlop_check
   running/interleave.cpp
   running/reference.cpp
   running/runner.cpp
+  running/scratch.cpp
   running/services.cpp
   running/vast_call.cpp
 )

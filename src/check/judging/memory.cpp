@@ -60,7 +60,7 @@ Baseline probe_memory(Case test) {
     }
     if (by_workspace) {
       found(Kind::UnwrittenWorkspace,
-            text("it reads workspace that it has not written: if that starts with other bytes, {}",
+            text("it reads workspace or scratch that it has not written: if that starts with other bytes, {}",
                  *by_workspace));
     }
     // Alignment may change how a vector loop rounds, but no more.

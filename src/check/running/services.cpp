@@ -9,6 +9,7 @@
 #include "check/calls/case.h"
 #include "check/running/collide.h"
 #include "check/running/interleave.h"
+#include "check/running/scratch.h"
 
 namespace dlop::impl::check {
 namespace {
@@ -127,10 +128,14 @@ ServiceScope::ServiceScope(GuardedTensors& run_tensors, uint8_t fill, int thread
     : tensors(run_tensors), workspace_fill(fill), threads(thread_count), turns(how), pause_after(pause) {
   splits = 0;
   services = this;
+  watch_scratch(fill);
   if (set_openmp_threads != nullptr) set_openmp_threads(threads);
 }
 
-ServiceScope::~ServiceScope() { services = nullptr; }
+ServiceScope::~ServiceScope() {
+  services = nullptr;
+  watch_scratch({});
+}
 
 bool was_split() { return splits > 0; }
 

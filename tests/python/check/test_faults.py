@@ -5,6 +5,8 @@ import shlex
 import pytest
 from toolchain import PLUGINS
 
+import dlop
+
 # kind -> op -> the smallest failing call, and a part of the message
 OP_FAULTS = {
     "bad-statement": {
@@ -47,7 +49,7 @@ OP_FAULTS = {
     },
     "workspace-overrun": {"staged": ("x: f32[2]", "it writes byte 4 of its workspace, which has 4 bytes")},
     "unwritten-workspace": {
-        "total": ("x: f32[1]", "it reads workspace that it has not written"),
+        "total": ("x: f32[1]", "it reads workspace or scratch that it has not written"),
         "first_of_sign": ("x: f32[1]", "'y'[0] is 1, not 0"),
     },
     "invalid-sparse": {
@@ -155,6 +157,15 @@ def test_a_fault_in_an_op(check, faulty, kind):
 def test_other_seeds_find_the_same(check, faulty, kind, seed):
     found = check(faulty(kind), "--seed", seed).findings
     assert {(each.op, each.kind) for each in found} == {(op, kind) for op in OP_FAULTS[kind]}
+
+
+def test_scratch_is_checked_as_workspace_is(check):
+    report = check(dlop.library.compile(PLUGINS / "faulty/scratch.cpp").__file__)
+    assert [(each.op, each.kind) for each in report.findings] == [
+        ("unwritten", "unwritten-workspace"),
+        ("overruns", "workspace-overrun"),
+    ]
+    assert "past the end of its scratch memory\nin " in report.findings[1].message
 
 
 @pytest.mark.parametrize("kind", LIBRARY_FAULTS)
