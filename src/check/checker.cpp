@@ -193,7 +193,8 @@ class Checker {
     if (options_.effort == Effort::Quick) report_.left_out.emplace_back(kVastCalls);
     std::vector<std::string> uncovered;
     for (const int form : chosen_) {
-      if (!has_reference(forms_[form].report.name)) uncovered.push_back(forms_[form].report.label);
+      if (!has_reference(forms_[form].report.name) && !forward_of(form))
+        uncovered.push_back(forms_[form].report.label);
     }
     if (uses_reference() && !uncovered.empty())
       report_.notes.push_back("the reference has no function for " + join(uncovered));

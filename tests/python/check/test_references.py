@@ -126,6 +126,12 @@ def test_the_calls_that_a_function_fails_on_are_noted(own):
     assert "its reference raises IndexError" in report
 
 
+def test_a_backward_needs_no_function(check, faulty, tmp_path):
+    (tmp_path / "ref.py").write_text("def factor(x):\n    return None\n")
+    report = check(faulty("wrong-gradient"), "factor", "factor_backward", f"--reference={tmp_path}/ref.py")
+    assert report.notes == []
+
+
 def test_a_file_may_print_and_import_its_neighbours(dlop_command, own, tmp_path):
     plugin = own('PLUGIN({"f(x: f32[N]) -> (y: f32[N])", copy}, {"g(x: f32[N]) -> (y: f32[N])", copy})')
     (tmp_path / "its_neighbour.py").write_text("SCALE = 1\n")
