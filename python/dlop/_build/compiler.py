@@ -20,7 +20,7 @@ from dlop._core.errors import Error
 INCLUDE_DIR = Path(__file__).absolute().parents[1] / "include"
 
 # No -march: a plugin runs on any machine of its architecture, and picks wider instructions at run time.
-# -g1 keeps the lines that a crash's report needs. The last three change no result, and let loops vectorise.
+# -g1 keeps the lines that a crash's report needs. The last three let loops vectorise, and change no result.
 _COMPILE_FLAGS = (
     "-O3",
     "-g1",
@@ -30,7 +30,8 @@ _COMPILE_FLAGS = (
     "-fno-trapping-math",
     "-fopenmp-simd",
 )
-_DEBUG_FLAGS = ("-Og", "-g", "-fno-omit-frame-pointer")
+# Even at -Og, gdb cannot stop on some lines.
+_DEBUG_FLAGS = ("-O0", "-g", "-fno-omit-frame-pointer")
 # With any of their opposites, the linker adds code that turns on flush-to-zero in whatever loads the plugin.
 _NO_FAST_MATH = ("-O3", "-fno-fast-math", "-fno-unsafe-math-optimizations")
 _LINK_FLAGS = ("-shared", "-Wl,--no-undefined", "-Wl,--no-undefined-version", "-Wl,--as-needed")
@@ -43,6 +44,10 @@ _HINTS = {
     r"(candidate|ignored).*one_function_and_not_a_template": (
         " compute<f>() and infer<f>() need one function, and not a template or an overloaded name. Write "
         "compute<f<float>>(), or choose the type within a plain function, with dlop::dispatch"
+    ),
+    r"no match(ing function)? for call.*simd::Vector<|no known conversion from '[^']*Vector<": (
+        " a lambda of dlop::simd gets vectors. Take them as `auto`, and call dlop's functions on them "
+        "with no std:: before the name, as in exp(v)"
     ),
 }
 
@@ -67,6 +72,9 @@ class Language:
 
     def compiler(self) -> list[str]:
         return _setting(self.compiler_variable, self.default_compiler)
+
+    def version(self) -> bytes:
+        return _run([*self.compiler(), "--version"], "compile")
 
     def command(self, options: Options) -> list[str]:
         given, common = _setting(self.flags_variable), [*_COMPILE_FLAGS, *_DEBUG_FLAGS * options.debug]
@@ -166,9 +174,7 @@ def preprocess(source: Source) -> bytes:
 def toolchain(sources: Sequence[Source]) -> bytes:
     """All that the plugin depends on besides its preprocessed sources."""
     languages, options = dict.fromkeys(source.language for source in sources), sources[0].options
-    compilers = [
-        (each.command(options), _run([*each.compiler(), "--version"], "compile")) for each in languages
-    ]
+    compilers = [(each.command(options), each.version()) for each in languages]
     linked = (
         _LINK_FLAGS,
         _EXPORTS,
@@ -190,7 +196,9 @@ def build(sources: Sequence[Source], scratch: Path, preprocessed: Sequence[bytes
             text = scratch / f"{index}{source.language.preprocessed_suffix}"
             text.write_bytes(preprocessed[index])
         target = scratch / f"{index}.o"
-        _translate(source, "-c", text, "-o", target)
+        # Clang warns that preprocessed text has no use for -I.
+        quiet = text is not source.path and b"clang" in source.language.version()
+        _translate(source, *["-Qunused-arguments"] * quiet, "-c", text, "-o", target)
         if preprocessed is not None and text is source.path and preprocess(source) != preprocessed[index]:
             raise Error(f"cannot compile '{source.path}': it changed meanwhile")
         return target

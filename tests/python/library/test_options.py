@@ -1,11 +1,12 @@
 """What `compile` and `dlop build` take besides the sources, and what their default flags do."""
 
 import re
+import shlex
 import sys
 
 import numpy as np
 import pytest
-from toolchain import INCLUDE, PLUGINS, needs_toolkit, run
+from toolchain import INCLUDE, PLUGINS, clang, needs_toolkit, run
 
 import dlop
 
@@ -166,3 +167,28 @@ def test_a_template_as_a_kernel_is_explained(tmp_path, kernel):
         dlop.Error, match=r"p.cpp': compute<f>\(\) .* not a template .* compute<f<float>>\(\)"
     ):
         dlop.library.compile(tmp_path / "p.cpp")
+
+
+@pytest.mark.parametrize("function", ["[](auto v) { return std::exp(v); }", "[](float v) { return v; }"])
+def test_scalar_code_on_vectors_is_explained(tmp_path, function):
+    (tmp_path / "p.cpp").write_text(f"""#include <cmath>
+        #include <dlop/simd.hpp>
+        void f(dlop::Row<float> x) {{ dlop::simd::map(x, x, {function}); }}""")
+    with pytest.raises(dlop.Error, match=r"p.cpp': a lambda of dlop::simd gets vectors. Take them as `auto`"):
+        dlop.library.compile(tmp_path / "p.cpp")
+
+
+def test_clang_has_no_flag_to_warn_of(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", shlex.join(map(str, clang("clang++"))))
+    (tmp_path / "seven.cpp").write_text(CONSTANT % ("", "SEVEN"))
+    lib = dlop.library.compile(
+        tmp_path / "seven.cpp", flags=["-Werror", "-DSEVEN=7"], include_dirs=[tmp_path]
+    )
+    assert lib.number() == 7
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_a_debug_build_is_not_optimised(tmp_path, debug):
+    macro = "#ifndef __OPTIMIZE__\n#define __OPTIMIZE__ 0\n#endif"
+    (tmp_path / "level.cpp").write_text(CONSTANT % (macro, "__OPTIMIZE__"))
+    assert dlop.library.compile(tmp_path / "level.cpp", debug=debug).number() == (not debug)
