@@ -55,6 +55,10 @@ def main():
     report("square through torch.ops, no grad needed", plain, "torch.relu", relu, at_most=3)
     report("", plain, "C++ op, Python autograd", plain_peer)
 
+    in_place = dlop.torch.register(dlop.library.compile(ROOT / "benchmarks/native/loops.cpp")).square_
+    written, pure = best_times(lambda: in_place(grad), lambda: ours(x))
+    report("square in place through torch.ops", written, "the pure op", pure, at_most=1.5)
+
     recording, direct, recording_peer = best_times(lambda: ours(w), lambda: basics.square(w), lambda: peer(w))
     report(
         "square through torch.ops, recording",

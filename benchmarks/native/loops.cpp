@@ -1,4 +1,4 @@
-// Two loops as an author would write them with the vector layer.
+// Loops as an author would write them with the vector layer.
 #include <dlop/simd.hpp>
 
 namespace {
@@ -17,9 +17,14 @@ void exponential(dlop::Input x, dlop::Output y) {
   });
 }
 
+void square_in_place(dlop::Mutable x) {
+  dlop::simd::map(x.as<float, 1>(), x.as<float, 1>(), [](auto v) { return v * v; });
+}
+
 }  // namespace
 
 DLOP_LIBRARY(loops, lib) {
   lib.def("squares(x: T[N]) -> (y: T[]) where T: f32 | bf16").compute<squares>();
   lib.def("exp(x: T[...]) -> (y: T[...]) where T: f32 | bf16").compute<exponential>();
+  lib.def("square_(x: mut f32[N]) -> ()").compute<square_in_place>();
 }
