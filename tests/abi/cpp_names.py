@@ -12,7 +12,15 @@ from toolchain import NATIVE, ROOT, clang, run
 Node = dict[str, Any]
 
 PINNED = Path(__file__).with_name("cpp_names.txt")
-ENTRIES = ["plugin.hpp", "elementwise.hpp", "simd.hpp", "host.hpp", "plugin/cuda.hpp", "plugin/curand.hpp"]
+ENTRIES = [
+    "plugin.hpp",
+    "elementwise.hpp",
+    "rowwise.hpp",
+    "simd.hpp",
+    "host.hpp",
+    "plugin/cuda.hpp",
+    "plugin/curand.hpp",
+]
 # Bodies are skipped, so these are all of CUDA that the declarations need.
 _CUDA = {
     "cuda_runtime.h": "#define __global__\nusing cudaStream_t = void*; using cudaError_t = int;",
@@ -30,6 +38,8 @@ def _members(scope: Node) -> Iterator[Node]:
             public = node["access"] == "public"
         if node["kind"] in ("ClassTemplateDecl", "TypeAliasTemplateDecl", "FriendDecl"):
             *_, node = node, *(each for each in node.get("inner", []) if each["kind"] in _WRAPPED)
+        if node["kind"] == "UsingDecl" and scope["kind"] == "NamespaceDecl":
+            node = node | {"name": node["name"].rpartition("::")[2]}
         name = node.get("name", "")
         special = name.startswith(("operator", scope["name"] + "<")) or name == scope["name"]
         if public and name.isidentifier() and not special and not node.get("isImplicit"):
