@@ -114,6 +114,8 @@ class Recording:
 # whether it is computed exactly, and whether it is a bool.
 _Node = tuple[str, list[int], int, float | None, bool, bool]
 
+FUNCTIONS_OF_ONE: list[str]  # that a graph may call, by their names in C
+
 def has_formula(handle: object, /) -> bool: ...
 
 # A generated op's nodes, those of its outputs, and those that are true if an index is out of range.

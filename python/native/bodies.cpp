@@ -183,6 +183,8 @@ void define_bodies(nb::module_& module) {
       .def("apply", &Recording::apply)
       .def("finish", &Recording::finish)
       .def("source", &Recording::source);
+#define DLOP_NAME_(name, ...) #name,
+  module.attr("FUNCTIONS_OF_ONE") = std::vector<std::string>{DLOP_FUNCTIONS_OF_ONE_(DLOP_NAME_)};
   module.def("twin", twin);
   module.def("formula", formula);
   module.def("has_formula",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dlop._generated import _terms
-from dlop._generated._operations import apply
+from dlop._generated._operations import SAME_NAME, apply
 from dlop._generated._terms import Term, Unsupported, Value, call
 
 Table = dict[object, Callable[..., Value]]
@@ -63,14 +63,10 @@ def _logical(function: Callable[..., Any], /, *operands: Value) -> Value:
     return apply(function, [_terms.truth(each) for each in operands])
 
 
-_SAME_NAME = (
-    "cbrt", "ceil", "copysign", "cos", "cosh", "degrees", "exp", "exp2", "expm1", "fabs", "floor", "fmod",
-    "hypot", "isfinite", "isinf", "isnan", "log10", "log1p", "log2", "radians", "sin", "sinh", "sqrt", "tan",
-    "tanh", "trunc",
-)  # fmt: skip
+_SAME_NAME = *SAME_NAME, "copysign", "degrees", "fmod", "hypot", "isfinite", "isinf", "isnan", "radians"
 _INVERSES = "cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh"
 _ALIASES: dict[object, Callable[..., Any]] = {
-    **{getattr(np, name): getattr(math, name) for name in _SAME_NAME},
+    **{getattr(np, name): getattr(math, name) for name in _SAME_NAME if hasattr(np, name)},
     **{getattr(np, f"arc{name}"): getattr(math, f"a{name}") for name in _INVERSES},
     np.abs: abs, np.add: operator.add, np.divide: operator.truediv, np.equal: operator.eq, np.float32: float,
     np.float64: float, np.floor_divide: operator.floordiv, np.greater: operator.gt,

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dlop import _native
 from dlop._generated import _terms
 from dlop._generated._terms import Scalar, Term, Unsupported, Value, arithmetic, call, compare, where
 
@@ -81,10 +82,7 @@ def _bitwise(logic: Callable[..., Value], *operands: Scalar) -> Value:
 
 
 _ONE, _TWO, _MANY = range(1, 2), range(2, 3), range(2, 256)
-_SAME_NAME = (
-    "acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "ceil", "cos", "cosh", "erf", "erfc", "exp",
-    "exp2", "expm1", "floor", "log10", "log1p", "log2", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
-)  # fmt: skip
+SAME_NAME = [name for name in _native.FUNCTIONS_OF_ONE if hasattr(math, name)]
 _ARITHMETIC = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
 _COMPARISONS = {
     operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">=",
@@ -93,7 +91,7 @@ _COMPARISONS = {
 
 # For each function: how many arguments it takes, and its term when they are not all constants.
 _FUNCTIONS: dict[object, tuple[range, Callable[..., Value]]] = {
-    **{getattr(math, name): (_ONE, partial(call, name)) for name in _SAME_NAME},
+    **{getattr(math, name): (_ONE, partial(call, name)) for name in SAME_NAME},
     **{getattr(math, name): (_TWO, partial(call, name)) for name in ("atan2", "copysign", "fmod", "pow")},
     **{
         getattr(math, name): (_ONE, partial(call, name, is_bool=True))
