@@ -5,7 +5,7 @@ namespace {
 
 const DlopOp& dense_form(const DlopOp& first) {
   const DlopOp* form = rules::form_for(first, first.num_inputs, [](size_t) { return DLOP_FORMAT_DENSE; });
-  return form != nullptr ? *form : first;
+  return *(form != nullptr ? form : &first);
 }
 
 bool share_a_dtype(const DlopParam& a, const DlopParam& b) {

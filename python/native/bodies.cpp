@@ -110,6 +110,7 @@ class Recording : detail::Recorder {
 
   std::optional<std::pair<std::string, int32_t>> finish(const std::vector<Operand>& given) {
     std::vector<expr::Id> results;
+    results.reserve(given.size());
     for (const Operand& each : given) results.push_back(made_[results_.emplace_back(node_of(each))]);
     body_.set_outputs(tensors_.outputs, results);
     const std::optional<expr::Misfit> misfit = impl::find_disagreement(*signature_, body_);

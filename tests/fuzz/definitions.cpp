@@ -64,7 +64,8 @@ DlopKernel choose_kernel(Choices& choices) {
 std::vector<DlopExtension> choose_extensions(Choices& choices) {
   std::vector<DlopExtension> extensions(choices.below(3));
   for (DlopExtension& extension : extensions) {
-    extension = {choices.mostly(choices.among({"other", "", DLOP_ELEMENTWISE, DLOP_TANGENT})), choices.mostly(1U)};
+    extension = {choices.mostly(choices.among({"other", "", DLOP_ELEMENTWISE, DLOP_TANGENT})),
+                 choices.mostly(1U)};
     if (extension.name != nullptr && std::strcmp(extension.name, DLOP_TANGENT) == 0)
       extension.data = choices.among<const char*>({"g", "f", "h", "", nullptr});
   }
@@ -80,7 +81,8 @@ DlopStatus define_op(DlopRegistrar* registrar, Choices& choices) {
       .signature = choices.mostly(choices.among(
           {"f(x: f32[N]) -> (y: f32[N])", "f(x: csr f32[N, N]) -> (y: f32[N])", "f(x: f32[N]) -> (y: ?[?])",
            "g(grad_y: f32[N]) -> (grad_x: f32[N])", "g(x: f32[N]) -> (y: f32[N] views x)",
-           "g(tangent_x: f32[N]) -> (tangent_y: f32[N])", "h(x: f32[N]) -> (y: csr f32[?]?)", "h(x: f32[N], k: int = 1) -> (grad_x: f32[N])"})),
+           "g(tangent_x: f32[N]) -> (tangent_y: f32[N])", "h(x: f32[N]) -> (y: csr f32[?]?)",
+           "h(x: f32[N], k: int = 1) -> (grad_x: f32[N])"})),
       .doc = choices.mostly("doc"),
       .kernels = sized.lay_out(choices, kernels),
       .num_kernels = claimed(choices, kernels.size()),

@@ -149,7 +149,9 @@ class Trial {
   void expect_only_written_change(bool ran) const {
     Arena rest = arena_;
     for (int i = 0; ran && i < std::ssize(list_); ++i) {
-      const bool written = i >= num_inputs_ || (dlop::rules::param_at(dlop::rules::inputs_of(op_), i, num_inputs_).flags & DLOP_PARAM_MUT) != 0;
+      const bool written =
+          i >= num_inputs_ ||
+          (dlop::rules::param_at(dlop::rules::inputs_of(op_), i, num_inputs_).flags & DLOP_PARAM_MUT) != 0;
       if (list_[i] == nullptr || !written) continue;
       const DLTensor& tensor = list_[i]->dl;
       const auto count = count_up_to(tensor, kArenaBytes);

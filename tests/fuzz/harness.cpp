@@ -50,7 +50,8 @@ DlopStatus probe(const DlopCall* call) {
     }
     const bool written = output >= 0 || (param.flags & DLOP_PARAM_MUT) != 0;
     const auto& signature = *static_cast<const dlop::impl::Op&>(op).parsed;
-    const auto& spec = output < 0 ? spec_at(signature.inputs, i, call->num_inputs) : spec_at(signature.outputs, output, call->num_outputs);
+    const auto& spec = output < 0 ? spec_at(signature.inputs, i, call->num_inputs)
+                                  : spec_at(signature.outputs, output, call->num_outputs);
     // One that is dense in a declared order is row-major once its dimensions are put in that order.
     const DLTensor& values = dense ? tensor->dl : *tensor->values;
     expect(values.byte_offset == 0 && values.strides != nullptr);
@@ -160,7 +161,12 @@ ProbeLibrary::ProbeLibrary(const std::vector<std::string>& signatures, uint32_t 
                          &kernel,
                          1,
                          flags,
-                         has_backward ? backward.c_str() : nullptr, nullptr, nullptr, 0, std::ranges::count(signatures, tangent, name_in) > 0, &extension};
+                         has_backward ? backward.c_str() : nullptr,
+                         nullptr,
+                         nullptr,
+                         0,
+                         std::ranges::count(signatures, tangent, name_in) > 0,
+                         &extension};
       status = registrar->define_op(registrar, &op);
     }
     return status;

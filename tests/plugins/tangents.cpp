@@ -1,4 +1,5 @@
-// Ops that are awkward to wire: derivatives of lists that are written, through a saved output and of a broadcast, and a nested call with None.
+// Ops that are awkward to wire: derivatives of lists that are written, through a saved output and of a
+// broadcast, and a nested call with None.
 #include <cmath>
 #include <dlop/plugin.hpp>
 
@@ -28,12 +29,14 @@ void square_all(Mutable calls, Variadic<Mutable> xs, Output total) {
   for (const Mutable x : xs) fill(x, [&](int64_t i) { return at(x, i) * at(x, i); });
 }
 
-void square_all_backward(Input grad_total, Variadic<Input> grad_new_xs, Variadic<Input> xs, Variadic<Output> grad_xs) {
+void square_all_backward(Input grad_total, Variadic<Input> grad_new_xs, Variadic<Input> xs,
+                         Variadic<Output> grad_xs) {
   for (int64_t k = 0; k < xs.size(); ++k)
     fill(grad_xs[k], [&](int64_t i) { return 2 * at(xs[k], i) * at(grad_new_xs[k], i) + at(grad_total, 0); });
 }
 
-void square_all_tangent(Variadic<Input> tangent_xs, Variadic<Input> xs, Variadic<Output> tangent_new_xs, Output tangent_total) {
+void square_all_tangent(Variadic<Input> tangent_xs, Variadic<Input> xs, Variadic<Output> tangent_new_xs,
+                        Output tangent_total) {
   add_up(tangent_xs, tangent_total);
   for (int64_t k = 0; k < xs.size(); ++k)
     fill(tangent_new_xs[k], [&](int64_t i) { return 2 * at(xs[k], i) * at(tangent_xs[k], i); });
@@ -66,12 +69,19 @@ DLOP_LIBRARY(tangents, lib) {
       .compute<square_all>()
       .backward("square_all_backward")
       .tangent("square_all_tangent");
-  lib.def("square_all_backward(grad_total: f32[], grad_new_xs: f32[each N]+, xs: f32[each N]+) -> (grad_xs: f32[N]+)")
+  lib.def(
+         "square_all_backward(grad_total: f32[], grad_new_xs: f32[each N]+, xs: f32[each N]+) -> (grad_xs: "
+         "f32[N]+)")
       .compute<square_all_backward>();
-  lib.def("square_all_tangent(tangent_xs: f32[each N]+, xs: f32[each N]+) -> (tangent_new_xs: f32[N]+, tangent_total: f32[])")
+  lib.def(
+         "square_all_tangent(tangent_xs: f32[each N]+, xs: f32[each N]+) -> (tangent_new_xs: f32[N]+, "
+         "tangent_total: f32[])")
       .compute<square_all_tangent>();
-  lib.def("growth(x: f32[...], rate: float = 2) -> (y: f32[...], power: saved f32[...])").compute<growth>().tangent("growth_tangent");
-  lib.def("growth_tangent(tangent_x: f32[...], power: f32[...], rate: float) -> (tangent_y: f32[...])").compute<growth_tangent>();
+  lib.def("growth(x: f32[...], rate: float = 2) -> (y: f32[...], power: saved f32[...])")
+      .compute<growth>()
+      .tangent("growth_tangent");
+  lib.def("growth_tangent(tangent_x: f32[...], power: f32[...], rate: float) -> (tangent_y: f32[...])")
+      .compute<growth_tangent>();
   lib.def("add(a: f32[...], b: f32[...]) -> (y: f32[...])").compute<add_both>().tangent("add_tangent");
   lib.def("add_tangent(tangent_a: f32[...]?, tangent_b: f32[...]?) -> (tangent_y: f32[...])").compute<add>();
   lib.def("bounded(x: f32[...], lo: float? = None) -> (y: f32[...])").compute<bounded>();

@@ -17,9 +17,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dlop._build import compiler
+from dlop._build.files import move_into_place
 from dlop._build.options import Options
 from dlop._core.errors import Error
-from dlop._build.files import move_into_place
 
 _SCRATCH_PREFIX = "building-"
 _OURS = re.compile(rf"[0-9a-f]{{32}}|{_SCRATCH_PREFIX}\w{{8}}")

@@ -92,8 +92,10 @@ TEST(Backward, NewValuesAndTheirGradientsFollowTheOutputs) {
     }
     return DLOP_OK;
   };
-  host::BoundCall call(host::Context(),
-      load_ops({{.signature = "f(n: mut f32[], k: f32[], xs: mut f32[]+) -> (y: f32[])", .extra = {.backward = "g"}},
+  host::BoundCall call(
+      host::Context(),
+      load_ops({{.signature = "f(n: mut f32[], k: f32[], xs: mut f32[]+) -> (y: f32[])",
+                 .extra = {.backward = "g"}},
                 {"g(grad_new_xs: f32[]+, new_xs: f32[]+, xs: f32[]+) -> (grad_xs: f32[]+)", kernel}}));
   const Array one({}, {1}), two({}, {2}), ten({}, {10}), hundred({}, {100}), row({2});
   const Arguments forward({&one, &one, &one, &two}, {nullptr, nullptr, &ten, &hundred});

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <malloc.h>
 
+#include <algorithm>
 #include <numeric>
 #include <random>
 
@@ -25,7 +26,8 @@ struct Lists : testing::Test {
   }
   static std::vector<Sizes> shapes_of(const DlopResult& result) {
     std::vector<Sizes> shapes;
-    for (const DlopTensor* output : std::span(result.outputs, result.num_outputs)) shapes.push_back(sizes_of(output->dl));
+    for (const DlopTensor* output : std::span(result.outputs, result.num_outputs))
+      shapes.push_back(sizes_of(output->dl));
     return shapes;
   }
   Array one{{}, {1}};
@@ -34,7 +36,8 @@ struct Lists : testing::Test {
 };
 
 constexpr const char* kMixed =
-    "f(xs: f32[each *S]+, k: f32[], ws: f32[each *S]+, b: f32[]?) -> (ys: f32[*S]+, t: f32[4], zs: f32[*S, 5]+)";
+    "f(xs: f32[each *S]+, k: f32[], ws: f32[each *S]+, b: f32[]?) -> (ys: f32[*S]+, t: f32[4], zs: f32[*S, "
+    "5]+)";
 
 TEST_F(Lists, MayStandAnywhereAndBeEmpty) {
   host::BoundCall call = bound(kMixed);
@@ -52,26 +55,32 @@ TEST_F(Lists, Refusals) {
   const auto refusal = [&](const char* signature, const Tensors& inputs) {
     return error_of([&] { bound(signature).run(Arguments(inputs)); });
   };
-  EXPECT_EQ(refusal(kMixed, {&row, &row, &one, &row, nullptr}), "f: its 2 lists must have one length; got 3 tensors for them");
+  EXPECT_EQ(refusal(kMixed, {&row, &row, &one, &row, nullptr}),
+            "f: its 2 lists must have one length; got 3 tensors for them");
   EXPECT_EQ(refusal(kMixed, {&row, &block, &one, &row, &row, nullptr}),
             "f: 'ws[1]' must be f32[each *S=[3, 1]], since 'xs[1]' is f32[3, 1]; got f32[2]");
-  EXPECT_EQ(refusal(kMixed, {&row, nullptr, &one, &row, &row, nullptr}), "f: the input 'xs[1]' is missing; it must be f32[each *S]");
+  EXPECT_EQ(refusal(kMixed, {&row, nullptr, &one, &row, &row, nullptr}),
+            "f: the input 'xs[1]' is missing; it must be f32[each *S]");
   EXPECT_EQ(refusal(kMixed, {}), "f: the input 'k' is missing; it must be f32[]");
-  EXPECT_EQ(refusal("f(xs: f32[each N]+, k: f32[]) -> ()", {&one}), "f: 'xs' must have a tensor or more; got none");
-  EXPECT_EQ(refusal("f(xs: T[N]*) -> (y: T[N])", {}), "f: its lists must not be empty, since 'y' takes a size or its dtype from them");
+  EXPECT_EQ(refusal("f(xs: f32[each N]+, k: f32[]) -> ()", {&one}),
+            "f: 'xs' must have a tensor or more; got none");
+  EXPECT_EQ(refusal("f(xs: T[N]*) -> (y: T[N])", {}),
+            "f: its lists must not be empty, since 'y' takes a size or its dtype from them");
 }
 
 TEST_F(Lists, AnAttributeMayCountTheOutputs) {
   const Sizes sizes{2, 0, 1};
-  host::BoundCall call = bound("f(x: f32[N, M], sizes: int[]) -> (ys: f32[sizes, M]+(len(sizes))) where sum(sizes) == N",
-                               {host::attr("sizes", sizes)});
+  host::BoundCall call =
+      bound("f(x: f32[N, M], sizes: int[]) -> (ys: f32[sizes, M]+(len(sizes))) where sum(sizes) == N",
+            {host::attr("sizes", sizes)});
   const Arguments arguments({&block});
   call.run(arguments);
   EXPECT_EQ(shapes_of(call.result()), (std::vector<Sizes>{{2, 1}, {0, 1}, {1, 1}}));
   call.rebind({host::attr("sizes", Sizes{3})});
   call.run(arguments);
   EXPECT_EQ(shapes_of(call.result()), (std::vector<Sizes>{{3, 1}}));
-  EXPECT_EQ(error_of([&] { call.run(Arguments({&block}, {nullptr, nullptr})); }), "f: it has 1 output; got 2");
+  EXPECT_EQ(error_of([&] { call.run(Arguments({&block}, {nullptr, nullptr})); }),
+            "f: it has 1 output; got 2");
 }
 
 // w[k] += g[k] reversed, entry after entry, which goes wrong if any g shares memory with any w.
@@ -79,13 +88,15 @@ DlopStatus add_reversed(const DlopCall& call) {
   const int length = call.num_inputs / 2;
   for (int k = 0; k < length; ++k) {
     const int64_t count = call.inputs[k]->dl.shape[0];
-    for (int64_t i = 0; i < count; ++i) element(call.inputs[k], i) += element(call.inputs[length + k], count - 1 - i);
+    for (int64_t i = 0; i < count; ++i)
+      element(call.inputs[k], i) += element(call.inputs[length + k], count - 1 - i);
   }
   return DLOP_OK;
 }
 
 host::BoundCall optimiser() {
-  return {host::Context(), load_op("f(ws: mut f32[each N]+, gs: f32[each N]+, lr: float = 1) -> ()", add_reversed)};
+  return {host::Context(),
+          load_op("f(ws: mut f32[each N]+, gs: f32[each N]+, lr: float = 1) -> ()", add_reversed)};
 }
 
 // Runs of one buffer, with lists on both sides of the length from which the host sorts them.
@@ -104,7 +115,8 @@ TEST(Overlaps, AgreeWithComparingEveryPair) {
       Sizes starts(2 * length);
       for (size_t k = 0; k < starts.size(); ++k) {
         const bool beside = k >= length && random() % 2 == 0;
-        starts[k] = beside ? std::max<int64_t>(starts[random() % length] - random() % 4, 0) : random() % (memory.size() - 40);
+        starts[k] = beside ? std::max<int64_t>(starts[random() % length] - random() % 4, 0)
+                           : random() % (memory.size() - 40);
       }
       Floats expected = memory;
       std::vector<int> writes(memory.size());
@@ -121,7 +133,8 @@ TEST(Overlaps, AgreeWithComparingEveryPair) {
       const bool clashes = std::ranges::max(writes) > 1;
       if (clashes) expected = memory;
       const std::string error = error_of([&] { call.run(inputs, {}); });
-      ASSERT_TRUE(error.ends_with(clashes ? "are both written, so they must not share memory" : "no error")) << error;
+      ASSERT_TRUE(error.ends_with(clashes ? "are both written, so they must not share memory" : "no error"))
+          << error;
       ASSERT_EQ(memory, expected) << "plan " << plan << ", round " << round;
       refused += clashes;
     }
@@ -134,7 +147,8 @@ TEST(Overlaps, AgreeWithComparingEveryPair) {
 struct ManyTensors {
   ManyTensors(int length, int gap) : memory(4 * static_cast<size_t>(length), 1) {
     for (const int start : {2, 2 - gap}) {
-      for (int k = length - 1; k >= 0; --k) inputs.push_back(&tensors.emplace_back(&memory[4 * k + start], Sizes{2}));
+      for (int k = length - 1; k >= 0; --k)
+        inputs.push_back(&tensors.emplace_back(&memory[4 * k + start], Sizes{2}));
     }
   }
   Floats memory;

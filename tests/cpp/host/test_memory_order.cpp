@@ -5,7 +5,9 @@
 
 namespace {
 
-Sizes strides_of(const DlopTensor* tensor) { return {tensor->dl.strides, tensor->dl.strides + tensor->dl.ndim}; }
+Sizes strides_of(const DlopTensor* tensor) {
+  return {tensor->dl.strides, tensor->dl.strides + tensor->dl.ndim};
+}
 
 // `x` is [2, 3, 2] and channels-last, and holds 0 to 11 in the order of its indices.
 struct MemoryOrder : testing::Test {
@@ -21,7 +23,9 @@ struct MemoryOrder : testing::Test {
     };
     return {signature, kernel, extra};
   }
-  static host::BoundCall bound(const std::vector<ScriptedOp>& ops) { return {host::Context(), load_ops(ops)}; }
+  static host::BoundCall bound(const std::vector<ScriptedOp>& ops) {
+    return {host::Context(), load_ops(ops)};
+  }
 
   const Sizes row_major{6, 2, 1};
   const Sizes channels_last{6, 1, 3};
@@ -33,7 +37,8 @@ struct MemoryOrder : testing::Test {
   Sizes seen;
 };
 
-constexpr const char* kSignatures[] = {"f(x: f32[...]) -> (y: f32[...])", "f(x: f32[*S]) -> (y: f32[*S] like x)",
+constexpr const char* kSignatures[] = {"f(x: f32[...]) -> (y: f32[...])",
+                                       "f(x: f32[*S]) -> (y: f32[*S] like x)",
                                        "f(x: f32[N, C, L]) -> (y: f32[N, C, L] order(0, 2, 1))",
                                        "f(x: f32[..., C, L] order(1, 0)) -> (y: f32[..., C, L] order(1, 0))"};
 
@@ -58,7 +63,8 @@ TEST_F(MemoryOrder, NewOutputsAreRowMajorUnlessTheHostAllowsAnyOrder) {
 }
 
 TEST_F(MemoryOrder, TheKernelGetsTheCallersMemoryWhereTheOrdersAgree) {
-  for (const auto& [signature, strides] : {std::pair(kSignatures[0], Sizes{6, 3, 1}), {kSignatures[3], channels_last}}) {
+  for (const auto& [signature, strides] :
+       {std::pair(kSignatures[0], Sizes{6, 3, 1}), {kSignatures[3], channels_last}}) {
     host::BoundCall call = bound({doubling(signature)});
     call.allow_any_order();
     const Arguments arguments({&x});

@@ -12,7 +12,8 @@ DlopStatus lower_bound(const DlopCall& call) {
 }
 
 TEST(OptionalAttributes, MayBecomeNoneAndAValueBetweenRuns) {
-  host::BoundCall call(host::Context(), load_op("f(lo: float? = 3, k: int = 1) -> (y: f32[]) where lo > 0", lower_bound));
+  host::BoundCall call(host::Context(),
+                       load_op("f(lo: float? = 3, k: int = 1) -> (y: f32[]) where lo > 0", lower_bound));
   Array y({});
   const auto with = [&](const DlopAttr& attr) {
     call.rebind({attr});

@@ -136,7 +136,8 @@ TEST(Inference, Variadic) {
       "concat: 'xs[1]' must be f32[*A=[], each N @ axis, *B=[3]], since 'xs[0]' is f32[2, 3]; got f32[2, 5]");
   EXPECT_EQ(infer(op, {}), "concat: the input 'xs[0]' is missing; it must be T[*A, each N @ axis, *B]");
   EXPECT_TRUE(infer(op, std::vector<In>(4096, {{1}})).starts_with("f32[4096] "));
-  EXPECT_EQ(infer(op, std::vector<In>((1 << 20) + 1, {{1}})), "concat: 'xs' may have 1048576 tensors at most; got 1048577");
+  EXPECT_EQ(infer(op, std::vector<In>((1 << 20) + 1, {{1}})),
+            "concat: 'xs' may have 1048576 tensors at most; got 1048577");
 }
 
 TEST(Inference, ListsAndDtypesFromAttributes) {

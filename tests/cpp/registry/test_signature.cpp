@@ -101,8 +101,11 @@ TEST(Signature, EachFaultHasItsReason) {
       {"f(x: f32[N]) -> () where N", "expected a comparison, got the end"},
       {"f(x: f32[N @ N]) -> ()", "an axis must be a number or an attribute"},
       {"f(x: f32[each N]) -> ()", "'each' belongs in a variadic input"},
-      {"f(xs: f32[each N]+, z: f32[N]) -> ()", "'N' is used for two kinds of dimension; to share it entry by entry, every input that has it must be a list and say 'each'"},
-      {"f(x: f32[N]) -> (y: f32[N]+)", "a variadic output needs a variadic input, whose count it takes, or a count of its own: '+(n)'"},
+      {"f(xs: f32[each N]+, z: f32[N]) -> ()",
+       "'N' is used for two kinds of dimension; to share it entry by entry, every input that has it must be "
+       "a list and say 'each'"},
+      {"f(x: f32[N]) -> (y: f32[N]+)",
+       "a variadic output needs a variadic input, whose count it takes, or a count of its own: '+(n)'"},
       {"f(x: f32[N]) -> (y: f32[n <= N], z: f32[n + 1])", "the data-dependent size 'n' can only stand alone"},
       {"f(x: csr f32[N]) -> ()", "a csr tensor has two dimensions"},
       {"f(x: f32[N]) -> (y: f32[N] reuses z)", "there is no input 'z'"},

@@ -76,7 +76,8 @@ class Backpropagation {
     return self().sum(node).node >= 0 ? settled(self().sum(node)) : Value(0);
   }
 
- protected:
+ private:
+  friend Self;
   constexpr explicit Backpropagation(Recorder& tape) : tape_(tape) {}
 
   // Whether a gradient passes from this node to its operands.
@@ -120,7 +121,6 @@ class Backpropagation {
     }
   }
 
- private:
   constexpr Self& self() { return static_cast<Self&>(*this); }
 
   constexpr void pass_on(int32_t at) {

@@ -145,6 +145,7 @@ DLOP_BINARY_(pow) {
     result = detail::in_double(x, y, [](const auto& base, const auto& power) DLOP_INLINE_LAMBDA_ {
       return exp2(power * log2(base));
     });
+  // NOLINTNEXTLINE(misc-redundant-expression)
   return detail::patched(result, result != result || copysign(1, x) < 0,
                          [&](int i) { return __builtin_pow(x[i], y[i]); });
 }
