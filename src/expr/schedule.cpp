@@ -1,6 +1,7 @@
 #include "expr/schedule.h"
 
 #include <algorithm>
+#include <set>
 
 namespace dlop::impl::expr {
 namespace {
@@ -64,6 +65,7 @@ class Scheduler {
     }
     const bool needs_buffer =
         node.opcode == DLOP_OPCODE_SLICE && graph_[a].opcode != DLOP_OPCODE_INPUT && !is_assembled(graph_[a]);
+    if (needs_buffer) sliced_.insert(a);
     return is_assembled(node) || needs_buffer ? stage + 1 : stage;
   }
 
@@ -122,6 +124,12 @@ class Scheduler {
     return {Kind::kBuffer, buffer_of(row, ready_[row] - (is_assembled(graph_[row]) ? 1 : 0))};
   }
 
+  // A slice reads the same buffer, and may do so before any pass has used the whole row.
+  Place place_of_kept(Id row) {
+    return sliced_.contains(row) ? place_of_whole(row)
+                                 : Place{Kind::kBuffer, buffer_of(row, first_use_.at(row))};
+  }
+
   Tile::Role role_of(Id at) const {
     const Node& node = graph_[at];
     if (!node.is_row()) return Tile::Role::kAttribute;
@@ -144,9 +152,8 @@ class Scheduler {
     const auto is_kept = [&](Id at) { return first_use_.contains(at) && first_use_.at(at) < key.first; };
     Tile tile(graph_, job.values, [&](Id at) { return is_kept(at) ? Tile::Role::kInput : role_of(at); });
     std::vector<Place> reads;
-    for (const Id row : tile.inputs)
-      reads.push_back(is_kept(row) ? Place{Kind::kBuffer, buffer_of(row, first_use_.at(row))}
-                                   : place_of(row));
+    reads.reserve(tile.inputs.size());
+    for (const Id row : tile.inputs) reads.push_back(is_kept(row) ? place_of_kept(row) : place_of(row));
     std::vector<DlopUse> uses;
     for (const auto& places : {reads, job.places}) {
       for (const Place& place : places) uses.push_back(use_of(place));
@@ -170,6 +177,7 @@ class Scheduler {
   std::map<Key, Job> jobs_;
   std::map<Id, int32_t> buffers_;
   std::map<Id, int> first_use_;
+  std::set<Id> sliced_;
 };
 
 }  // namespace

@@ -39,6 +39,7 @@ ACCEPTED = [
     ("T[...]", "return 1.0 if n + 7 < len(x) and x[n + 7] > 0 else x[n % 2]"),
     ("summed T[D]", "return x * x * w"),
     ("summed T[]", "return np.exp(x).sum() * n"),
+    ("T[..., D]", "e = np.exp(x); a = e[1:].sum(); b = (e * a).sum(); return e / b"),
 ]
 REFUSED = [
     ("if x > 0: return x; return w", "a row is neither true nor false", "if x > 0"),
