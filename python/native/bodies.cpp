@@ -77,6 +77,7 @@ class Recording : detail::Recorder {
   }
 
   const std::string& name() const { return signature_->name; }
+  size_t num_inputs() const { return tensors_.inputs.size(); }
 
   nb::list parameters() const {
     nb::list all;
@@ -180,6 +181,7 @@ void define_bodies(nb::module_& module) {
   nb::class_<Recording>(module, "Recording")
       .def(nb::init<const std::string&>())
       .def_prop_ro("name", &Recording::name)
+      .def_prop_ro("num_inputs", &Recording::num_inputs)
       .def_prop_ro("parameters", &Recording::parameters)
       .def("apply", &Recording::apply)
       .def("finish", &Recording::finish)

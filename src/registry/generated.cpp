@@ -43,11 +43,25 @@ expr::Tensor tensor_of(const Signature& signature, const TensorSpec& spec, uint3
   return {spec.name, is_batched, !rest.empty(), has_floats, spec.has(DLOP_PARAM_SUMMED)};
 }
 
-// Each tensor's length when the sizes are multiples of `base`; empty if the signature forbids those.
-std::vector<int64_t> sample_lengths(const Signature& signature, const DlopAttr* attrs, int64_t base) try {
+// Sets of values for the size variables. They differ, and each in turn is far greater than the rest, since a
+// body may take as many elements of one row as another has.
+std::vector<std::vector<int64_t>> sample_sizes(int64_t count) {
+  std::vector<std::vector<int64_t>> samples;
+  for (int64_t greatest = -1; greatest < count; ++greatest) {
+    for (const int64_t base : {48, 35, 64, 105 << 16}) {
+      std::vector<int64_t>& sizes = samples.emplace_back();
+      for (int64_t i = 0; i < count; ++i) sizes.push_back(base * (i == greatest ? 16 * count : i + 1));
+    }
+  }
+  return samples;
+}
+
+// Each tensor's length for these sizes; empty if the signature forbids them.
+std::vector<int64_t> sample_lengths(const Signature& signature, const DlopAttr* attrs,
+                                    std::span<const int64_t> sizes) try {
   Bindings bindings;
   bindings.reset(signature, attrs, 0, signature.inputs.size());
-  for (int i = 0; i < std::ssize(signature.variables); ++i) bindings[{.index = i}] = {0, {base * (i + 1)}};
+  for (int i = 0; i < std::ssize(signature.variables); ++i) bindings[{.index = i}] = {0, {sizes[i]}};
   bindings.check_constraints();
   std::vector<int64_t> lengths;
   for (const auto* specs : {&signature.inputs, &signature.outputs}) {
@@ -86,12 +100,23 @@ BodyTensors::BodyTensors(const Signature& signature) {
     if (has_batch && !output.is_batched && !output.is_summed)
       refuse("'{}' must have '...', as an input has, or be summed", output.name);
   }
+  for (const auto* tensors : {&inputs, &outputs}) {
+    for (const expr::Tensor& tensor : *tensors) {
+      const std::string name = "grad_" + tensor.name;
+      const auto has_it = [&](const auto& each) { return each.name == name; };
+      if (tensor.is_float && std::ranges::any_of(outputs, &expr::Tensor::is_float) &&
+          (std::ranges::any_of(inputs, has_it) || std::ranges::any_of(signature.attrs, has_it))) {
+        refuse("'{}' needs another name, since the backward gives that one to the gradient of '{}'", name,
+               tensor.name);
+      }
+    }
+  }
   check_numbers(signature);
 }
 
 std::optional<expr::Misfit> find_disagreement(const Signature& signature, const expr::Body& body) {
   std::optional<expr::Misfit> first;
-  for (const int64_t base : {48, 35, 64, 105 << 16}) {
+  for (const std::vector<int64_t>& sizes : sample_sizes(std::ssize(signature.variables))) {
     std::vector<DlopAttr> attrs;
     std::vector<double> numbers, values;
     for (const AttrSpec& spec : signature.attrs) {
@@ -101,12 +126,13 @@ std::optional<expr::Misfit> find_disagreement(const Signature& signature, const 
       numbers.push_back(
           number_of(attrs.emplace_back(spec.default_value ? spec.default_value->get() : sample)));
     }
-    const std::vector<int64_t> lengths = sample_lengths(signature, attrs.data(), base);
+    const std::vector<int64_t> lengths = sample_lengths(signature, attrs.data(), sizes);
     if (lengths.empty()) continue;
     std::optional<expr::Misfit> misfit = expr::find_sizes(body, lengths, numbers, values);
     if (!misfit) return std::nullopt;
-    for (int64_t i = 0; const Variable& variable : signature.variables)
-      ++i, misfit->why += fmt::format("{} {} = {}", i == 1 ? ", when" : " and", variable.name, base * i);
+    for (size_t i = 0; i < sizes.size(); ++i)
+      misfit->why +=
+          fmt::format("{} {} = {}", i == 0 ? ", when" : " and", signature.variables[i].name, sizes[i]);
     if (!first) first = misfit;
   }
   return first;

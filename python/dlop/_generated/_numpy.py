@@ -104,18 +104,54 @@ def _make(name: str, *operands: Value, is_row: bool, is_bool: bool = False) -> T
     return _terms.compare("!=", term, 0) if is_bool else term
 
 
+def broadcast(value: Value, operands: Sequence[Value]) -> Value:
+    """The result of an elementwise function, which is a row if any operand is, even one that it ignores."""
+    if isinstance(value, tuple):
+        return tuple(broadcast(each, operands) for each in value)
+    row = min(filter(_terms.is_row, operands), key=_terms.may_be_scalar, default=None)
+    if row is None or not _terms.may_be_scalar(value):
+        return value
+    made = _terms.arithmetic("*", value, _full(length(row), 1))
+    made.is_scalar_at_times = _terms.may_be_scalar(row)
+    return _terms.truth(made) if _terms.is_bool(value) else made
+
+
+def as_float(value: Value, /) -> Value:
+    return _do(operator.mul, value, 1.0)
+
+
+def add(a: Value, b: Value, /) -> Value:
+    if _terms.is_bool(a) and _terms.is_bool(b) and (isinstance(a, Term) or isinstance(b, Term)):
+        raise Unsupported("NumPy's sum of two conditions is their 'or'; write '|', or multiply one by 1.0")
+    return _do(operator.add, a, b)
+
+
+def _check_summable(value: Value) -> None:
+    if _terms.is_row(value) and _terms.may_be_scalar(value):
+        raise Unsupported(
+            "this sums what is a row on one branch and a scalar on another; "
+            "make both rows, as with np.full_like"
+        )
+
+
 def _check_axis(axis: Value | None) -> None:
     if isinstance(axis, Term) or axis not in (None, 0, -1):
         raise Unsupported("a row has one dimension, so 'axis' must be 0, -1 or None")
 
 
 def length(row: Value, /) -> Value:
-    return len(row) if isinstance(row, tuple) else _make("len", _row(row), is_row=False)
+    if isinstance(row, tuple):
+        return len(row)
+    made = _make("len", _row(row), is_row=False)
+    made.is_integer = True
+    return made
 
 
 def _reduce(name: str, a: Value, /, axis: Value | None = None, *, keepdims: Value = False) -> Value:
     """A scalar combines with rows as an array of one element would, so `keepdims` changes nothing."""
     _check_axis(axis)
+    if name == "sum":
+        _check_summable(a)
     return _make(name, a, is_row=False) if _terms.is_row(a) else _terms.real(a)
 
 
@@ -124,12 +160,17 @@ def _var(a: Value, /, axis: Value | None = None, *, ddof: Value = 0, keepdims: V
     return _make("var", _row(a), ddof, is_row=False)
 
 
+def _root(square: Value) -> Value:
+    """Its slope at 0 is 0, as PyTorch has it for a norm and a standard deviation."""
+    return _where(_do(operator.eq, square, 0), 0, _do(math.sqrt, square))
+
+
 def _std(a: Value, /, axis: Value | None = None, *, ddof: Value = 0, keepdims: Value = False) -> Value:
-    return _do(math.sqrt, _var(a, axis, ddof=ddof))
+    return _root(_var(a, axis, ddof=ddof))
 
 
 def _any(a: Value, /, axis: Value | None = None, *, keepdims: Value = False) -> Value:
-    return _do(operator.gt, _reduce("sum", _terms.truth(a), axis), 0)
+    return _do(operator.gt, _reduce("max", _terms.truth(a), axis), 0)
 
 
 def _all(a: Value, /, axis: Value | None = None, *, keepdims: Value = False) -> Value:
@@ -137,16 +178,16 @@ def _all(a: Value, /, axis: Value | None = None, *, keepdims: Value = False) -> 
 
 
 def dot(a: Value, b: Value, /) -> Value:
-    return (
-        _make("dot", a, b, is_row=False) if _terms.is_row(a) and _terms.is_row(b) else _do(operator.mul, a, b)
-    )
+    if not (_terms.is_row(a) and _terms.is_row(b)):
+        return _do(operator.mul, a, b)
+    _check_summable(a)
+    _check_summable(b)
+    return _make("dot", a, b, is_row=False, is_bool=_terms.is_bool(a) and _terms.is_bool(b))
 
 
 def _norm(x: Value, /, *, axis: Value | None = None, keepdims: Value = False) -> Value:
-    """Its slope at a row of zeros is 0."""
     _check_axis(axis)
-    square = dot(_row(x), x)
-    return _where(_do(operator.eq, square, 0), 0, _do(math.sqrt, square))
+    return _root(dot(_terms.real(_row(x)), x))
 
 
 def _builtin_extreme(plain: Callable[..., Any], /, *arguments: Value) -> Value:
@@ -159,7 +200,7 @@ def _builtin_extreme(plain: Callable[..., Any], /, *arguments: Value) -> Value:
 def _builtin_sum(items: Value, /) -> Value:
     if not isinstance(items, tuple):
         return _reduce("sum", _row(items))
-    return reduce(partial(_do, operator.add), items) if items else 0
+    return reduce(add, (0, *items))
 
 
 def _full(shape: Value, fill_value: Value) -> Value:
@@ -168,7 +209,13 @@ def _full(shape: Value, fill_value: Value) -> Value:
 
 
 def _full_like(a: Value, fill_value: Value) -> Value:
-    return _full(length(a), fill_value) if _terms.is_row(a) else fill_value
+    if _terms.is_bool(a):
+        fill_value = _terms.truth(fill_value)
+    elif not _terms.is_integer(a):
+        fill_value = as_float(fill_value)
+    else:
+        fill_value = _do(operator.mul, _do(int, fill_value), 1)
+    return broadcast(fill_value, [a])
 
 
 def _arange(start: Value, stop: Value | None = None, step: Value = 1) -> Value:
@@ -190,11 +237,7 @@ def _array(items: Value, /) -> Value:
 
 
 def _copy(a: Value, /) -> Value:
-    return (
-        _make("slice", a, math.nan, math.nan, 1, is_row=True, is_bool=_terms.is_bool(a))
-        if _terms.is_shared(a)
-        else a
-    )
+    return _do(operator.not_, _do(operator.not_, a)) if _terms.is_bool(a) else _do(operator.mul, a, 1)
 
 
 def part(row: Value, start: Value | None, stop: Value | None, step: Value | None) -> Value:
@@ -204,6 +247,7 @@ def part(row: Value, start: Value | None, stop: Value | None, step: Value | None
         "slice", _row(row), *bounds, 1 if step is None else step, is_row=True, is_bool=_terms.is_bool(row)
     )
     made.is_shared = _row(row).is_shared = True
+    made.is_integer = _terms.is_integer(row)
     return made
 
 
@@ -236,13 +280,16 @@ def _flip(m: Value, axis: Value | None = None) -> Value:
     return part(m, None, None, -1)
 
 
+FLOAT_TYPES = float, np.float32, np.float64
 OF_ROWS: Table = {
     **OF_ELEMENTS,
     **{getattr(np, name): partial(_reduce, name) for name in ("sum", "mean", "max", "min")},
+    **dict.fromkeys(FLOAT_TYPES, as_float),
     len: length,
     max: partial(_builtin_extreme, max),
     min: partial(_builtin_extreme, min),
     sum: _builtin_sum,
+    np.add: add,
     np.all: _all,
     np.amax: partial(_reduce, "max"),
     np.amin: partial(_reduce, "min"),
@@ -256,19 +303,18 @@ OF_ROWS: Table = {
     np.full: _full,
     np.full_like: _full_like,
     np.linalg.norm: _norm,
-    np.ones: lambda shape: _full(shape, 1),
+    np.ones: lambda shape: _full(shape, 1.0),
     np.ones_like: lambda a: _full_like(a, 1),
     np.split: _split,
     np.std: _std,
     np.var: _var,
-    np.zeros: lambda shape: _full(shape, 0),
+    np.zeros: lambda shape: _full(shape, 0.0),
     np.zeros_like: lambda a: _full_like(a, 0),
 }
 METHODS: dict[str, Callable[..., Value]] = {
     name: OF_ROWS[getattr(np, name)]
     for name in ("all", "any", "clip", "copy", "dot", "max", "mean", "min", "round", "std", "sum", "var")
 }
-FLOAT_TYPES = float, np.float32, np.float64
 
 
 def find(table: Table, function: object) -> Callable[..., Value] | None:
@@ -285,4 +331,6 @@ def run(
         inspect.signature(function).bind(*positional, **named)
     except TypeError as error:
         raise Unsupported(f"{name}: {error}") from None
-    return function(*positional, **named)
+    result = function(*positional, **named)
+    given = [each for each in (*positional, *named.values()) if each is not None]
+    return broadcast(result, given) if function in OF_ELEMENTS.values() else result

@@ -142,8 +142,6 @@ def apply(function: Callable[..., Any], arguments: Sequence[Value]) -> Value:
         wanted = counts.start if len(counts) == 1 else f"{counts.start} to {counts[-1]}"
         raise Unsupported(f"{function.__name__} takes {wanted} argument(s) here; got {len(arguments)}")
     operands = [_terms.scalar(argument) for argument in arguments]
-    if function is operator.add and all(map(_terms.is_bool, operands)) and any(map(_terms.is_row, operands)):
-        raise Unsupported("NumPy's sum of two conditions is their 'or'; write '|', or multiply one by 1.0")
     if function is operator.invert or any(isinstance(operand, Term) for operand in operands):
         return make(*operands)
     return _work_out(_constant_power if function is pow else function, *operands)

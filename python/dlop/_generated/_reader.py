@@ -61,6 +61,11 @@ class Job:
     # The serials of the terms that each piece of code made. An inner piece comes before those around it.
     origins: list[tuple[range, Definition, ast.stmt | ast.expr]] = field(default_factory=list)
 
+    @property
+    def has_arrays(self) -> bool:
+        """Whether the code being read would get NumPy's values, and not Python's floats."""
+        return self.has_rows and not self.by_element
+
     @contextlib.contextmanager
     def reading(self, definition: Definition, node: ast.stmt | ast.expr) -> Iterator[None]:
         with definition.blaming(node):
@@ -115,6 +120,13 @@ class Job:
         return tuple(Term(f"[{i}]", (results,), _terms.Binding.SUFFIX) for i in range(callee.num_outputs))
 
 
+def _share(value: Value) -> None:
+    if isinstance(value, Term):
+        value.is_shared = True
+    for each in value if isinstance(value, tuple) else ():
+        _share(each)
+
+
 def _always(exits: Exits) -> bool:
     return bool(exits) and exits[-1][0] is True
 
@@ -161,6 +173,11 @@ class _Reader:
             raise Unsupported("a row is neither true nor false; use np.where, '&', '|', np.any or np.all")
         return _terms.truth(value)
 
+    def _operate(self, sign: ast.operator, a: Value, b: Value) -> Value:
+        if self.job.has_arrays and isinstance(sign, ast.Add):
+            return _numpy.add(a, b)
+        return _numpy.broadcast(_operations.operate(sign, a, b), (a, b))
+
     def block(self, statements: Sequence[ast.stmt]) -> Exits:
         exits: Exits = []
         for statement in statements:
@@ -192,7 +209,7 @@ class _Reader:
                     raise Unsupported(
                         "in NumPy this would change an argument, or another name's row; assign a new row"
                     )
-                self._assign(node.target, _operations.operate(node.op, *operands))
+                self._assign(node.target, self._operate(node.op, *operands))
             case ast.Pass() | ast.AnnAssign() | ast.Expr(value=ast.Constant()):
                 pass
             case _:
@@ -206,6 +223,8 @@ class _Reader:
                 value.name = target.id
             elif isinstance(value, Term):
                 value.is_shared |= value.name != target.id
+            else:
+                _share(value)
         elif not isinstance(target, ast.Tuple):
             raise Unsupported("only a local variable can be assigned")
         elif not isinstance(value, tuple) or len(value) != len(target.elts):
@@ -281,6 +300,7 @@ class _Reader:
             case ast.BinOp(op=ast.MatMult()) if self.job.has_rows:
                 return _numpy.dot(self.value(node.left), self.value(node.right))
             case ast.Attribute() if self.job.has_rows and not self.definition.is_outer(node):
+                self.value(node.value)  # which may have a reason of its own
                 raise Unsupported(f"a row has 'size' and 'shape' here; got '{node.attr}'")
             case ast.Name() | ast.Attribute():
                 return _operations.constant(self.definition.outer(node))
@@ -289,7 +309,7 @@ class _Reader:
             case ast.UnaryOp():
                 return _operations.operate(node.op, self.value(node.operand))
             case ast.BinOp():
-                return _operations.operate(node.op, self.value(node.left), self.value(node.right))
+                return self._operate(node.op, self.value(node.left), self.value(node.right))
             case ast.BoolOp():
                 return self._logic(node)
             case ast.Compare():
@@ -313,6 +333,8 @@ class _Reader:
     def _subscript(self, node: ast.Subscript) -> Value:
         whole = self.value(node.value)
         match node.slice:
+            case ast.Tuple(elts=[ast.Slice(), _] | [_, ast.Constant(value=None)]) | ast.Constant(value=None):
+                raise Unsupported("a row has one dimension, since the function sees one entry of '...'")
             case ast.Tuple(elts=[ast.Constant(value=types.EllipsisType()), index]) | index:
                 if isinstance(index, ast.Slice):
                     return _numpy.part(whole, *map(self._optional, (index.lower, index.upper, index.step)))
@@ -342,26 +364,35 @@ class _Reader:
         if self.definition.is_outer(dtype):
             if any(self.definition.outer(dtype) is each for each in _numpy.FLOAT_TYPES):
                 return
-        elif isinstance(dtype, ast.Attribute) and dtype.attr == "dtype":
+        elif (
+            isinstance(dtype, ast.Attribute)
+            and dtype.attr == "dtype"
+            and not _terms.is_integer(self.value(dtype.value))
+        ):
             return
         raise Unsupported(
-            f"a dtype must be float, np.float32, np.float64 or a row's; got {ast.unparse(dtype)}"
+            f"a dtype must be float, np.float32, np.float64 or a float row's; got {ast.unparse(dtype)}. "
+            "Each result is converted to its dtype in the signature"
         )
 
     def _call_numpy(self, function: Callable[..., Value], node: ast.Call, *first: Value) -> Value:
-        named = {}
+        positional, named = [*first, *map(self._optional, node.args)], {}
         for keyword in node.keywords:
             if keyword.arg == "dtype":
                 self._check_float(keyword.value)
+                positional = [_numpy.as_float(x) if isinstance(x, Term) else x for x in positional]
             else:
                 named[str(keyword.arg)] = self._optional(keyword.value)
-        return _numpy.run(function, ast.unparse(node.func), [*first, *map(self._optional, node.args)], named)
+        result = _numpy.run(function, ast.unparse(node.func), positional, named)
+        return result if len(named) == len(node.keywords) else _numpy.as_float(result)
 
     def _method(self, node: ast.Call, method: ast.Attribute) -> Value:
         owner = self.value(method.value)
-        if method.attr == "astype" and len(node.args) == 1 and not node.keywords:
+        if method.attr == "astype":
+            if len(node.args) != 1 or node.keywords:
+                raise Unsupported("astype takes only a dtype here")
             self._check_float(node.args[0])
-            return _numpy.METHODS["copy"](_terms.real(owner))
+            return _numpy.as_float(owner)
         if method.attr not in _numpy.METHODS:
             raise Unsupported(
                 f"a row has the methods astype, {', '.join(_numpy.METHODS)} here; got '{method.attr}'"
@@ -376,7 +407,7 @@ class _Reader:
         ):
             return self._method(node, node.func)
         function, name = self.definition.outer(node.func), ast.unparse(node.func)
-        if known := _numpy.find(_numpy.OF_ROWS if self.job.has_rows else _numpy.OF_ELEMENTS, function):
+        if known := _numpy.find(_numpy.OF_ROWS if self.job.has_arrays else _numpy.OF_ELEMENTS, function):
             return self._call_numpy(known, node)
         own_vjp, scope, by_element = None, self.definition, False
         if isinstance(function, Inlinable):
@@ -415,15 +446,14 @@ class _Reader:
             raise Unsupported("an attribute of a function with its own vjp must not depend on an input")
         if own_vjp is not None and not self.job.has_rows:
             return self.job.call(own_vjp, [*given.values()])
-        for each in given.values():
-            if isinstance(each, Term):
-                each.is_shared |= not by_element
+        if not by_element:
+            _share(tuple(given.values()))
         outside, self.job.by_element = self.job.by_element, self.job.by_element or by_element
         try:
             value = evaluate(scope.callee(function), given, self.job)
             value = value if own_vjp is None else self.job.inline(own_vjp, value, given)
             self.job.by_element = outside
-            return value
+            return _numpy.broadcast(value, [*given.values()]) if by_element else value
         except Error as error:
             if function.__code__.co_filename == self.definition.file:
                 raise

@@ -37,8 +37,9 @@ class RowSource:
         self.name = self._recording.name
         self._nodes: dict[Term, int] = {}
         arguments = {}
-        for name, kind, is_row, _ in parameters:
-            term = Term(name, name=name, varies=kind == "float" or is_row, is_row=is_row, is_shared=True)
+        for at, (name, kind, is_row, _) in enumerate(parameters):
+            term = Term(name, name=name, is_row=is_row, is_shared=True, is_integer=kind != "float")
+            term.varies = at < self._recording.num_inputs and kind == "float"
             self._nodes[term] = len(self._nodes)
             arguments[name] = _terms.compare("!=", term, 0) if kind == "bool" else term
         self._job = _reader.Job("function", has_rows=True)

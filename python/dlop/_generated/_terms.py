@@ -24,6 +24,14 @@ class Unsupported(Exception):
 
 next_serial = itertools.count().__next__
 
+_KEEP_INTEGERS = {"+", "-", "*"} | {
+    f"dlop::{name}"
+    for name in (
+        "abs", "arange", "at", "concatenate", "dot", "full", "max", "maximum", "min", "minimum", "sum",
+        "where",
+    )
+}  # fmt: skip
+
 
 @dataclass(eq=False)
 class Term:
@@ -37,12 +45,16 @@ class Term:
     varies: bool = False  # whether it depends on an input
     is_row: bool = False
     is_shared: bool = False  # whether NumPy would reach its memory by another name too
+    is_integer: bool = False  # whether NumPy is known to hold it as integers
+    is_scalar_at_times: bool = False  # whether it is a row that some branch leaves a scalar
     num_operations: int = 1  # more for a call that is not inlined
     serial: int = field(default_factory=next_serial)
 
     def __post_init__(self) -> None:
         self.varies |= any(isinstance(operand, Term) and operand.varies for operand in self.operands)
-        self.is_row |= any(map(is_row, self.operands))
+        if any(map(is_row, self.operands)):
+            self.is_row, self.is_scalar_at_times = True, all(map(may_be_scalar, self.operands))
+        self.is_integer |= self.spelling in _KEEP_INTEGERS and all(map(is_integer, self.operands))
 
 
 Scalar: TypeAlias = Term | float
@@ -61,6 +73,15 @@ def is_bool(value: Value) -> bool:
 
 def is_row(value: Value) -> bool:
     return isinstance(value, Term) and value.is_row
+
+
+def is_integer(value: Value) -> bool:
+    """A bool counts."""
+    return value.is_integer or value.is_bool if isinstance(value, Term) else isinstance(value, int)
+
+
+def may_be_scalar(value: Value) -> bool:
+    return not isinstance(value, Term) or not value.is_row or value.is_scalar_at_times
 
 
 def is_shared(value: Value) -> bool:
@@ -120,11 +141,14 @@ def choose(condition: Term | bool, then: Value, otherwise: Value) -> Value:
             raise Unsupported("every branch must give the same number of values")
         return tuple(choose(condition, a, b) for a, b in zip(then, otherwise, strict=True))
     if not (is_bool(then) and is_bool(otherwise)):
-        chosen = where(condition, then, otherwise)
-        chosen.is_shared = is_shared(then) or is_shared(otherwise)
-        return chosen
-    if then is condition:
-        return either(condition, truth(otherwise))
-    if otherwise is condition:
-        return both(condition, truth(then))
-    return either(both(condition, truth(then)), both(negation(condition), truth(otherwise)))
+        chosen: Term | bool = where(condition, then, otherwise)
+    elif then is condition:
+        chosen = either(condition, truth(otherwise))
+    elif otherwise is condition:
+        chosen = both(condition, truth(then))
+    else:
+        chosen = either(both(condition, truth(then)), both(negation(condition), truth(otherwise)))
+    if isinstance(chosen, Term) and not condition.is_row:
+        chosen.is_shared |= is_shared(then) or is_shared(otherwise)
+        chosen.is_scalar_at_times = chosen.is_row and (may_be_scalar(then) or may_be_scalar(otherwise))
+    return chosen

@@ -18,9 +18,21 @@ def snapped(x):
 @dlop.elementwise
 def leaky(x):
     return x if x > 0 else 0.1 * x
+@dlop.elementwise
+def stairs(x):
+    return (x > 0) + (x > 1)
+@dlop.elementwise
+def gated(x, on: bool):
+    return x if on else 1.0
+def passed(x, grad, step=1.0):
+    return grad
+@dlop.elementwise(vjp=passed)
+def stepped(x, step=1.0):
+    return round(x / step) * step
 def centred(v):
     return v - v.mean()
 """
+PART = "r = 2 * len(w); return np.concatenate([x[:r:2] * w, x[1:r:2], x[r:]])"
 # What each gives, and its statements.
 ACCEPTED = [
     ("T[...]", "return sum(x) + max(x) - min(w) + np.amax(x * w) + x.std(ddof=1) + x @ w + x.dot(x)"),
@@ -40,6 +52,11 @@ ACCEPTED = [
     ("summed T[D]", "return x * x * w"),
     ("summed T[]", "return np.exp(x).sum() * n"),
     ("T[..., D]", "e = np.exp(x); a = e[1:].sum(); b = (e * a).sum(); return e / b"),
+    ("T[..., D]", "y = x * 2; z = y.copy(); z += w; return y * z * sum([x > 0, w > 0])"),
+    ("T[...]", "return np.where(True, x[0], x).sum() + (keep | True).sum() + keep @ keep"),
+    ("T[..., D]", "return np.full_like(keep, 3) * x + np.full_like(np.arange(len(x)), 2.5 * x[0])"),
+    ("T[..., D]", "return np.full_like(keep, 0.5, dtype=float) + np.full_like(keep.astype(float), x[0])"),
+    ("T[..., D]", "b = w if n > 0 else 1.0; return (x + b) / np.mean(b) + np.sum(x * b) + np.any(b > 0)"),
 ]
 REFUSED = [
     ("if x > 0: return x; return w", "a row is neither true nor false", "if x > 0"),
@@ -63,6 +80,13 @@ REFUSED = [
     ("x[0] = 1; return x", "only a local variable can be assigned", "x[0]"),
     ("return x.astype(np.float16)", "a dtype must be float", "float16"),
     ("return x * (keep + keep)", "NumPy's sum of two conditions", "keep + keep"),
+    ("return x * ((x[0] > 0) + (x[1] > 0))", "NumPy's sum of two conditions", "x[0]"),
+    ("y = x * 2; both = y, w; y += 1; return both[0]", "in NumPy this would change", "+="),
+    ("b = w if n > 0 else 1.0; return x / np.sum(2 * b)", "a row on one branch and a scalar on", "np.sum"),
+    ("return x.astype((n + 1).dtype)", "a dtype must be float.*its dtype in the signature", "astype"),
+    ("return x.astype(float, copy=False)", "astype takes only a dtype", "astype"),
+    ("return x + np.finfo(x.dtype).eps", "cannot call np.finfo", "finfo"),
+    ("return x * w[:, None]", "a row has one dimension, since", "None"),
     ("for each in x: pass; return x", "a loop must be over a range", "for each"),
     ("return x[::0]", "a step must not be 0", "::0"),
 ]
@@ -85,9 +109,12 @@ def made(tmp_path_factory):
         text("calls", "T[..., D]", "return leaky(x * w) + snapped(x / x.max()) + math.erf(w)"),
         text("counts", "i16[...]", "return (x > 0).sum() * n + 40000 * (n == 4)"),
         text("far", "T[...]", "return x[k]"),
+        text("floats", "T[...]", "return (stairs(x) * w).sum() + gated(x, k > 3).sum()"),
+        text("rounds", "T[..., D]", "return stepped(x, k)", TAKES.replace("int = 3", "float = 0.5")),
+        text("part", "T[..., D]", PART, TAKES.replace("w: T[D]", "w: T[R]")),
     ]
     functions = define(tmp_path_factory.mktemp("language"), PRELUDE + "".join(cases))
-    names = [f"f{i}" for i in range(len(ACCEPTED))] + ["calls", "counts", "far"]
+    names = [f"f{i}" for i in range(len(ACCEPTED))] + ["calls", "counts", "far", "floats", "rounds", "part"]
     return functions, one_plugin("language", [getattr(functions, name) for name in names])
 
 
@@ -114,6 +141,25 @@ def test_elementwise_functions_apply_to_rows_with_their_own_derivatives(made):
     np.testing.assert_allclose(op(x, w, *rest), expected.detach(), atol=1e-12)
     for ours, theirs in zip(op.vjp(x, w, *rest, x), (a.grad, b.grad), strict=False):
         np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+def test_an_elementwise_function_keeps_pythons_rules_and_gives_a_row(made):
+    x, w, *rest = inputs()
+    np.testing.assert_allclose(made[1].floats(x, w, *rest), (np.digitize(x, [0, 1]) * w).sum(-1) + 8)
+
+
+def test_a_float_attribute_passes_to_a_function_with_its_own_derivative(made):
+    x, *rest = inputs()
+    np.testing.assert_array_equal(made[1].rounds(x, *rest), np.round(x * 2) / 2)
+    np.testing.assert_array_equal(made[1].rounds.vjp(x, *rest, x)[0], x)
+
+
+def test_one_row_may_say_how_much_of_another_is_used(made):
+    functions, lib = made
+    x, w, *rest = inputs()
+    check(functions.part, lib.part, x, w[:3], *rest)
+    with pytest.raises(dlop.ArgumentError, match="part: it combines rows of 4 and 5 elements"):
+        lib.part(x, w[:5], *rest)
 
 
 def test_an_integer_output_saturates(made):
@@ -154,6 +200,8 @@ def test_the_rest_is_refused_with_its_line(tmp_path, statements, reason, shown):
             "it combines rows of 48 and 96 elements, when D = 48 and E = 96",
         ),
         (TAKES.replace("int = 3", "str"), "T[..., D]", "'k' must be a float, an int or a bool"),
+        (TAKES.replace("w:", "grad_x:"), "T[..., D]", "in f: 'grad_x' needs another name"),
+        (TAKES.replace("k:", "grad_y:"), "T[..., D]", "in f: 'grad_y' needs another name"),
         (TAKES, "T[D]", "'y' must have '...', as an input has, or be summed"),
         (TAKES, "c64[..., D]", "'y' must take only f16"),
     ],
