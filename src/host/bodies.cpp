@@ -15,8 +15,9 @@ constexpr int64_t kWholeInF32 = 1 << 24;
   const expr::Node& source = body.graph[check.index];
   const std::string what =
       source.opcode == DLOP_OPCODE_INPUT ? fmt::format("'{}'", body.inputs[source.index].name) : "an index";
-  refuse("{} is out of range: a row of {} elements takes {} to {}; got {}", what, length, 0 - length,
-         length - 1, index);
+  if (length == 0) refuse("{} is out of range, since the row is empty; got {}", what, index);
+  refuse("{} is out of range: a row of {} elements takes {} to {}; got {}", what, length, -length, length - 1,
+         index);
 }
 
 }  // namespace
@@ -123,7 +124,8 @@ void BodyRunner::run_rows(Launch& launch, Backend& backend, Planned& planned, in
     tensor.batch.simplify(&cpu::Loop::to);
     if (role.is_batched) request.rows = inside;
     has_floats |= role.is_float;
-    request.is_f64 |= role.is_float ? given.dtype == kF64 : role.is_row && given.dtype.bits > 16;
+    const bool is_exact = !role.is_row && i < body.inputs.size();
+    request.is_f64 |= role.is_float ? given.dtype == kF64 : !is_exact && given.dtype.bits > 16;
   }
   request.tensors = tensors_;
   request.is_f64 |= !has_floats || (planned.schedule.uses_positions && longest > kWholeInF32);

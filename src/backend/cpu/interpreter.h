@@ -15,4 +15,8 @@ class Interpreted : public DlopElementwise {
   std::unique_ptr<detail::Steps> steps_;
 };
 
+// A math function of one or two numbers, with the very bits that a loop gives an element.
+template <typename R>
+R as_element(DlopOpcode function, R a, R b);
+
 }  // namespace dlop::impl::cpu

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "backend/cpu/interpreter.h"
 #include "backend/cpu/memory.h"
 #include "backend/cpu/row_moves.h"
 #include "backend/rows.h"
@@ -55,6 +56,10 @@ struct RowJob {
 
 inline bool is_reduction(const expr::Place& place) {
   return place.kind == expr::Place::Kind::kSum || place.kind == expr::Place::Kind::kMax;
+}
+// Whether its last bits depend on who computes it.
+inline bool is_approximate(DlopOpcode opcode) {
+  return detail::facts_of(opcode).cost > detail::facts_of(DLOP_OPCODE_SQRT).cost;
 }
 inline double identity_of(const expr::Place& place) {
   return place.kind == expr::Place::Kind::kSum ? 0 : -HUGE_VAL;
@@ -183,7 +188,7 @@ class RowWorker {
     return value;
   }
 
-  // A real scalar is rounded as an element of a row would be.
+  // A real scalar gets the bits that an element of a row would, since it may be one, and be compared with it.
   double compute(const expr::Node& node) const {
     const auto [a, b, c] = node.operands;
     if (node.opcode == DLOP_OPCODE_INPUT) return element(node.index, 0);
@@ -195,6 +200,8 @@ class RowWorker {
       return node.level == expr::Level::kReal ? static_cast<R>(number) : number;
     };
     const auto operand = [&](expr::Id at) { return at == expr::kNone ? 0 : rounded(values_[at]); };
+    if (node.level == expr::Level::kReal && is_approximate(node.opcode))
+      return as_element<R>(node.opcode, static_cast<R>(operand(a)), static_cast<R>(operand(b)));
     return rounded(expr::evaluate(node, operand(a), operand(b), operand(c)));
   }
 
