@@ -70,6 +70,34 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "erfc": lambda a: 1 - a.erf(),
 }  # fmt: skip
 
+# ONNX Runtime has no kernel of these for f64.
+_ONLY_F32 = {"acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "erf", "erfc", "sinh", "tan"}
+
+
+def _constant(number: float, dtype: torch.dtype, like: torch.Tensor) -> torch.Tensor:
+    """The exporter rounds each float to f32, so an f64 is made of an integer and powers of two."""
+    if dtype != torch.float64 or number == 0 or not math.isfinite(number):
+        return torch.full((1,), number, dtype=dtype, device=like.device)
+    fraction, exponent = math.frexp(number)
+    whole = torch.full((1,), int(fraction * 2**53), dtype=torch.int64, device=like.device)
+    hundreds = int((exponent - 53) / 100)
+    made = whole.double() * 2.0 ** (exponent - 53 - 100 * hundreds)
+    for _ in range(abs(hundreds)):
+        made = made * 2.0 ** math.copysign(100, hundreds)
+    return made
+
+
+def _converted(value: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """An integer saturates, and is 0 for NaN. ONNX's cast leaves both open."""
+    if dtype.is_floating_point or dtype == torch.bool:
+        return value.to(dtype)
+    limits = torch.iinfo(dtype)
+    top = limits.max if limits.bits < 64 else int(math.nextafter(limits.max, 0))
+    low, high = (_constant(float(each), torch.float64, value) for each in (limits.min, top))
+    wide = torch.where(value.isnan(), 0, value).double()
+    whole = wide.maximum(low).minimum(high).to(dtype)
+    return whole if top == limits.max else whole + (wide > high).to(dtype) * (limits.max - top)
+
 
 @dataclass
 class _Evaluation:
@@ -77,7 +105,8 @@ class _Evaluation:
 
     nodes: "list[_native._Node]"
     inputs: list[torch.Tensor]
-    real: torch.dtype
+    real: torch.dtype  # that rows are computed in
+    has_f64: bool  # among the op's tensors
     values: dict[int, torch.Tensor] = field(default_factory=dict)
 
     def number(self, at: int) -> Any:
@@ -87,18 +116,18 @@ class _Evaluation:
         dtype = torch.bool if self.nodes[at][5] else dtype
         if self.number(at) is None:
             return self.values[at].to(dtype)
-        return torch.full((1,), self.number(at), dtype=dtype, device=self.inputs[0].device)
+        return _constant(self.number(at), dtype, self.inputs[0])
 
     def positions(self, at: int) -> torch.Tensor:
-        start, step, count = map(self.number, self.nodes[at][1])
-        made: torch.Tensor = start + step * torch.arange(
-            int(count), dtype=torch.float64, device=self.inputs[0].device
-        )
-        return made
+        start, step, count = self.nodes[at][1]
+        steps = torch.arange(int(self.number(count)), device=self.inputs[0].device)
+        return self.tensor(start, torch.float64) + self.tensor(step, torch.float64) * steps.double()
 
     def compute(self, at: int) -> torch.Tensor:
         name, operands, index, _, is_exact, _ = self.nodes[at]
         dtype = torch.float64 if is_exact else self.real
+        if name in _ONLY_F32 and not self.has_f64:
+            dtype = torch.float32
         if name == "input":
             return self.inputs[index]
         if name == "arange":
@@ -107,6 +136,8 @@ class _Evaluation:
         match name:
             case "sum":
                 return first.sum(-1, keepdim=True)
+            case "max" | "take" if first.shape[-1] == 0:
+                return first.sum(-1, keepdim=True) - (math.inf if name == "max" else 0)
             case "max":  # ONNX's may pass over a NaN
                 nans = torch.where(first.isnan(), first, 0).sum(-1, keepdim=True)
                 return first.amax(-1, keepdim=True) + nans
@@ -143,13 +174,15 @@ def evaluate(
         raise ArgumentError(f"{primitive.name}: {error}") from None
     wanted = [(dtypes.to_torch(each[0]), [*map(_shapes.number, each[1])]) for each in types if each]
     rows = [x if length >= 0 else x.unsqueeze(-1) for x, length in zip(inputs, lengths, strict=True)]
-    given = {x.dtype for x in inputs} | {dtype for dtype, _ in wanted}
-    has_wide_rows = any(
-        n >= 0 and x.dtype in (torch.int32, torch.int64) for x, n in zip(inputs, lengths, strict=True)
+    made = [dtype for dtype, _ in wanted]
+    given = {*made, *(x.dtype for x in inputs)}
+    held = made + [x.dtype for x, length in zip(inputs, lengths, strict=True) if length >= 0]
+    is_wide = (
+        torch.float64 in given
+        or any(not each.is_floating_point and each.itemsize > 2 for each in held)
+        or not any(each.is_floating_point for each in given)
     )
-    found = _Evaluation(
-        nodes, rows, torch.float64 if torch.float64 in given or has_wide_rows else torch.float32
-    )
+    found = _Evaluation(nodes, rows, torch.float64 if is_wide else torch.float32, torch.float64 in given)
     for at in range(len(nodes)):
         if found.number(at) is None:
             found.values[at] = found.compute(at)
@@ -164,5 +197,6 @@ def evaluate(
                 x for x, each in zip(rows, primitive.forms[0]["inputs"], strict=True) if each["batched"]
             )
             value = _with_one_batch(value, *batched)[0].reshape(-1, value.shape[-1]).sum(0)
-        results.append((value if param["rank"] else value.squeeze(-1)).expand(shape).to(dtype))
+        value = _converted(value, dtype)
+        results.append((value if param["rank"] else value.squeeze(-1)).expand(shape))
     return results

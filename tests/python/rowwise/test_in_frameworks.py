@@ -153,6 +153,34 @@ def exported(function, *inputs):
     )
 
 
+@dlop.rowwise("whole(x: f32[..., D], n: i64[...]) -> (q: i8[..., D], wide: i64[..., D], m: i64[...])")
+def whole(x, n):
+    return x, x, n if x[0] > 0 else -1
+
+
+@dlop.rowwise("fine(x: f64[..., 5], c: float = 0.1) -> (y: f64[..., 5], top: f64[...])")
+def fine(x, c):
+    return x * c + np.arange(len(x)) / 3 + np.arange(0.1, 0.55, 0.1) * (x * 1e-90 * 1e90), x[:0].max()
+
+
+@dlop.rowwise("angle(x: f32[..., D], n: i64[...]) -> (y: f32[..., D])")
+def angle(x, n):
+    return x * np.arctan(n)
+
+
+def test_standard_nodes_keep_to_the_rules_for_numbers():
+    lib = one_plugin("numbers_exported", [whole, fine, angle])
+    x, n = torch.tensor([[300.0, -2.7, math.nan, 1e30, -math.inf]] * 2), torch.tensor([2**40 + 1, 1])
+    run = exported(lambda x, n, z: (*lib.whole(x, n), *lib.fine(z), lib.angle(x, n)), x, n, x.double())
+    q, wide, m, y, top, turned = run(x, n, torch.ones(2, 5).double())
+    assert q[0].tolist() == [127, -2, 0, 127, -128]
+    assert wide[0].tolist() == [300, -2, 0, 2**63 - 1, -(2**63)]
+    assert m.tolist() == n.tolist()
+    np.testing.assert_allclose(y[0], 0.2 + np.arange(5) * (1 / 3 + 0.1), rtol=1e-14)
+    assert top.tolist() == [-math.inf] * 2
+    np.testing.assert_allclose(turned, x * n.atan()[:, None], rtol=1e-6)
+
+
 def test_onnx_runtime_runs_standard_nodes_with_no_plugin(plugin):
     lib = plugin("llm")
 
