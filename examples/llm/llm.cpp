@@ -36,5 +36,6 @@ DLOP_LIBRARY(llm, lib) {
   dlop::rowwise<rope>(lib, "rope(x: T[..., D], cos: T[..., D], sin: T[..., D]) -> (y: T[..., D])" FLOATS);
   dlop::rowwise<swiglu>(lib, "swiglu(gate: T[..., D], up: T[..., D]) -> (y: T[..., D])" FLOATS);
   dlop::rowwise<cross_entropy>(
-      lib, "cross_entropy(z: T[..., V], label: i64[...], ignore: int = -100) -> (loss: T[...])" FLOATS);
+      lib, "cross_entropy(z: T[..., V], label: i64[...], ignore: int = -100) -> (loss: T[...])" FLOATS)
+      .domain("0 <= label < V");
 }

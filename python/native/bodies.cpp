@@ -122,6 +122,21 @@ class Recording : detail::Recorder {
 
   std::string source() const { return expr::cpp_source(nodes_, results_, body_); }
 
+  // For `dlop check`: an integer input that indexes an input's row lies within it.
+  std::string domain() const {
+    std::map<std::string, std::string> clauses;
+    for (const expr::Check& check : body_.checks) {
+      const expr::Node &index = body_.graph[check.index], &length = body_.graph[check.length];
+      if (index.opcode != DLOP_OPCODE_INPUT || length.opcode != expr::kSize) continue;
+      const expr::Tensor& input = body_.inputs[index.index];
+      const impl::DimSpec& dim = signature_->inputs[length.index].dims.back();
+      if (!input.is_float) clauses.try_emplace(input.name, fmt::format("0 <= {} < {}", input.name, dim.text));
+    }
+    std::string text;
+    for (const auto& [name, clause] : clauses) text += (text.empty() ? "" : ", ") + clause;
+    return text;
+  }
+
  private:
   static int32_t append(Recorder& recorder, const DlopNode& node) {
     auto& self = static_cast<Recording&>(recorder);
@@ -185,6 +200,7 @@ void define_bodies(nb::module_& module) {
       .def_prop_ro("parameters", &Recording::parameters)
       .def("apply", &Recording::apply)
       .def("finish", &Recording::finish)
+      .def("domain", &Recording::domain)
       .def("source", &Recording::source);
 #define DLOP_NAME_(name, ...) #name,
   module.attr("FUNCTIONS_OF_ONE") = std::vector<std::string>{DLOP_FUNCTIONS_OF_ONE_(DLOP_NAME_)};

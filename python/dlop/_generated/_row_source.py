@@ -48,6 +48,8 @@ class RowSource:
         self._statement = (
             f"lib.def({_cpp.string_literal(signature)}).extension(DLOP_BODY, DLOP_BODY_VERSION, &body())"
         )
+        if domain := self._recording.domain():
+            self._statement += f".domain({_cpp.string_literal(domain)})"
         self._doc = definition.function.__doc__
 
     def _operands(self, values: tuple[Scalar, ...] | list[Scalar]) -> list[int | float]:

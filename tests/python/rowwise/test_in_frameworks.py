@@ -138,6 +138,14 @@ def test_a_saved_plugin_needs_no_python(tmp_path):
     np.testing.assert_allclose(lib.swiglu(np.ones(1), np.full(1, 2.0)), 2 / (1 + math.exp(-1)))
 
 
+def test_the_checker_finds_valid_labels_for_a_saved_loss(tmp_path):
+    llm.cross_entropy.save(tmp_path / "loss.so")
+    command = [sys.executable, "-m", "dlop", "check", "--quick", tmp_path / "loss.so"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert "ok   cross_entropy (" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0
+
+
 def exported(function, *inputs):
     class Model(torch.nn.Module):
         def forward(self, *arguments):
