@@ -57,7 +57,9 @@ def entry(name: str, thing: Any) -> Iterator[str]:
         yield f"Derives from {', '.join(f'`{base.__name__}`' for base in thing.__bases__)}."
     elif thing not in (dlop.library.Library, dlop.library.Op):  # only `load` and `compile` make these
         constructor = thing.__init__ if inspect.isclass(thing) and not issubclass(thing, tuple) else thing
-        inherits_torch_module = getattr(constructor, "__qualname__", "") == "Module.__init__"
+        # By its class, since torch.compile replaces the function.
+        owners = [each for each in getattr(thing, "__mro__", ()) if "__init__" in vars(each)]
+        inherits_torch_module = bool(owners) and owners[0].__name__ == "Module"
         yield f"`{thing.__name__}{'()' if inherits_torch_module else parameters(constructor)}`"
     yield docstring(name, thing)
     if inspect.isclass(thing):

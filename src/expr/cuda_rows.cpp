@@ -259,7 +259,7 @@ class Writer {
 
   std::string row_at(const Place& place) const {
     const size_t output = body_.inputs.size() + place.index;
-    const std::string whole =
+    std::string whole =
         place.kind == Kind::kInput             ? fmt::format("a.t{}.row(row)", place.index)
         : place.kind == Kind::kBuffer          ? fmt::format("Row<R>{{scratch + a.buffer{}, 1}}", place.index)
         : body_.outputs[place.index].is_summed ? fmt::format("Row<R>{{scratch + a.t{}.totals, 1}}", output)

@@ -31,6 +31,7 @@ class SignatureWriter {
 
   std::string forward(std::string_view name) const {
     std::vector<std::string> outputs;
+    outputs.reserve(output_names_.size());
     for (size_t i = 0; i < output_names_.size(); ++i)
       outputs.push_back(param(output_names_[i], model_.outputs[i], body_.outputs[i].is_summed,
                               is_optional(model_.outputs[i])));
@@ -73,13 +74,13 @@ class SignatureWriter {
 
   static std::string param(std::string_view name, const TensorSpec& like, bool summed, bool optional) {
     std::vector<std::string_view> dims;
-    for (const DimSpec& dim : like.dims) dims.push_back(dim.text);
+    std::ranges::transform(like.dims, std::back_inserter(dims), &DimSpec::text);
     return fmt::format("{}: {}{}[{}]{}", name, summed ? "summed " : "", like.dtype_text,
                        fmt::join(dims, ", "), optional ? "?" : "");
   }
 
   static std::string attribute(const AttrSpec& attr) {
-    const std::string typed = fmt::format("{}: {}", attr.name, attr_type_name(attr.type));
+    std::string typed = fmt::format("{}: {}", attr.name, attr_type_name(attr.type));
     if (!attr.default_value) return typed;
     const DlopAttr& value = attr.default_value->get();
     if (attr.type == DLOP_ATTR_FLOAT) return fmt::format("{} = {}", typed, value.as.f);
@@ -164,6 +165,7 @@ std::shared_ptr<const Generated> body_of(const Op& op) {
   if (!op.elementwise || op.draws > 0 || !is_known(*op.elementwise)) return nullptr;
   const auto elements = [](const std::vector<TensorSpec>& specs) {
     std::vector<expr::Tensor> tensors;
+    tensors.reserve(specs.size());
     for (const TensorSpec& spec : specs)
       tensors.push_back({.name = spec.name, .is_batched = true, .is_float = true});
     return tensors;

@@ -45,7 +45,7 @@ void Order::lay_out(impl::View& tensor) const {
 }
 
 void Order::permute(impl::View& tensor) const {
-  const impl::View before = tensor;
+  const impl::View before = tensor;  // NOLINT(performance-unnecessary-copy-initialization): it changes below
   for (int at = 0; at < rank_; ++at) {
     tensor.shape[at] = before.shape[dims_[at]];
     tensor.strides[at] = before.strides[dims_[at]];

@@ -61,6 +61,7 @@ def test_crash_at_exit(): atexit.register(os._exit, 7)
     ),
     "benchmarks/bench_cuda.py": "print('a 0.9x  target <= 1  met'); raise ValueError('wrong values')",
     "benchmarks/bench_standard_ops.py": "import os, time; time.sleep(100 * ('HANG' in os.environ))",
+    "benchmarks/bench_rowwise.py": "",
     "benchmarks/bench_elementwise.py": "print('b  target <= 1  met'); print('c  target <= 1  MISSED')",
     "benchmarks/bench_sequential.py": "",
     # As the real one, it tells of its findings only by its exit status.
@@ -134,6 +135,7 @@ def test_no_failure_stops_or_spoils_another_part(bundle, command):
         "test_sound.py": "passed 3 passed",
         "benchmark cuda": "FAILED exit status 1; targets: 1 met, 0 missed",
         "benchmark standard_ops": "passed",
+        "benchmark rowwise": "passed",
         "benchmark elementwise": "passed targets: 1 met, 1 missed",
         "benchmark sequential": "passed",
     }, done.output
@@ -231,7 +233,10 @@ def test_nothing_passes_by_not_running(command):
             "a test must start with a path in the bundle, such as tests/python/nn;",
         ),
         (["run-gpu-tests", "@/dev/null"], "'/dev/null' names nothing to run"),
-        (["run-gpu-bench", "gemm"], "must be one of cuda, standard_ops, elementwise, sequential; got 'gemm'"),
+        (
+            ["run-gpu-bench", "gemm"],
+            "must be one of cuda, standard_ops, elementwise, rowwise, sequential; got 'gemm'",
+        ),
         (["run-gpu", "--minutes", "0"], "expected a number above 0; got 0"),
         (
             ["run-gpu", "--logs", "other.tar/x"],
