@@ -116,7 +116,7 @@ TEST(Elementwise, TheSignatureMustFit) {
   EXPECT_EQ(of("f(a: T[...], b: T[...], k: float) -> (y: T[...]) where T: f32 | i32"),
             "f: it is elementwise, so 'a' must be T[...], for one T of f16, bf16, f32 or f64; got T[...]");
   EXPECT_EQ(of("f(a: T[...], b: T[...], k: str) -> (y: T[...]) where T: f32"),
-            "f: it is elementwise, so 'k' must be a float, an int or a bool; got str");
+            "f: it is generated, so 'k' must be a float, an int or a bool; got str");
 }
 
 TEST(Elementwise, TheServiceChecksACallThatTheSignatureDoesNot) {

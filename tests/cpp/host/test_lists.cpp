@@ -58,7 +58,7 @@ TEST_F(Lists, Refusals) {
   EXPECT_EQ(refusal(kMixed, {&row, &row, &one, &row, nullptr}),
             "f: its 2 lists must have one length; got 3 tensors for them");
   EXPECT_EQ(refusal(kMixed, {&row, &block, &one, &row, &row, nullptr}),
-            "f: 'ws[1]' must be f32[each *S=[3, 1]], since 'xs[1]' is f32[3, 1]; got f32[2]");
+            "f: 'ws[1]' must be f32[each *S=[3, 1]], with 2 dimensions; got f32[2]");
   EXPECT_EQ(refusal(kMixed, {&row, nullptr, &one, &row, &row, nullptr}),
             "f: the input 'xs[1]' is missing; it must be f32[each *S]");
   EXPECT_EQ(refusal(kMixed, {}), "f: the input 'k' is missing; it must be f32[]");
