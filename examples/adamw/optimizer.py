@@ -53,11 +53,11 @@ class AdamW(torch.optim.Optimizer):
         with torch.no_grad():
             for group in self.param_groups:
                 self.step_group(group)
-        self._opt_called = True
         return loss
 
     # A scheduler would wrap `step` in a function that torch.compile cannot trace, just to set `_opt_called`.
     step._wrapped_by_lr_sched = True  # type: ignore[attr-defined]
+    _opt_called = True
 
     def step_group(self, group: dict[str, Any]) -> None:
         batches: dict[Any, tuple[list[torch.Tensor], ...]] = {}

@@ -1,7 +1,7 @@
 """The optimiser of examples/adamw, against torch.optim.AdamW."""
 
 import copy
-import runpy
+import importlib
 
 import pytest
 import torch
@@ -13,7 +13,9 @@ from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 @pytest.fixture(scope="module")
 def ours():
-    return runpy.run_path(ROOT / "examples/adamw/optimizer.py")["AdamW"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT)
+        return importlib.import_module("examples.adamw.optimizer").AdamW
 
 
 def small_gpt2():

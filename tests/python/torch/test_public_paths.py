@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from toolchain import ROOT
 
 from dlop.torch import _private, _runtime
@@ -13,7 +14,7 @@ from dlop.torch import _private, _runtime
 NEEDS_PRIVATE_NAMES = (
     "a_gradient_is_never_lost or a_write_never_loses or stay_off or without_memory or autograd_sees"
     " or negated or inference_tensors"
-)
+) + " or register_auto" * (torch.__version__ < "2.11")
 
 
 def run_publicly(*arguments):
