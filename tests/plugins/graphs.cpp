@@ -1,4 +1,5 @@
 // Ops with the shapes, gradients and services that the examples lack, for the bridges to graph runtimes.
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -55,7 +56,7 @@ void take_backward(Input grad_y, Input x, Input index, Output grad_x) {
 void thread_ids(OpResource& res, Input /*like*/, Output ids) {
   res.parallel_for(ids.numel(), 1, [&](int64_t begin, int64_t end) {
     usleep(30000);
-    for (int64_t i = begin; i < end; ++i) ids.data<int32_t>()[i] = gettid();
+    for (int64_t i = begin; i < end; ++i) ids.data<int32_t>()[i] = syscall(SYS_gettid);
   });
 }
 
