@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/interpreter.h"
+#include "backend/cpu/operations.h"
 #include "backend/cpu/tiles.h"
 #include "backend/walk.h"
 #include "expr/elementwise.h"
@@ -12,13 +13,12 @@ namespace dlop::impl {
 namespace {
 
 using cpu::divide_up;
+using cpu::kLongestTile;
+using cpu::kWorkPerThread;
 using cpu::TiledTensor;
 
 // All the tiles of one thread, which stay in its first-level cache.
 constexpr int64_t kScratchBytes = 16384;
-constexpr int64_t kLongestTile = 1024;
-// Elements times their cost. It is where a second thread was measured to break even: see performance.md.
-constexpr int64_t kWorkPerThread = int64_t{1} << 18;
 constexpr int64_t kStripWidth = 64;
 // A cheap function of more bytes than the caches hold waits on memory, and is streamed. Its tiles are short,
 // so that reads and writes overlap.

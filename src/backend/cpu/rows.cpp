@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/cpu/interpreter.h"
+#include "backend/cpu/operations.h"
 #include "backend/cpu/row_worker.h"
 #include "base/failure.h"
 #include "expr/elementwise.h"
@@ -14,11 +15,11 @@ namespace dlop::impl {
 namespace {
 
 using cpu::divide_up;
+using cpu::kLongestTile;
+using cpu::kWorkPerThread;
 
 // All the tiles of one thread, which leave room in its first-level cache for the rows that it reads again.
 constexpr int64_t kScratchBytes = 16384;
-constexpr int64_t kLongestTile = 1024;
-constexpr int64_t kWorkPerThread = int64_t{1} << 18;  // elements times their cost
 constexpr int64_t kCostOfPass = 256;
 constexpr int64_t kChunk = 16384;  // of a long row
 constexpr int64_t kMostPieces = 128;
