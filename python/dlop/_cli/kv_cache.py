@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     try:
-        from dlop.onnx._kv_cache.files.storage import ModelFile
+        from dlop.onnx._files.storage import ModelFile
         from dlop.onnx._kv_cache.injector import inject
         from dlop.onnx._kv_cache.verification.verifier import verify
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
 """Gives a decoder a KV cache.
 
-Imports point one way: `refusal`; `files`; `shapes`; `analysis`; `rewriting`; `injector`; `verification`.
+Imports point one way: `refusal`; `shapes`; `analysis`; `rewriting`; `injector`; `verification`.
 """

@@ -11,20 +11,21 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from dlop._core.errors import ArgumentError
+from dlop.onnx._files.checker import check
+from dlop.onnx._files.storage import EditableModel
 from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE
 from dlop.onnx._kv_cache.analysis.cross import find_cross_attention
 from dlop.onnx._kv_cache.analysis.cut import choose_cuts
 from dlop.onnx._kv_cache.analysis.lengths import Conditions, find_conditions
 from dlop.onnx._kv_cache.analysis.tokens import Layout, Tokens
-from dlop.onnx._kv_cache.files.checker import check
-from dlop.onnx._kv_cache.files.storage import EditableModel
-from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal, refusing_invalid
+from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.rewriting.caches import Cache, declare_caches
 from dlop.onnx._kv_cache.rewriting.rewrite import Rewrite
 from dlop.onnx._kv_cache.shapes.inference import infer_shapes
 from dlop.onnx._kv_cache.shapes.interface import Interface, find_interface
-from dlop.onnx._kv_cache.shapes.operators import is_plugin
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand
+from dlop.onnx._operators import is_plugin
+from dlop.onnx._refusal import UnsupportedModelError, describe, refusing_invalid
 
 _logger = logging.getLogger("dlop.onnx")
 _OLDEST_OPSET = 11

@@ -230,6 +230,6 @@ def test_it_says_how_to_get_a_missing_onnx_runtime():
     )
     assert (done.returncode, done.stderr) == (
         1,
-        "dlop: error: the KV cache needs 'onnxruntime': pip install onnxruntime, or one of its other builds "
+        "dlop: error: dlop.onnx needs 'onnxruntime': pip install onnxruntime, or one of its other builds "
         "such as onnxruntime-gpu\n",
     )

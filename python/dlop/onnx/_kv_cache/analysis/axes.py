@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.shapes.operators import is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import TRIALS, product
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand
+from dlop.onnx._operators import is_plugin
 
 AxisMap: TypeAlias = dict[int, int]
 """From such axes of one input to the axes of the output that they become."""

@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import RESHAPES, axis_map, sliced_axes
 from dlop.onnx._kv_cache.analysis.intervals import ANY, KEY, QUERY, RULES, TRUTH, Bounds, hull, point
-from dlop.onnx._kv_cache.shapes.operators import Array
 from dlop.onnx._kv_cache.shapes.sizes import fixed
 from dlop.onnx._kv_cache.shapes.trials import Trials, operand, operands
+from dlop.onnx._operators import Array
 
 _MOVES = {*RESHAPES, "Expand", "Gather", "GatherElements", "GatherND", "Identity", "Tile", "Transpose"}
 

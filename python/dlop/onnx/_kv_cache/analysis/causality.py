@@ -9,10 +9,11 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal
-from dlop.onnx._kv_cache.shapes.operators import Array
+from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, Dim
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
+from dlop.onnx._operators import Array
+from dlop.onnx._refusal import UnsupportedModelError, describe
 
 _LATER = np.triu(np.ones((LENGTHS[0], LENGTHS[0]), bool), 1)
 _NEGLIGIBLE_WEIGHT = 1e-6

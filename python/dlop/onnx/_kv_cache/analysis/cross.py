@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import FACTORS, SOFTMAXES, labels
 from dlop.onnx._kv_cache.analysis.tokens import Attention, Feed, Span, Tokens, operator_feeds
-from dlop.onnx._kv_cache.shapes.operators import is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import product
 from dlop.onnx._kv_cache.shapes.trials import Trials, operand, operands
+from dlop.onnx._operators import is_plugin
 
 
 class _Scores(NamedTuple):

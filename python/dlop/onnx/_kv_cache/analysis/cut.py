@@ -6,9 +6,10 @@ import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import RESHAPES, axis_map
 from dlop.onnx._kv_cache.analysis.tokens import Attention, Feed, Span, span_at
-from dlop.onnx._kv_cache.refusal import describe, refusal
+from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.shapes.sizes import Dim, fixed, is_fixed, product, quotient
 from dlop.onnx._kv_cache.shapes.trials import Trials, operand, operands
+from dlop.onnx._refusal import describe
 
 _MOVES = RESHAPES | {"Expand", "Tile", "Transpose"}
 _SCALES = frozenset({"Div", "Mul", "QLinearMul"})

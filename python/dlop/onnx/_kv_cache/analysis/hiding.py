@@ -12,8 +12,9 @@ from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE
 from dlop.onnx._kv_cache.analysis.bounds import Axes, LaterBounds
 from dlop.onnx._kv_cache.analysis.causality import HIDING_GAP
 from dlop.onnx._kv_cache.analysis.tokens import Attention, Tokens
-from dlop.onnx._kv_cache.refusal import describe, refusal
+from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operands
+from dlop.onnx._refusal import describe
 
 
 def check_stays_hidden(

@@ -18,11 +18,12 @@ from dlop.onnx._kv_cache.analysis.other_sizes import OtherSizes
 from dlop.onnx._kv_cache.analysis.slopes import ENDLESS, STEADY
 from dlop.onnx._kv_cache.analysis.tokens import PICKS, Tokens
 from dlop.onnx._kv_cache.analysis.windows import find_window
-from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, mixing, refusal
+from dlop.onnx._kv_cache.refusal import mixing, refusal
 from dlop.onnx._kv_cache.shapes.inference import parameters
-from dlop.onnx._kv_cache.shapes.operators import Array
 from dlop.onnx._kv_cache.shapes.sizes import is_fixed, is_tokens
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
+from dlop.onnx._operators import Array
+from dlop.onnx._refusal import UnsupportedModelError, describe
 
 # What passes on to a softmax an amount that was added to a whole row of scores.
 _KEEPS_A_SHIFT = {"Add", "Cast", "CastLike", "Div", "Identity", "Max", "Mul", "Sub", "Where"}

@@ -10,9 +10,9 @@ from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE, RESHAPES, axis_map
 from dlop.onnx._kv_cache.analysis.other_sizes import Dependence, OtherSizes
 from dlop.onnx._kv_cache.analysis.slopes import STEADY, UNKNOWN, Line, elementwise_slope
 from dlop.onnx._kv_cache.analysis.windows import find_window
-from dlop.onnx._kv_cache.shapes.operators import Array, is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, is_tokens
 from dlop.onnx._kv_cache.shapes.trials import Trials, operand, operands
+from dlop.onnx._operators import Array, is_plugin
 
 _SIZES = {
     **dict.fromkeys((*RESHAPES, "Expand", "Split", "Tile"), (1,)),

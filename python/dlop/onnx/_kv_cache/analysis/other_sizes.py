@@ -12,9 +12,9 @@ import numpy as np
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE, RESHAPES, axis_map
-from dlop.onnx._kv_cache.shapes.operators import Array
 from dlop.onnx._kv_cache.shapes.sizes import Dim
 from dlop.onnx._kv_cache.shapes.trials import Trials, operand, operands
+from dlop.onnx._operators import Array
 
 _MOVES = ("Concat", "Gather", "Slice", "Split", "Transpose")
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.shapes.operators import Array
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS
+from dlop.onnx._operators import Array
 
 ENDLESS = 2**31 - 1
 """A length that no sequence reaches. Exporters write this, or more, for a slice without an end."""

@@ -7,9 +7,10 @@ import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import FACTORS, RESHAPES, SOFTMAXES, axis_map, labels, sliced_axes
 from dlop.onnx._kv_cache.analysis.causality import check_attention_operator, check_weights
-from dlop.onnx._kv_cache.refusal import describe, mixing, refusal
+from dlop.onnx._kv_cache.refusal import mixing, refusal
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, Dim, fixed, product, quotient
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
+from dlop.onnx._refusal import describe
 
 PICKS = ("Gather", "GatherND", "Slice")
 

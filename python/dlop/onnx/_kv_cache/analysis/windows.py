@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import sliced_axes
 from dlop.onnx._kv_cache.analysis.slopes import ENDLESS
-from dlop.onnx._kv_cache.shapes.operators import Array
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS
 from dlop.onnx._kv_cache.shapes.trials import Trials, operand
+from dlop.onnx._operators import Array
 
 
 class Window(NamedTuple):

@@ -9,12 +9,12 @@ import onnx_ir as ir
 from dlop.onnx._kv_cache.analysis.lengths import Conditions
 from dlop.onnx._kv_cache.analysis.masks import Mask
 from dlop.onnx._kv_cache.analysis.tokens import Span
-from dlop.onnx._kv_cache.refusal import describe
 from dlop.onnx._kv_cache.rewriting.builder import Builder
 from dlop.onnx._kv_cache.rewriting.rows import Rows
 from dlop.onnx._kv_cache.shapes.inference import reads_size
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operands
+from dlop.onnx._refusal import describe
 
 _BOOL, _FLOAT, _INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64
 

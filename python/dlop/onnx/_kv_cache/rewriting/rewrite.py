@@ -15,9 +15,9 @@ from dlop.onnx._kv_cache.rewriting.guards import Guards
 from dlop.onnx._kv_cache.rewriting.rows import Rows
 from dlop.onnx._kv_cache.shapes.inference import reads_size
 from dlop.onnx._kv_cache.shapes.interface import ENCODER_LENGTH, TOTAL_LENGTH, declared
-from dlop.onnx._kv_cache.shapes.operators import is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, fixed
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand
+from dlop.onnx._operators import is_plugin
 
 
 class Rewrite:

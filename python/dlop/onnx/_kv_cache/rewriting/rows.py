@@ -9,11 +9,12 @@ import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import axis_map, sliced_axes
 from dlop.onnx._kv_cache.analysis.tokens import Span
-from dlop.onnx._kv_cache.refusal import describe, refusal
+from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.rewriting.builder import Builder
-from dlop.onnx._kv_cache.shapes.operators import is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, Dim, Size, is_fixed
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
+from dlop.onnx._operators import is_plugin
+from dlop.onnx._refusal import describe
 
 _DEEPEST_PUSH = 150
 _TARGET = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1}

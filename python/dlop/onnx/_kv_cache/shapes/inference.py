@@ -4,13 +4,14 @@ import math
 
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal
+from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.shapes.interface import declared, reader
 from dlop.onnx._kv_cache.shapes.lowering import lower
-from dlop.onnx._kv_cache.shapes.operators import Operand, OperatorError, is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, TRIALS, fixed, is_fixed
 from dlop.onnx._kv_cache.shapes.trials import Facts, Kind, Trials, operand, operands, stored_tensor
 from dlop.onnx._kv_cache.shapes.unloaded import stated_dims
+from dlop.onnx._operators import Operand, OperatorError, is_plugin
+from dlop.onnx._refusal import UnsupportedModelError, describe
 
 # The operators whose output shapes depend on the values of their inputs, from this input on.
 _FIRST_PARAMETER = {

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.refusal import describe, refusal
+from dlop.onnx._kv_cache.refusal import refusal
+from dlop.onnx._refusal import describe
 
 PAST_LENGTH = "past_sequence_length"
 ENCODER_LENGTH = "encoder_sequence_length"

@@ -5,10 +5,11 @@ from itertools import accumulate
 
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.files.external import is_unloaded
-from dlop.onnx._kv_cache.refusal import describe, refusal
+from dlop.onnx._files.external import is_unloaded
+from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.shapes.sizes import Dim, is_fixed
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, stored_tensor
+from dlop.onnx._refusal import describe
 
 
 def lower(node: ir.Node, trials: Trials) -> bool:

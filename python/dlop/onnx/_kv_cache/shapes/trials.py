@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.files.external import is_unloaded
-from dlop.onnx._kv_cache.refusal import UnsupportedModelError, describe, refusal, refusing_invalid
+from dlop.onnx._files.external import is_unloaded
+from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.shapes.declarations import Declarations
 from dlop.onnx._kv_cache.shapes.interface import Interface, declared
-from dlop.onnx._kv_cache.shapes.operators import Array, OperatorError, Operators, is_plugin
 from dlop.onnx._kv_cache.shapes.sizes import (
     BATCHES,
     ENCODER_LENGTHS,
@@ -24,6 +23,8 @@ from dlop.onnx._kv_cache.shapes.sizes import (
     fixed,
     is_tokens,
 )
+from dlop.onnx._operators import Array, OperatorError, Operators, is_plugin
+from dlop.onnx._refusal import UnsupportedModelError, describe, refusing_invalid
 
 _MOST_ELEMENTS_COMPUTED = 1 << 26
 _MOST_ELEMENTS_KEPT = 1 << 14

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.files.storage import ModelFile
+from dlop.onnx._files.storage import ModelFile
 
 _FLOAT = ir.DataType.FLOAT
 

@@ -9,9 +9,9 @@ import onnx_ir as ir
 from dlop._core.errors import Error
 from dlop.onnx._kv_cache.injector import Injection
 from dlop.onnx._kv_cache.shapes.interface import declared
-from dlop.onnx._kv_cache.shapes.operators import Array
 from dlop.onnx._kv_cache.shapes.sizes import ENCODER_LENGTHS
-from dlop.onnx._kv_cache.verification.sessions import Session
+from dlop.onnx._operators import Array
+from dlop.onnx._sessions import Session
 
 
 class Scenario:

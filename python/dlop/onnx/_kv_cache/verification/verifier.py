@@ -8,12 +8,12 @@ import numpy as np
 
 from dlop._core.errors import Error
 from dlop.library import Library
-from dlop.onnx._kv_cache.files.storage import ModelFile
+from dlop.onnx._files.storage import ModelFile
 from dlop.onnx._kv_cache.injector import Injection
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS
 from dlop.onnx._kv_cache.verification.dequantize import dequantized
 from dlop.onnx._kv_cache.verification.scenarios import Scenario, plan
-from dlop.onnx._kv_cache.verification.sessions import Session
+from dlop.onnx._sessions import Session
 
 _LONGEST_RUN = 24
 _STANDARD_ERRORS = 3

@@ -7,8 +7,8 @@ import onnxruntime
 
 from dlop._core.errors import Error
 from dlop.library import Library
-from dlop.onnx._kv_cache.files.external import ROOT
-from dlop.onnx._kv_cache.shapes.operators import Array
+from dlop.onnx._files.external import ROOT
+from dlop.onnx._operators import Array
 from dlop.onnxruntime import register
 
 

@@ -10,12 +10,12 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from dlop._build.files import move_into_place, scratch_beside
 from dlop._core.errors import Error
-from dlop.onnx._kv_cache.files.external import find
-from dlop.onnx._kv_cache.refusal import refusing_invalid
+from dlop.onnx._files.external import find
+from dlop.onnx._refusal import refusing_invalid
 
 # Smaller tensors stay in the graph's file, where shape inference looks for them.
 _SMALLEST_EXTERNAL_BYTES = 1024
-# Protobuf stops at 2 GiB, and the cache's nodes need some room.
+# Protobuf stops at 2 GiB, and new nodes need some room.
 _LARGEST_INLINE_BYTES = 2_000_000_000
 
 

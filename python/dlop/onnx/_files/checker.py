@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import onnx
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.refusal import refusing_invalid
+from dlop.onnx._refusal import refusing_invalid
 
 
 def check(model: ir.Model, what: str) -> None:
