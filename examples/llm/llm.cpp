@@ -1,5 +1,7 @@
-// The row functions of a language model. llm.py has the same in NumPy.
+// The ops of a language model: six row functions, which llm.py has in NumPy too, and a fused loss.
 #include <dlop/rowwise.hpp>
+
+#include "loss_cpu.hpp"
 
 using dlop::Attribute;
 
@@ -38,4 +40,21 @@ DLOP_LIBRARY(llm, lib) {
   dlop::rowwise<cross_entropy>(
       lib, "cross_entropy(z: T[..., V], label: i64[...], ignore: int = -100) -> (loss: T[...])" FLOATS)
       .domain("0 <= label < V");
+
+  auto& fused = lib.def(
+      "linear_cross_entropy(x: T[..., D], weight: T[V, D], label: i64[...], bias: T[V]?, ignore: int = -100)"
+      " -> (loss: ?[...], top: saved ?[...], log_total: saved ?[...])" FLOATS ", V >= 1, autocast T");
+  fused.doc("Each token's cross_entropy(x @ weight.T + bias, label), with only some of the logits in memory.")
+      .infer<loss::infer>()
+      .compute<loss::forward<loss::Cpu>>()
+      .backward("linear_cross_entropy_backward")
+      .domain("0 <= label < V");
+
+  auto& fused_backward = lib.def(
+      "linear_cross_entropy_backward(grad_loss: W[...], x: T[..., D], weight: T[V, D], label: i64[...],"
+      " bias: T[V]?, top: W[...], log_total: W[...], ignore: int)"
+      " -> (grad_x: T[..., D]?, grad_weight: summed T[V, D]?, grad_bias: summed T[V]?)" FLOATS
+      ", W: f32 | f64, V >= 1");
+  fused_backward.compute<loss::backward<loss::Cpu>>();
+  if constexpr (dlop::with_cuda) loss::add_gpu_kernels(fused, fused_backward);
 }
