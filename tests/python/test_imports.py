@@ -15,7 +15,7 @@ FILES = {
 # From the bottom up. A module may import from its own layer and from those before it.
 LAYERS = [
     {"_core", "_build", "_library", "_bridges", "library", "random"},
-    {"_generated", "cuda", "_checking", "testing"},
+    {"_generated", "cuda", "_checking", "testing", "_substitute"},
     {"torch", "jax", "onnxruntime"},
     {"nn", "onnx"},
     {"_frameworks", "_cli", "__main__"},
