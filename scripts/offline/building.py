@@ -29,7 +29,7 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYT
     "CCACHE_DIR": str(BUILD / "ccache"),
     "CCACHE_BASEDIR": str(ROOT),
     "CCACHE_COMPILERCHECK": "content",
-    "CCACHE_MAXSIZE": "100M",  # two builds
+    "CCACHE_MAXSIZE": "400M",  # two builds
     "CCACHE_NOCOMPRESS": "1",  # the archive of all its files is then far smaller
 }
 

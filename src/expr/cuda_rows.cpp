@@ -4,161 +4,12 @@
 
 #include <algorithm>
 
+#include "expr/cuda_row_parts.h"
+
 namespace dlop::impl::expr {
 namespace {
 
 using Kind = Place::Kind;
-
-// R is the type of rows. A thread takes kWidth neighbouring elements at a time.
-constexpr const char* kElements = R"(
-typedef long long Size;
-struct F16 { unsigned short bits; };
-struct Bf16 { unsigned short bits; };
-template <class To, class T> __device__ inline To widen(T from) { return (To)from; }
-template <class To> __device__ inline To widen(Bf16 from) { return __uint_as_float((unsigned)from.bits << 16); }
-template <class To> __device__ inline To widen(F16 half) {
-  const unsigned short from = half.bits;
-  float to;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(to) : "h"(from));
-  return to;
-}
-template <class From, class T> __device__ inline void narrow(From x, T& to) {
-  const T most = (T)-1 > 0 ? (T)-1 : (T)((1ULL << (8 * sizeof(T) - 1)) - 1), least = (T)~most;
-  to = x != x ? 0 : x <= (From)least ? least : x >= (From)most ? most : (T)x;
-}
-template <class From> __device__ inline void narrow(From x, bool& to) { to = x != 0; }
-template <class From> __device__ inline void narrow(From x, float& to) { to = (float)x; }
-template <class From> __device__ inline void narrow(From x, double& to) { to = x; }
-template <class From> __device__ inline void narrow(From x, F16& half) {
-  const float from = (float)x;
-  unsigned short to;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to) : "f"(from));
-  half.bits = to;
-}
-template <class From> __device__ inline void narrow(From x, Bf16& half) {
-  const float from = (float)x;
-  unsigned short to;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to) : "f"(from));
-  half.bits = to;
-}
-
-template <class T>
-struct Row {
-  T* data;
-  Size stride;
-
-  struct alignas(kWidth * sizeof(T) < 16 ? kWidth * sizeof(T) : 16) Packet { T items[kWidth]; };
-  __device__ Row part(double start, double step) const { return {data + (Size)start * stride, (Size)step * stride}; }
-  __device__ bool is_packed(Size left) const {
-    return left >= kWidth && stride == 1 && (unsigned long long)data % alignof(Packet) == 0;
-  }
-  __device__ void load(Size at, Size left, R* to) const {
-    Packet packet = {};
-    if (is_packed(left)) {
-      packet = *(const Packet*)(data + at);
-    } else {
-#pragma unroll
-      for (int k = 0; k < kWidth; ++k) if (k < left) packet.items[k] = data[(at + k) * stride];
-    }
-#pragma unroll
-    for (int k = 0; k < kWidth; ++k) to[k] = widen<R>(packet.items[k]);
-  }
-  __device__ void store(Size at, Size left, const R* from) const {
-    Packet packet;
-#pragma unroll
-    for (int k = 0; k < kWidth; ++k) narrow(from[k], packet.items[k]);
-    if (is_packed(left)) {
-      *(Packet*)(data + at) = packet;
-    } else {
-#pragma unroll
-      for (int k = 0; k < kWidth; ++k) if (k < left) data[(at + k) * stride] = packet.items[k];
-    }
-  }
-  __device__ void add(Size at, Size left, const R* more) const {
-    R sums[kWidth];
-    load(at, left, sums);
-#pragma unroll
-    for (int k = 0; k < kWidth; ++k) sums[k] += more[k];
-    store(at, left, sums);
-  }
-  __device__ double take(double at, double length) const {
-    return at >= 0 && at < length ? widen<double>(data[(Size)at * stride]) : 0;
-  }
-};
-
-template <class T, int Depth>
-struct Tensor {
-  T* data;
-  Size stride;
-  Size totals;
-  Size sizes[Depth];
-  Size strides[Depth];
-
-  __device__ Row<T> row(Size i) const {
-    Size offset = 0;
-#pragma unroll
-    for (int d = Depth - 1; d >= 0; --d) {
-      const Size rest = d > 0 ? i / sizes[d] : 0;
-      offset += (i - rest * sizes[d]) * strides[d];
-      i = rest;
-    }
-    return {data + offset, stride};
-  }
-};
-)";
-
-constexpr const char* kGroups = R"(
-__device__ inline void wait_for_group() { if (kGroup == 32) __syncwarp(); else __syncthreads(); }
-
-struct Sum {
-  template <class V> __device__ static V of(V a, V b) { return a + b; }
-  __device__ static double none() { return 0; }
-};
-struct Max {
-  template <class V> __device__ static V of(V a, V b) { return b > a || b != b ? b : a; }
-  __device__ static double none() { return __longlong_as_double(0xfff0000000000000ULL); }
-};
-
-template <class How>
-__device__ inline void fold(double& total, Size left, const R* more) {
-  R part = more[0];
-#pragma unroll
-  for (int k = 1; k < kWidth; ++k) if (k < left) part = How::of(part, more[k]);
-  total = How::of(total, (double)part);
-}
-
-// Every thread of the group gets the same bits.
-template <class How>
-__device__ inline double across_group(double x) {
-  for (int gap = 16; gap > 0; gap /= 2) {
-    const double other = __shfl_xor_sync(0xffffffffu, x, gap);
-    x = threadIdx.x & gap ? How::of(other, x) : How::of(x, other);
-  }
-  if (kGroup == 32) return x;
-  __shared__ double of_warps[kThreads / 32];
-  __syncthreads();
-  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = x;
-  __syncthreads();
-  x = of_warps[0];
-  for (int warp = 1; warp < kThreads / 32; ++warp) x = How::of(x, of_warps[warp]);
-  return x;
-}
-
-// Each warp adds the totals of some groups, for the same 32 columns.
-template <class T>
-__device__ inline void add_up(const R* totals, Size groups, Size apart, Size length, Row<T> to) {
-  __shared__ double parts[kThreads];
-  const Size column = (Size)blockIdx.x * 32 + threadIdx.x % 32;
-  double sum = 0;
-  for (Size group = threadIdx.x / 32; column < length && group < groups; group += kThreads / 32)
-    sum += totals[group * apart + column];
-  parts[threadIdx.x] = sum;
-  __syncthreads();
-  if (threadIdx.x >= 32 || column >= length) return;
-  for (int warp = 1; warp < kThreads / 32; ++warp) sum += parts[warp * 32 + threadIdx.x];
-  narrow(sum, to.data[column * to.stride]);
-}
-)";
 
 constexpr const char* kKernel = R"(
 struct Arguments {{
@@ -171,10 +22,14 @@ struct Arguments {{
 extern "C" __global__ void __launch_bounds__(kThreads) {name}(const Arguments a) {{
 {uniforms}{finishes}  const Size group = ((Size)blockIdx.x * kThreads + threadIdx.x) / kGroup, lane = threadIdx.x % kGroup;
   if (group >= a.groups) return;
-  R* const scratch = a.scratch + group * a.apart;
-  for (Size i = lane; i < a.apart; i += kGroup) scratch[i] = 0;
+  __shared__ Packet<R, 4> shared[kShared / 4 + 1];
+  R* const scratch = kShared > 0 ? (R*)shared + threadIdx.x / kGroup * a.apart : a.scratch + group * a.apart;
+  if (kHasScratch) for (Size i = lane; i < a.apart; i += kGroup) scratch[i] = 0;
   for (Size row = group; row < a.rows; row += a.groups) {{
 {stages}  }}
+  if (kShared == 0 || a.scratch == nullptr) return;
+  wait_for_group();
+  for (Size i = lane; i < a.apart; i += kGroup) a.scratch[group * a.apart + i] = scratch[i];
 }}
 )";
 
@@ -198,7 +53,6 @@ class Writer {
 
   std::string source() {
     std::string members, uniforms, finishes;
-    int narrowest = variant_.is_f64 ? 8 : 4;
     for (size_t i = 0; i < schedule_.buffers.size(); ++i) members += fmt::format("  Size buffer{};\n", i);
     for (const Id node : uniform_arguments(schedule_)) {
       members += fmt::format("  double s{};\n", node);
@@ -206,7 +60,6 @@ class Writer {
     }
     for (size_t i = 0; const auto& [dtype, depth] : variant_.tensors) {
       if (dtype.bits != 0) members += fmt::format("  Tensor<{}, {}> t{};\n", type_of(dtype), depth, i);
-      if (dtype.bits == 16) narrowest = 2;
       ++i;
     }
     for (size_t i = 0; const Tensor& output : body_.outputs) {
@@ -225,10 +78,14 @@ class Writer {
       for (const Pass& pass : stage.passes) write_pass(pass);
     }
     write_ending();
-    return fmt::format("typedef {} R;\nconstexpr int kThreads = {}, kGroup = {}, kWidth = {};\n",
-                       variant_.is_f64 ? "double" : "float", kBlockThreads, variant_.group,
-                       kPacketBytes / narrowest) +
-           kElements + kGroups +
+    return fmt::format(
+               "typedef {} R;\ntypedef {} Index;\n"
+               "constexpr int kThreads = {}, kGroup = {}, kWidth = {}, kShared = {}, kColumns = {};\n"
+               "constexpr bool kHasScratch = {};\n",
+               variant_.is_f64 ? "double" : "float", variant_.wide_index ? "unsigned long long" : "unsigned",
+               variant_.threads(), variant_.group, variant_.width(), variant_.shared, kColumnsPerBlock,
+               shares_memory()) +
+           kRowElements + kRowGroups +
            fmt::format(kKernel, fmt::arg("name", kKernelName), fmt::arg("members", members),
                        fmt::arg("uniforms", uniforms), fmt::arg("finishes", finishes),
                        fmt::arg("stages", text_));
@@ -278,37 +135,69 @@ class Writer {
     if (node.opcode == DLOP_OPCODE_CONSTANT) return "(R)" + literal(node.constant);
     if (node.opcode != DLOP_OPCODE_INPUT) return expression(node, "v", suffix_);
     const Place& place = pass.reads[node.index];
-    return place.kind == Kind::kPosition ? fmt::format("(R)(s{} + (at + k) * s{})", place.start, place.step)
-                                         : fmt::format("in{}[k]", node.index);
+    return place.kind == Kind::kPosition ? fmt::format("(R)(s{} + (i + k) * s{})", place.start, place.step)
+                                         : fmt::format("in{}[c].get(k)", node.index);
+  }
+
+  // A thread loads this many packets of each row before it computes, as far as its registers allow.
+  static int packets_in_flight(const Pass& pass) {
+    constexpr size_t kMostLoads = 8, kMostNodes = 256;
+    const size_t most = std::min({size_t{kRowPacketsPerThread}, kMostNodes / pass.tile.nodes.size(),
+                                  kMostLoads / std::max<size_t>(pass.reads.size(), 1)});
+    return std::max(static_cast<int>(std::bit_floor(most)), 1);
   }
 
   void write_pass(const Pass& pass) {
     for (const Place& place : pass.writes) {
-      if (reduction_of(place)) line("double s{} = {}::none();", place.index, reduction_of(place));
+      if (reduction_of(place)) line("auto total{} = {}::none();", place.index, reduction_of(place));
     }
-    line("for (Size at = lane * kWidth, left; (left = (Size)s{} - at) > 0; at += kGroup * kWidth) {{",
-         pass.length);
+    line("{{");
+    std::string has_packets = "true", loads;
+    const auto name_row = [&](const std::string& name, const Place& place) {
+      line("const auto {} = {};", name, row_at(place));
+      has_packets += fmt::format(" && {}.has_packets()", name);
+    };
     for (size_t i = 0; i < pass.reads.size(); ++i) {
-      if (pass.reads[i].kind != Kind::kPosition)
-        line("  R in{0}[kWidth];\n      {1}.load(at, left, in{0});", i, row_at(pass.reads[i]));
+      if (pass.reads[i].kind != Kind::kPosition) name_row(fmt::format("from{}", i), pass.reads[i]);
     }
-    line("  R out[{}][kWidth];\n#pragma unroll\n      for (int k = 0; k < kWidth; ++k) {{",
+    for (size_t i = 0; i < pass.writes.size(); ++i) {
+      if (!reduction_of(pass.writes[i])) name_row(fmt::format("to{}", i), pass.writes[i]);
+    }
+    line("constexpr int kCount = {};", packets_in_flight(pass));
+    line("sweep<kCount>((Index)s{}, {}, [&](auto wide, Index at, Index end) {{", pass.length, has_packets);
+    line("  constexpr int kWide = decltype(wide)::kValue;");
+    for (size_t i = 0; i < pass.reads.size(); ++i) {
+      if (pass.reads[i].kind == Kind::kPosition) continue;
+      line("  typename decltype(from{0})::template Of<kWide> in{0}[kCount];", i);
+      loads += fmt::format(" in{0}[c] = from{0}.template at<kWide>(i);", i);
+    }
+    constexpr const char* kEachPacket =
+        "#pragma unroll\n      for (int c = 0; c < kCount; ++c) if (const Index i = at + c * kGroup * kWide; "
+        "i < end)";
+    line("{} {{{} }}", kEachPacket, loads);
+    line("{} {{", kEachPacket);
+    write_packet(pass);
+    line("  }}\n    }});\n    }}");
+    for (const Place& place : pass.writes) {
+      if (reduction_of(place))
+        line("const double s{0} = (R)across_group<{1}>(total{0});", place.index, reduction_of(place));
+    }
+  }
+
+  void write_packet(const Pass& pass) {
+    line("    R out[{}][kWide];\n#pragma unroll\n        for (int k = 0; k < kWide; ++k) {{",
          pass.writes.size());
     for (size_t i = 0; const DlopNode& node : pass.tile.nodes)
-      line("    const {} v{} = {};", node.type == DLOP_NODE_BOOL ? "bool" : "R", i++, step_of(pass, node));
-    for (size_t i = 0; i < pass.writes.size(); ++i) line("    out[{}][k] = v{};", i, pass.tile.results[i]);
-    line("  }}");
+      line("      const {} v{} = {};", node.type == DLOP_NODE_BOOL ? "bool" : "R", i++, step_of(pass, node));
+    for (size_t i = 0; i < pass.writes.size(); ++i) line("      out[{}][k] = v{};", i, pass.tile.results[i]);
+    line("    }}");
     for (size_t i = 0; const Place& place : pass.writes) {
       if (reduction_of(place)) {
-        line("  fold<{}>(s{}, left, out[{}]);", reduction_of(place), place.index, i++);
+        line("    fold<{}>(total{}, out[{}]);", reduction_of(place), place.index, i++);
       } else {
         const bool adds = place.kind == Kind::kOutput && body_.outputs[place.index].is_summed;
-        line("  {}.{}(at, left, out[{}]);", row_at(place), adds ? "add" : "store", i++);
+        line("    to{0}.{1}(i, out[{0}]);", i++, adds ? "add" : "store");
       }
-    }
-    line("}}");
-    for (const Place& place : pass.writes) {
-      if (reduction_of(place)) line("s{0} = (R)across_group<{1}>(s{0});", place.index, reduction_of(place));
     }
   }
 
@@ -337,6 +226,12 @@ class Writer {
 };
 
 }  // namespace
+
+int RowVariant::width() const {
+  const bool has_halves =
+      std::ranges::any_of(tensors, [](const Layout& each) { return each.dtype.bits == 16; });
+  return kPacketBytes / (has_halves ? 2 : is_f64 ? 8 : 4);
+}
 
 std::vector<Id> uniform_arguments(const Schedule& schedule) {
   const Graph& graph = schedule.body.graph;

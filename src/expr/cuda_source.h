@@ -31,6 +31,8 @@ struct KernelVariant {
   bool wide_index;                    // for 2^31 elements or more
   std::vector<TensorLayout> tensors;  // inputs, then outputs
 
+  static int threads() { return kBlockThreads; }  // of a block
+
   bool operator==(const KernelVariant&) const = default;
 };
 

@@ -43,7 +43,8 @@ std::string compile(const std::string& source, int capability) {
   const bool exact = target == capability;
   const std::string architecture = fmt::format("--gpu-architecture={}_{}", exact ? "sm" : "compute", target);
   // Each step rounds on its own, as on the CPU.
-  const std::array options{architecture.c_str(), "--std=c++17", "--fmad=false"};
+  const std::array options{architecture.c_str(), "--std=c++17", "--fmad=false",
+                           "--device-as-default-execution-space"};
   int major = 0;
   int minor = 0;
   check(nvrtcVersion(&major, &minor));

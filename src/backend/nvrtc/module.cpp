@@ -57,7 +57,7 @@ class RecentKernels {
   template <typename Source>
   void start(Launch& launch, const Source& source, const Variant& variant, unsigned blocks, void* words) {
     check(cudaLaunchKernel(kernel_for(launch.device(), source, variant), dim3(blocks),
-                           dim3(expr::kBlockThreads), &words, 0, static_cast<cudaStream_t>(launch.stream())),
+                           dim3(variant.threads()), &words, 0, static_cast<cudaStream_t>(launch.stream())),
           "start a generated kernel");
   }
 

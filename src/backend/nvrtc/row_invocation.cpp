@@ -8,12 +8,18 @@ namespace {
 using cpu::divide_up;
 
 constexpr int64_t kMostGroups = 1 << 24;
-// Groups with scratch are few, so that it stays small beside the inputs.
+// Groups with scratch in the device's memory are few, so that it stays small beside the inputs.
 constexpr int64_t kMostGroupsWithScratch = 2048;
+constexpr int64_t kMostThreadsWithScratch = 1 << 18;
 constexpr int64_t kRowsPerScratch = 4;
-// The longest rows that a warp takes. With scratch, blocks make up for the fewer groups.
-constexpr int64_t kWarpRow = 1024;
-constexpr int64_t kWarpRowWithScratch = 256;
+constexpr int64_t kMostSharedBytes = 32 << 10;
+
+// Each thread gets several packets of a row, but no fewer than eight threads read side by side.
+int group_for(int64_t packets) {
+  const int64_t threads =
+      std::max(std::min<int64_t>(packets, 8), divide_up(packets, expr::kRowPacketsPerThread));
+  return static_cast<int>(std::bit_ceil(std::clamp<uint64_t>(threads, 1, 1024)));
+}
 
 }  // namespace
 
@@ -49,16 +55,21 @@ void RowInvocation::describe(Launch& launch, const RowRequest& request) {
                         static_cast<unsigned>(divide_up(totals, expr::kColumnsPerBlock))});
   }
 
-  const bool has_scratch = words[kApart] > 0;
-  variant.group = request.longest <= (has_scratch ? kWarpRowWithScratch : kWarpRow) ? expr::kWarpThreads
-                                                                                    : expr::kBlockThreads;
-  words[kGroups] = has_scratch
-                       ? std::clamp<int64_t>(request.rows / kRowsPerScratch, 1, kMostGroupsWithScratch)
-                       : std::clamp<int64_t>(request.rows, 1, kMostGroups);
-  if (has_scratch)
-    words[kScratch] = reinterpret_cast<intptr_t>(
-        launch.workspace(words[kGroups] * words[kApart] * (request.is_f64 ? 8 : 4)));
-  starts[0] = {0, static_cast<unsigned>(divide_up(words[kGroups] * variant.group, expr::kBlockThreads))};
+  variant.wide_index = request.longest > INT32_MAX;
+  variant.group = group_for(divide_up(request.longest, variant.width()));
+  const int64_t element = request.is_f64 ? 8 : 4;
+  const int64_t of_block = words[kApart] * (variant.threads() / variant.group);
+  const bool is_shared = of_block > 0 && of_block * element <= kMostSharedBytes;
+  variant.shared = is_shared ? static_cast<int>(std::bit_ceil<uint64_t>(of_block)) : 0;
+
+  // Totals outlast their block.
+  const bool needs_memory = starts.size() > 1 || (of_block > 0 && !is_shared);
+  const int64_t most =
+      needs_memory ? std::min(kMostGroupsWithScratch, kMostThreadsWithScratch / variant.group) : kMostGroups;
+  words[kGroups] = std::clamp<int64_t>(request.rows / (of_block > 0 ? kRowsPerScratch : 1), 1, most);
+  if (needs_memory)
+    words[kScratch] = reinterpret_cast<intptr_t>(launch.workspace(words[kGroups] * words[kApart] * element));
+  starts[0] = {0, static_cast<unsigned>(divide_up(words[kGroups] * variant.group, variant.threads()))};
 }
 
 }  // namespace dlop::impl::nvrtc

@@ -9,7 +9,7 @@ namespace dlop::impl::nvrtc {
 struct RowInvocation {
   struct Start {
     int64_t phase;    // the first of the words
-    unsigned blocks;  // of expr::kBlockThreads
+    unsigned blocks;  // of the variant's threads()
   };
 
   explicit RowInvocation(const expr::Schedule& given)

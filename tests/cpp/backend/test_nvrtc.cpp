@@ -116,7 +116,7 @@ TEST_F(Nvrtc, CompilesRowsForAWarpAndForABlock) {
   const expr::Schedule forward(row_body(), {}), backward(expr::backward_of(row_body()), {});
   for (const DLDataType dtype : {kBf16, kF16, kF64}) {
     expr::RowVariant variant{
-        dtype == kF64, dtype == kF16 ? expr::kWarpThreads : expr::kBlockThreads, {6, {dtype, 2}}};
+        dtype == kF64, dtype == kF16 ? 8 : 256, {6, {dtype, 2}}, dtype == kF64, dtype == kBf16 ? 1024 : 0};
     variant.tensors[2].dtype = kI64;
     EXPECT_TRUE(is_cubin(nvrtc::compile(expr::cuda_source(backward, variant), 90)));
     variant.tensors.resize(4);

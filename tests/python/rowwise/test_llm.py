@@ -91,8 +91,26 @@ def test_no_bit_depends_on_the_threads(shape):
 @pytest.mark.parametrize("name", CASES)
 def test_on_a_device(plugin, runtime, name):
     op = getattr(MirroredLibrary(runtime, plugin("llm")), name)
+    # Part of a warp takes each row, and then a block. The odd rows start between packets.
     compare(op, name, 19, 33, torch.bfloat16)
     compare(op, name, 9, 2500, torch.float32)
+
+
+@pytest.mark.slow_to_simulate
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("rows", "length", "dtype"),
+    [
+        (300, 1, torch.float32),
+        (70, 64, torch.float16),
+        (9, 1000, torch.bfloat16),
+        (9, 1000, torch.float64),
+        (2, 50_257, torch.bfloat16),
+    ],
+    ids=str,
+)
+def test_each_size_of_group_on_a_device(plugin, runtime, name, rows, length, dtype):
+    compare(getattr(MirroredLibrary(runtime, plugin("llm")), name), name, rows, length, dtype)
 
 
 @pytest.mark.parametrize("label", [7, -8, 2**40])

@@ -81,7 +81,8 @@ class Mirror(contextlib.AbstractContextManager):
         for (low, high), (memory, before) in self.regions.items():
             if (after := self.runtime.download(memory, high - low)) != before:
                 c.memmove(low, after, high - low)
-        assert self.runtime.faults() == []
+        faults = self.runtime.faults()
+        assert faults == [], faults
 
 
 def _call(runtime, function, *arguments, **named):

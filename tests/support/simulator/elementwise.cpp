@@ -35,7 +35,7 @@ static thread_local const struct Thread {
 #define blockIdx (*now->block)
 #define threadIdx (*now->thread)
 #define __syncthreads() now->wait()
-#define __syncwarp() (void)now->exchange(0, 0)
+#define __syncwarp(mask) (void)now->exchange(0, 0)
 #define __shfl_xor_sync(mask, value, gap) now->exchange(value, gap)
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
@@ -45,9 +45,17 @@ static void convert(const char* instruction, float from, unsigned short& to) {
   if (!__builtin_strstr(instruction, "bf16")) to = __builtin_bit_cast(unsigned short, (_Float16)from);
   else to = from != from ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+static void convert(const char* instruction, const float (&from)[2], unsigned& to) {
+  unsigned short halves[2];
+  for (int i = 0; i < 2; ++i) convert(instruction, from[i], halves[i]);
+  to = __builtin_bit_cast(unsigned, halves);
+}
+static void convert(const char*, const float (&from)[2], float& to) {
+  to = from[1] > from[0] || from[1] != from[1] ? from[1] : from[0];
+}
 )";
 constexpr const char* kAfter = R"(
-extern "C" void run_thread(const void* words, size_t bytes, const Thread* thread) {
+extern "C" [[gnu::visibility("default")]] void run_thread(const void* words, size_t bytes, const Thread* thread) {
   if (bytes != sizeof(Arguments)) __builtin_trap();
   now = thread;
   dlop_elementwise(*(const Arguments*)words);
@@ -70,7 +78,7 @@ Grid* build(const std::string& source) {
   std::ofstream(folder + "/kernel.cpp") << kBefore << source << kAfter;
   const std::string command = "cd '" + folder +
                               "' && cc -shared -fPIC -fsanitize=alignment -fsanitize-undefined-trap-on-error "
-                              "kernel.cpp -lm -o kernel.so";
+                              "-fvisibility=hidden kernel.cpp -lm -o kernel.so";
   // NOLINTNEXTLINE(bugprone-command-processor)
   if (std::system(command.c_str()) != 0) fail(DLOP_FAILED, "cannot compile the kernel in {}", folder);
   Grid* grid = SharedLibrary(folder + "/kernel.so").find<Grid>("run_thread");
@@ -121,14 +129,14 @@ class SimulatedRows final : public RowPlan {
     Grid* const grid = grid_for(expr::cuda_source(call_.schedule, call_.variant));
     for (const auto& start : call_.starts) {
       call_.words[0] = start.phase;
-      enqueue(launch, [grid, words = call_.words, blocks = start.blocks] {
+      enqueue(launch, [grid, words = call_.words, blocks = start.blocks, threads = call_.variant.threads()] {
         using namespace standard::cuda;
         static std::mutex one_at_a_time;
         const std::scoped_lock lock(one_at_a_time);
         static const Thread kNow{
             &blockIdx, &threadIdx, [] { Block::one().wait_for_block(); },
             [](double value, unsigned gap) { return Block::one().exchange(value, gap); }};
-        blockDim.x = expr::kBlockThreads;
+        blockDim.x = threads;
         for (blockIdx.x = blocks; blockIdx.x-- > 0;)
           Block::one().run([&] { grid(words.data(), words.size() * sizeof(int64_t), &kNow); });
       });
