@@ -16,8 +16,8 @@ OPENING = """<!-- scripts/write_api_page.py writes this page. Edit the docstring
 
 # Python API
 
-Every public name of the package. [Python](python.md) has the rules for calls and arrays, and says
-[what else is public](python.md#what-is-public).
+This page lists every public name of the package. [Python](python.md) starts with an example, has the rules
+for calls and arrays, and says [what else is public](python.md#what-is-public).
 """
 
 
@@ -65,7 +65,7 @@ def entry(name: str, thing: Any) -> Iterator[str]:
     if inspect.isclass(thing):
         yield "\n".join(members(name, thing))
     elif thing is dlop.elementwise:
-        yield "The result is called as an op is, and has these:"
+        yield "You call the result like an op. It also has these members:"
         yield "\n".join(members(name, importlib.import_module(thing.__module__).Generated))
 
 

@@ -16,8 +16,8 @@ by_address: dict[int, "Library"] = {}
 class Library(ModuleType):
     """A loaded plugin, whose attributes are its ops. `lib[name]` gives one too, and iterating gives all.
 
-    `in` takes an op or a name. So that an op may have any name, the library's own attributes are `__name__`
-    and `__file__`.
+    `in` accepts an op or a name. The library's own attributes are only `__name__` and `__file__`, so that an
+    op may have any name.
     """
 
     __module__ = "dlop.library"
@@ -105,10 +105,11 @@ def compile(
 ) -> Library:
     """Compile a C, C++ or CUDA file, or all those in a folder, and load the plugin.
 
-    The result is cached. After an edit it gives the new code, and ops that you already hold keep the old.
+    The plugin is cached. After you edit a source file, `compile` returns the new code, and the ops that you
+    already hold keep running the old code.
 
-    `debug` adds symbols, and checks the indices of typed views. `flags` go to the compiler and the linker. A
-    library is a name, as for `-l`, or the path of a file.
+    `debug` adds symbols, and checks the indices of typed views. `flags` go to the compiler and the linker.
+    `include_dirs` are folders of headers. Each of `libraries` is a name, as for `-l`, or the path of a file.
     """
     from dlop._build.cache import cached_plugin
     from dlop._build.options import Options

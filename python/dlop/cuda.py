@@ -1,4 +1,4 @@
-"""Switches for calls on CUDA tensors. Each starts off, and holds for all threads."""
+"""Settings for calls on CUDA tensors. Each is off by default, and applies to all threads."""
 
 from dlop._core.settings import set_deterministic, set_nvtx, set_tf32
 

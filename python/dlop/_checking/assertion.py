@@ -23,9 +23,9 @@ def check(
 ) -> str:
     """Run `dlop check` on a library or a plugin's file, and return its report.
 
-    It raises `AssertionError`, with that report, if it finds a fault or cannot check an op. `reference` has a
-    NumPy function for each op that it covers, under the op's name: it is a file, a module or a dict. `ops`
-    names the ops to check, which are all by default. `options` are the command's, such as `["--thorough"]`.
+    If it finds a bug or cannot check an op, it raises `AssertionError` with that report. `reference` is a
+    file, a module or a dict of NumPy functions, each with the name of an op. `ops` names the ops to check,
+    and by default it checks them all. `options` are options of the command, such as `["--thorough"]`.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     for name, words in [("ops", ops), ("options", options)]:

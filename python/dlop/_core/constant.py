@@ -10,10 +10,10 @@ from dlop._core.errors import blamed
 
 
 class Constant(_native.Constant):
-    """A private copy of a dense or sparse tensor, which ops take in its place.
+    """An immutable copy of a dense or sparse tensor, which you pass to ops in place of the tensor.
 
-    Since nothing can change the copy, a stateful op packs it once and keeps the result until the Constant
-    is freed, and sparse indices are validated once, here.
+    Nothing can change the copy, so `gemm`, `conv` or a stateful op packs it only once, and keeps the result
+    until the Constant is freed. Sparse indices are validated only once, by the constructor.
     """
 
     __module__ = "dlop"
@@ -36,11 +36,11 @@ class Constant(_native.Constant):
 
     @property
     def dtype(self) -> Any:
-        """The dtype, as the library of the tensor that was given spells it."""
+        """The dtype, as an object of the original tensor's library, such as a `torch.dtype`."""
         return self._array.dtype
 
     def copy(self) -> Any:
-        """The values, as a new tensor of the type that was given."""
+        """Return the values, in a new tensor of the same type as the original."""
         return sparse.copy(self._array)
 
     def __reduce__(self) -> tuple[Any, ...]:

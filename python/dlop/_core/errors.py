@@ -14,7 +14,7 @@ class ArgumentError(Error, TypeError, ValueError):
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """There is no memory for an output or for an op's work."""
+    """There is not enough memory for an output, or for an op's workspace."""
 
     __module__ = "dlop"
 

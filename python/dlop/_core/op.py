@@ -50,9 +50,9 @@ class Op(_native.Op):
     def jvp(self, /, *inputs_then_tangents: Any, **attributes: Any) -> Any:
         """The tangent of the op's output, or a tuple with one for each output if it has several.
 
-        Give the inputs, and then a tangent for each of those, with None for zeros. After the outputs'
-        tangents come those of the written inputs that the tangent op gives; no input is written here. An
-        output that has no tangent gets None. A random op needs the `key` that its forward was given.
+        Pass the inputs, and then a tangent for each input, or None for zeros. If the tangent op also computes
+        tangents of `mut` inputs, they follow those of the outputs. This method modifies no input. An output
+        that has no tangent gets None. A random op needs the `key` that its forward was given.
         """
         count, odd = divmod(len(inputs_then_tangents), 2)
         if odd or count > len(self._forms[0]["inputs"]):

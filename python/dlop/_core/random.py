@@ -14,7 +14,10 @@ _forks = 0  # since the state was last set
 
 
 class Key(NamedTuple):
-    """Names the random numbers of one call. `first` is the index of a shard's first element."""
+    """Determines the random numbers of one call.
+
+    If the call is one shard of a larger one, `first` is the index of the shard's first element.
+    """
 
     seed: int
     offset: int = 0
@@ -41,7 +44,7 @@ def checked_key(key: object, subject: str = "") -> Key:
 
 
 def seed(n: int) -> None:
-    """Restart the generator, so that the calls that follow repeat from run to run."""
+    """Seed dlop's random generator, so that later random calls repeat from run to run."""
     set_state(Key(_word(n, "seed: 'n'")))
 
 

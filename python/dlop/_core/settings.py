@@ -29,7 +29,7 @@ def set_tf32(enabled: bool) -> None:
 
 
 def set_deterministic(enabled: bool) -> None:
-    """Keep `conv` to algorithms that repeat bit for bit, as the other helpers always do."""
+    """Make `conv` use only deterministic algorithms. The other helpers are always deterministic."""
     _switch("set_deterministic", _DETERMINISTIC, enabled)
 
 

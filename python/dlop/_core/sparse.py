@@ -16,7 +16,7 @@ from dlop._core.errors import ArgumentError
 
 @dataclass(frozen=True, eq=False)
 class RowSparse:
-    """A tensor of `shape` that is zero but for some rows: row `indices[i]` holds `values[i]`.
+    """A tensor of `shape` that stores only some rows. Row `indices[i]` is `values[i]`, and others are 0.
 
     `indices` is an int32 or int64 array, in any order. Repeated rows add up. Neither array is copied.
     """

@@ -24,11 +24,11 @@ def elementwise(*, vjp: Callable[..., Any] | None = None) -> Callable[[Callable[
 def elementwise(
     function: Callable[..., Any] | None = None, /, *, vjp: Callable[..., Any] | None = None
 ) -> Generated | Callable[[Callable[..., Any]], Generated]:
-    """Make an op over arrays from a function of floats, with its derivative, for the CPU and CUDA.
+    """Turn a function of scalars into an elementwise op, with its derivatives, for the CPU and CUDA.
 
-    A parameter that has a default, is keyword-only, or is an int or a bool, is an attribute. `vjp` replaces
-    the derivative: it takes the inputs, each output's gradient and the attributes, and returns each
-    input's gradient.
+    A parameter is an attribute if it has a default, is keyword-only, or is annotated `int` or `bool`. To
+    supply your own derivative, pass a function as `vjp`. It takes the inputs, each output's gradient and the
+    attributes, and returns each input's gradient.
     """
     return functools.partial(_elementwise, vjp=vjp) if function is None else _elementwise(function, vjp)
 
@@ -36,8 +36,8 @@ def elementwise(
 def rowwise(signature: str, /) -> Callable[[Callable[..., Any]], Generated]:
     """Make an op from NumPy code for one row, with its derivatives, for the CPU and CUDA.
 
-    The function takes the signature's inputs and attributes, without their `...`. The result has the members
-    that an elementwise op has.
+    The function takes the signature's inputs and attributes. It sees one batch entry, so its inputs lack the
+    dimensions of `...`. The result has the same members as an elementwise op.
     """
     if not isinstance(signature, str) or "\0" in signature:
         raise ArgumentError(

@@ -140,7 +140,10 @@ class Function:
 
 
 def register(lib: Library) -> ModuleType:
-    """An object whose attributes are the library's ops, for JAX arrays. A repeat gives the same object."""
+    """Return an object whose attributes are the library's ops, as functions that JAX can trace.
+
+    Registering the same library again returns the same object.
+    """
     if _bridges.checked_library(lib) not in _registered:
         ops = ModuleType(lib.__name__, f"The ops of the dlop library {lib.__name__}, for JAX.")
         functions = {op.__name__: Function(lib, op) for op in lib}

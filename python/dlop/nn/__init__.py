@@ -1,4 +1,4 @@
-"""PyTorch modules whose operators fuse, forward and backward, when they stand in a `Sequential`."""
+"""PyTorch modules that a `Sequential` fuses, in both the forward and the backward pass."""
 
 from dlop.nn._modules.branches import Add, AddInPlace, MakeExtraOutput
 from dlop.nn._modules.layers import Bias, LayerNorm, Linear, RMSNorm

@@ -45,7 +45,7 @@ def _ops_of(options: Any) -> _model.Ops:
 
 
 def register(lib: Library, session_options: Any) -> None:
-    """Let the sessions made from `session_options` run the library's ops. A repeat changes nothing."""
+    """Let sessions made from `session_options` run the library's ops. Registering again is harmless."""
     _bridges.checked_library(lib)
     if not hasattr(session_options, "register_custom_ops_library"):
         raise ArgumentError(

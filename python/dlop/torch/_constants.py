@@ -43,8 +43,8 @@ def freeze(subject: Frozen) -> Frozen:
     """Mark a tensor, or each parameter of a module, as a weight that does not change. Returns `subject`.
 
     It stops requiring grad, and ops pack it once, as they do a `dlop.Constant`. They pack it again after a
-    write that PyTorch counts, such as `load_state_dict`'s, so never write it through `.data` or NumPy. Freeze
-    it after moving it to its device and dtype.
+    write that increments its version counter, as `load_state_dict` does. They cannot see a write through
+    `.data` or NumPy, so never make one. Freeze it after moving it to its device and dtype.
     """
     if not isinstance(subject, torch.Tensor | torch.nn.Module):
         raise ArgumentError(f"freeze: 'subject' must be a tensor or a module; got {type(subject).__name__}")

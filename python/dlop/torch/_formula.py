@@ -20,9 +20,10 @@ _is_wanted = contextvars.ContextVar("is_wanted", default=False)
 
 @contextlib.contextmanager
 def standard_onnx_nodes() -> Iterator[None]:
-    """Within this, `torch.onnx.export` writes each elementwise or row op as standard nodes.
+    """A context manager in which `torch.onnx.export` writes elementwise and row ops as standard nodes.
 
-    The model then runs with no plugin. The lengths of rows are fixed in it, and `...` may be dynamic.
+    The model then runs with no plugin. Its row lengths are fixed, but the batch dimensions `...` may be
+    dynamic.
     """
     token = _is_wanted.set(True)
     try:

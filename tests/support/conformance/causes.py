@@ -19,7 +19,7 @@ CAUSES = {
     "c": Cause("has no tangent op", "The op has no tangent op"),
     "d": Cause(
         "it writes|it wrote|is written|read-only|be written",
-        "The op writes an input. No backward follows the write, or the transform or array forbids it",
+        "The op writes an input, and either the write has no gradient, or the transform or array forbids it",
     ),
     "e": Cause("is (sparse|csr|row_sparse)|got BCOO", "Only dense tensors can be used here"),
     "f": Cause(

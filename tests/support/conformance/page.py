@@ -14,19 +14,21 @@ OPENING = """\
 # What works where
 
 This page shows which features of [the signature language](signatures.md) work in each framework and under
-each transform. It is written from the results of
-[the conformance suite](contributing.md#the-conformance-suite), which compares an op for each feature with a
-plain reference, on the CPU.
+each transform. For example, to see whether you can use `jax.vmap` on an op with a `mut` input, find that
+feature's row and the column `vmap` under [JAX](#jax). If no row names your feature, read the last row.
+
+The tables are generated from [the conformance suite](contributing.md#the-conformance-suite). It has an op for
+[each feature](#the-features), and compares that op with a plain reference on the CPU.
 
 | Entry | Meaning |
 |---|---|
-| yes | The results are those of the reference |
+| yes | The results match the reference |
 | no, with a letter | dlop raises an error that names the op and [the cause](#causes) |
 | n/a | The framework cannot do this with its own ops either |
 
 `backward`, `grad` and `vjp` need [a backward](signatures.md#backwards), and `jvp` needs
-[a tangent op](signatures.md#tangents). For a second derivative, that op needs a backward or a tangent op too.
-"grad of vmap" means `grad(vmap(f))`."""
+[a tangent op](signatures.md#tangents). For a second derivative, the backward or the tangent op needs a
+derivative of its own. A pair of transforms such as "grad of vmap" means `grad(vmap(f))`."""
 DERIVATIVES = {"backward", "grad", "jvp"}
 BY_NAME = {target.name: target for target in TARGETS}
 
@@ -116,15 +118,15 @@ class Page:
 
         yield "## NumPy"
         yield paragraph(
-            "`strided` is a call on views with gaps and reversed dimensions. `vjp` and `jvp` are the op's "
-            "methods. `vjp` gives `None` for a gradient that the backward omits."
+            "The column `strided` calls the op on views that have gaps and reversed dimensions. `vjp` and "
+            "`jvp` are the op's methods. `vjp` returns `None` for a gradient that the backward omits."
         )
         yield self.by_feature(self.singles("numpy") | self.singles("numpy_vjp") | self.singles("numpy_jvp"))
 
         yield "## PyTorch"
         yield paragraph(
-            "`backward` is `torch.autograd`, and `grad`, `jvp`, `vmap` and `functionalize` are those of "
-            "`torch.func`. `compile` and `export` each make one graph for all sizes."
+            "The column `backward` uses `torch.autograd`. `grad`, `jvp`, `vmap` and `functionalize` are the "
+            "transforms of `torch.func`. `compile` and `export` each make one graph for all sizes."
         )
         yield self.by_feature(self.singles("torch"))
         yield from self.pairs("torch", "PyTorch")
@@ -137,8 +139,9 @@ class Page:
 
         yield "## JAX"
         yield paragraph(
-            "`sharding` splits each dimension in turn over two devices. `export` keeps sizes symbolic. JAX "
-            "differentiates an export by all its inputs, so each of those needs a gradient."
+            "The column `sharding` splits each dimension in turn over two devices. `export` keeps sizes "
+            "symbolic. JAX differentiates an exported function with respect to all of its inputs, so the "
+            "backward must return a gradient for each."
         )
         yield self.by_feature(self.singles("jax"))
         yield from self.pairs("jax", "JAX")
@@ -151,7 +154,7 @@ class Page:
         )
 
         yield "## ONNX Runtime"
-        yield "`node` is a node that is made by hand. `onnx` is `torch.onnx.export`, with dynamic sizes."
+        yield "The column `node` runs a hand-built node. `onnx` uses `torch.onnx.export`, with dynamic sizes."
         yield self.by_feature({"node": ("onnx_node", ())} | self.singles("onnx_export"))
         yield self.like(
             "A direct call exports wherever the registered operator does", "onnx_direct", "onnx_export"
@@ -164,7 +167,8 @@ class Page:
         )
 
         yield "## The features"
-        yield paragraph(f"{listed(FEATURES)}.")
+        yield "The suite tests these features."
+        yield "\n".join(f"- {feature.title}" for feature in FEATURES)
 
 
 def text(verdicts):

@@ -12,7 +12,7 @@ class MakeExtraOutput(Fusible):
 
 
 class Add(Fusible):
-    """Adds an extra input, which it leaves alone. The two broadcast."""
+    """Adds an extra input to its input, with broadcasting. It does not modify the extra input."""
 
     def _stage(self) -> Stage:
         return Stage("add", operands=(EXTRA,))

@@ -41,11 +41,12 @@ def _plain(op: library.Op, attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 class Op(Fusible):
-    """An op from a library, or a generated one, whose first input and output join the chain.
+    """Wraps a library's op, or a generated op, as a module. Its first input and output join the chain.
 
-    Keywords give its attributes, and the tensors that the module owns: a `Parameter` as a parameter, and any
-    other as a buffer. Its other required inputs are extra inputs, as is an optional one given as `...`.
-    Its other outputs are extra outputs. Set an attribute later as `module.lr = 0.1`.
+    Use keywords to set the op's attributes, and to give it tensors that the module owns. A `Parameter`
+    becomes a parameter, and any other tensor a buffer. The op's remaining required inputs become extra
+    inputs, and so does an optional input for which you pass `...`. Its remaining outputs become extra
+    outputs. To change an attribute later, write `module.lr = 0.1`.
     """
 
     def __init__(self, op: library.Op | Generated, /, **named: Any) -> None:

@@ -137,7 +137,7 @@ class Sequential(Branching, torch.nn.Sequential):
     """As `torch.nn.Sequential`, but neighbouring modules of `dlop.nn` run as one fused step.
 
     A call takes `(input, *extra_inputs)` and returns `(y, *extra_outputs)`, each in the order of the modules,
-    or just `y` if there are no extra outputs. With `fuse` false, each op runs as it is.
+    or just `y` if there are no extra outputs. Pass `fuse=False` to run each op separately.
     """
 
     def __init__(self, *modules: Any, fuse: bool = True) -> None:
@@ -202,7 +202,8 @@ class Sequential(Branching, torch.nn.Sequential):
     def plan(self) -> str:
         """The calls that each step makes, forward and backward, and the reason for whatever is not fused.
 
-        It shows the latest call; or before any, one whose inputs require grad and have the parameters' dtype.
+        It describes the latest call. Before the first call, it assumes inputs that require grad and have the
+        parameters' dtype.
         """
         layout, like = self._layout(), self._typical_input()
         parts = []

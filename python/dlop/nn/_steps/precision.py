@@ -24,7 +24,7 @@ _state = _State()
 
 @contextlib.contextmanager
 def fp8(enabled: bool = True) -> Iterator[None]:
-    """Within this, on this thread, `Linear` multiplies in FP8, and so does the backward of such a call.
+    """A context manager in which this thread's `Linear` calls, and their backwards, multiply in FP8.
 
     Inputs and weights are rounded to e4m3 and gradients to e5m2, each scaled by its largest magnitude.
     """
