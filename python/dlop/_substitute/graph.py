@@ -45,12 +45,16 @@ class Value:
         return self.dtype in ("f16", "bf16", "f32", "f64")
 
     def shape_at(self, sizes: Sizes) -> tuple[int, ...]:
-        return tuple(sizes.get(each, each) if isinstance(each, int) else each.at(sizes) for each in self.shape)
+        return tuple(
+            sizes.get(each, each) if isinstance(each, int) else each.at(sizes) for each in self.shape
+        )
 
 
 class Kind(enum.Enum):
     MOVE = enum.auto()  # a view, a slice, a copy, a cast between floats or a constant: it computes nothing
-    COMPUTE = enum.auto()  # a pure function that is smooth, but for its `edges` and for ties of a row's maximum
+    COMPUTE = (
+        enum.auto()
+    )  # a pure function that is smooth, but for its `edges` and for ties of a row's maximum
     OPAQUE = enum.auto()  # never in a region: it is unknown, draws random numbers, writes, or has many steps
 
 
@@ -59,6 +63,7 @@ class Edge(NamedTuple):
 
     value: Value
     threshold: Value | float
+    is_equality: bool = False  # the meeting is a branch of its own
 
 
 class Window(NamedTuple):
@@ -83,7 +88,9 @@ class Node:
     outputs: list[Value]
     key: Hashable = None  # nodes with equal keys compute the same from the same inputs
     where: str = ""  # for the report: its place in the model
-    numbers: Sequence[Any] = ()  # its constants, implied ones too: bools, ints, floats, strs and tuples of ints
+    numbers: Sequence[
+        Any
+    ] = ()  # its constants, implied ones too: bools, ints, floats, strs and tuples of ints
     edges: Sequence[Edge] = ()  # of a comparison, a clamp, `abs`, `relu` and the like
     bounds: Sequence[int] = ()  # sizes at which it changes its ways, as `x[:64]` does at 64
     symbols: Sequence[str] = ()  # those that it reads as numbers, or in a shape

@@ -1,0 +1,175 @@
+"""Chooses the regions of a graph that ops replace."""
+
+import collections
+import math
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dlop._core.op import Op
+from dlop._substitute import fitting, regions
+from dlop._substitute.adapter import Adapter, Call
+from dlop._substitute.graph import Graph, Kind, Node, Region
+from dlop._substitute.ops import obstacle, shown_outputs, unusable
+from dlop._substitute.report import Miss, Report, Site
+from dlop._substitute.screening import Screen, Screened
+from dlop._substitute.verification import Verdict, verify
+
+
+class _Candidate(NamedTuple):
+    region: Region
+    op: Op
+    key: Hashable
+    screened: Screened
+
+
+def _computing(region: Region) -> list[Node]:
+    return [node for node in region.nodes if node.kind is Kind.COMPUTE and not node.outputs[0].is_constant]
+
+
+def _rank(candidate: _Candidate) -> tuple[int, ...]:
+    """The larger region wins. Views and casts count last, and only if the call need not repeat them."""
+    region, steps = candidate.region, fitting.num_steps(candidate.screened.alike[0])
+    return -len(_computing(region)), steps, -len(region.nodes)
+
+
+class Search:
+    """It remembers what it has decided, so like layers cost one verification, in later graphs too.
+
+    `progress` is told what is being done, how much of that is done, and how much there is.
+    """
+
+    def __init__(self, ops: Sequence[Op], progress: Callable[[str, int, int], None] | None = None) -> None:
+        self.ops = list(ops)
+        repeats = collections.Counter(op.__name__ for op in ops)
+        self._names = {op: op.__qualname__ if repeats[op.__name__] > 1 else op.__name__ for op in ops}
+        self.report = Report(list(self._names.values()))
+        self._progress = progress or (lambda *_: None)
+        self._usable = [op for op in ops if not unusable(op)]
+        self._screened: dict[Hashable, dict[Op, Screened]] = {}
+        self._verdicts: dict[tuple[Hashable, Op], tuple[Call | None, Verdict]] = {}
+        for op, name in self._names.items():
+            if reason := unusable(op):
+                self.report._add_miss(Miss(name, reason, distance=(0,)))
+
+    def _miss(self, op: Op, region: Region, why: str, *distance: float) -> None:
+        operations = tuple(node.operation for node in region.nodes)
+        size = -len(_computing(region))
+        self.report._add_miss(
+            Miss(self._names[op], why, region.nodes[-1].where, operations, (*distance, size))
+        )
+
+    def _alike(self, region: Region, screen: Screen, ops: Sequence[Op], spare: int) -> Iterator[_Candidate]:
+        """With `spare`, that many intermediate values are read outside, which the op would not give."""
+        key = region.key
+        known = self._screened.setdefault(key, {})
+        for op in ops:
+            params = op._forms[0]["inputs"]
+            takes = sum(not param["optional"] for param in params) <= len(region.inputs) <= len(params)
+            if not takes or len(region.outputs) > len(shown_outputs(op)):
+                continue
+            if op not in known:
+                known[op] = screen(op, region, key)
+            if known[op].alike:
+                yield _Candidate(region, op, key, known[op])
+            elif known[op].error < math.inf and not spare:
+                why = f"the results differ on ordinary inputs: by {known[op].error:.1e}"
+                self._miss(op, region, why, 2, known[op].error)
+
+    def _candidates(self, graph: Graph, screen: Screen, looks: Sequence[int]) -> Iterator[_Candidate]:
+        inputs = max(len(op._forms[0]["inputs"]) for op in self._usable)
+        limits = regions.Limits(inputs, max(len(shown_outputs(op)) for op in self._usable))
+        several = [op for op in self._usable if len(shown_outputs(op)) > 1]
+        barren = set()
+        for node, look in zip(graph.nodes, looks, strict=True):
+            self._progress("searching", node.position + 1, len(graph.nodes))
+            if look in barren:
+                continue
+            own = regions.ending_in(node, limits)
+            found = [each for region in own for each in self._alike(region, screen, self._usable, 0)]
+            if several:
+                pairs = regions.side_by_side(graph, node, limits)
+                found += [each for region in pairs for each in self._alike(region, screen, several, 0)]
+            if not found:
+                barren.add(look)
+            yield from found
+
+    def _explain(self, graph: Graph, screen: Screen, looks: Sequence[int], ops: Sequence[Op]) -> None:
+        """Looks for regions that would be these ops', if nothing else read their intermediate values."""
+        limits = regions.Limits(max(len(op._forms[0]["inputs"]) for op in ops), 2)
+        for node in dict(zip(reversed(looks), reversed(graph.nodes), strict=True)).values():
+            for region in regions.ending_in(node, limits):
+                last, *others = region.outputs
+                if others and others[0].producer:
+                    for each in self._alike(Region(region.nodes, region.inputs, [last]), screen, ops, 1):
+                        why = f"something outside it needs the result of its {others[0].producer.operation}"
+                        self._miss(each.op, region, why, 0 if each.screened.error < 1e-5 else 1.5, 1)
+
+    def _verdict(self, candidate: _Candidate, graph: Graph, adapter: Adapter) -> tuple[Call | None, Verdict]:
+        region, op, key, screened = candidate
+        if (key, op) not in self._verdicts:
+            self._verdicts[key, op] = None, Verdict(math.inf, passed=-1)
+            for alike in screened.alike:
+                call = fitting.typed(alike, region, screened.sizes)
+                if call is None:
+                    given = ", ".join(region.inputs[each.at].dtype for each in alike.inputs if each)
+                    made = ", ".join(value.dtype for value in region.outputs)
+                    verdict = Verdict(math.inf, f"the op has no kernel from {given} to {made}")
+                else:
+                    verdict = verify(region, call, screened.sizes, graph.sizes, adapter)
+                if verdict.why_not is None:
+                    self._verdicts[key, op] = call, verdict
+                    break
+                if verdict.passed > self._verdicts[key, op][1].passed:
+                    self._verdicts[key, op] = None, verdict
+        return self._verdicts[key, op]
+
+    def _choose(self, graph: Graph, adapter: Adapter) -> list[tuple[Region, Call, Verdict]]:
+        screen, looks = Screen(adapter, graph.sizes), regions.neighbourhoods(graph)
+        candidates = sorted(self._candidates(graph, screen, looks), key=_rank)
+        taken: set[Node] = set()
+        chosen = []
+        for done, candidate in enumerate(candidates, 1):
+            self._progress("verifying", done, len(candidates))
+            region, op, _, screened = candidate
+            nodes = {node for node in region.nodes if not node.outputs[0].is_constant}
+            if nodes & taken:
+                self._miss(op, region, "it overlaps a region that another op has taken", 1.2)
+            elif why := obstacle(region, screened.alike[0]):
+                self._miss(op, region, why, 0 if screened.error < 1e-5 else 1.5, 0)
+            else:
+                call, verdict = self._verdict(candidate, graph, adapter)
+                why = verdict.why_not if call is None else obstacle(region, call)
+                if call is None or why:
+                    self._miss(op, region, why or "", 1, -verdict.passed)
+                else:
+                    taken |= nodes
+                    chosen.append((region, call, verdict))
+        used = {call.op for _, call, _ in chosen}
+        if unused := [op for op in self._usable if op not in used and self._names[op] in self.report.misses]:
+            self._explain(graph, screen, looks, unused)
+        return sorted(chosen, key=lambda each: each[0].place.position)
+
+    def run(self, graph: Graph, adapter: Adapter) -> list[tuple[Region, Call]]:
+        """Regions that share no node, other than those that make constants, in the order of their places."""
+        start = time.perf_counter()
+        for op in self._usable:
+            self.report._add_miss(Miss(self._names[op], "no region has tensors that fit its signature"))
+        with np.errstate(all="ignore"):
+            chosen = self._choose(graph, adapter) if self._usable else []
+        self.report._add_sites(
+            [
+                Site(
+                    self._names[call.op],
+                    region.nodes[-1].where,
+                    tuple(node.operation for node in region.nodes),
+                    call.attributes,
+                    float(verdict.error),
+                )
+                for region, call, verdict in chosen
+            ]
+        )
+        self.report.seconds += time.perf_counter() - start
+        return [(region, call) for region, call, _ in chosen]
