@@ -36,6 +36,10 @@ def shown_outputs(op: Op) -> list["Param"]:
     return [param for param in op._forms[0]["outputs"] if not param["saved"]]
 
 
+def runs_on(op: Op, device: str) -> bool:
+    return not {"any", device.partition(":")[0]}.isdisjoint(op._forms[0]["devices"])
+
+
 def unusable(op: Op) -> str | None:
     """Why the op can replace no region at all."""
     form = op._forms[0]
@@ -55,7 +59,7 @@ def obstacle(region: Region, call: Call) -> str | None:
     """Why the call cannot stand where the region does, whatever it computes."""
     form, place = call.op._forms[0], region.place
     first, device = region.nodes[0].position, region.outputs[0].device
-    if device.partition(":")[0] not in form["devices"]:
+    if not runs_on(call.op, device):
         return f"the op has no kernel for the device {device}"
     if any(value.device != device for value in region.inputs + region.outputs):
         return "its tensors lie on several devices"

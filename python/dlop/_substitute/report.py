@@ -1,7 +1,6 @@
 """What was replaced, and why an op was not used."""
 
 import collections
-import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,7 +43,7 @@ class Report:
         self._ops = ops
         self._sites: dict[tuple[str, str, int], Site] = {}
         self._nearest: dict[str, Miss] = {}
-        self._notes: list[str] = []
+        self._repeats: collections.Counter[tuple[str, str]] = collections.Counter()
         self.seconds = 0.0  # that the search has taken
 
     @property
@@ -63,21 +62,20 @@ class Report:
         unused = (op for op in self._ops if op not in self.counts)
         return {op: self._nearest.get(op) or Miss(op, "no graph has been searched yet") for op in unused}
 
+    def _start_trace(self) -> None:
+        """The sites that follow may be earlier ones, met again."""
+        self._repeats.clear()
+
     def _add_sites(self, sites: list[Site]) -> None:
-        """Those of one graph."""
-        repeats: dict[tuple[str, str], itertools.count[int]] = collections.defaultdict(itertools.count)
         for site in sites:
-            key = site.op, site.where, next(repeats[site.op, site.where])
+            self._repeats[site.op, site.where] += 1
+            key = site.op, site.where, self._repeats[site.op, site.where]
             if key not in self._sites or site.error > self._sites[key].error:
                 self._sites[key] = site
 
     def _add_miss(self, miss: Miss) -> None:
         if miss.op not in self._nearest or miss.distance < self._nearest[miss.op].distance:
             self._nearest[miss.op] = miss
-
-    def _add_note(self, note: str) -> None:
-        if note not in self._notes:
-            self._notes.append(note)
 
     def __str__(self) -> str:
         lines = []
@@ -87,6 +85,6 @@ class Report:
             lines.append(f"{op}: {count} site{'s' * (count > 1)}, largest error {largest:.1e}")
             lines += [f"  {site}" for site in sites]
         lines += [f"{op}: no site\n  {miss}" for op, miss in self.misses.items()]
-        return "\n".join(lines + self._notes)
+        return "\n".join(lines)
 
     __repr__ = __str__

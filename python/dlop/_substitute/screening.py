@@ -14,6 +14,7 @@ from dlop._substitute import fitting, sizes
 from dlop._substitute.adapter import Adapter, Array, Call
 from dlop._substitute.comparison import largest
 from dlop._substitute.graph import Region, Sizes
+from dlop._substitute.ops import runs_on
 from dlop._substitute.trials import Sampler
 
 _ALIKE = 2e-2
@@ -73,7 +74,7 @@ class Screen:
         return None
 
     def _run(self, region: Region, call: Call, inputs: list[Array]) -> list[Array]:
-        if "cpu" not in call.op._forms[0]["devices"] or any(x and x.dtype == "bf16" for x in call.inputs):
+        if not runs_on(call.op, "cpu") or any(x and x.dtype == "bf16" for x in call.inputs):
             return self._adapter.call(region, call, inputs, None)
         taken = [
             x and fitting.stepped(inputs[x.at].astype(dtypes.to_numpy(x.dtype)), x.steps, inputs, ())

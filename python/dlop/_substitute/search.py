@@ -32,7 +32,9 @@ def _computing(region: Region) -> list[Node]:
 def _rank(candidate: _Candidate) -> tuple[int, ...]:
     """The larger region wins. Views and casts count last, and only if the call need not repeat them."""
     region, steps = candidate.region, fitting.num_steps(candidate.screened.alike[0])
-    return -len(_computing(region)), steps, -len(region.nodes)
+    last = region.nodes[-1]
+    ends_in_view = last.kind is Kind.MOVE and all(each.dtype == last.outputs[0].dtype for each in last.inputs)
+    return -len(_computing(region)), steps, ends_in_view, -len(region.nodes)
 
 
 class Search:

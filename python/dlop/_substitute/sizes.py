@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 
-from dlop._substitute.graph import Region, Sizes, Varying
+from dlop._substitute.graph import Kind, Region, Sizes, Varying
 
 _USUAL = 2**14  # elements in the largest tensor of most trials
 MOST = 2**21  # and of a trial that is about sizes
@@ -43,7 +43,9 @@ def _pinned(region: Region) -> set[int]:
     """The fixed sizes that no other may stand for: a node cuts them, or a constant seems made from them."""
     pinned: set[int | Varying] = set()
     for node in region.nodes:
-        if node.bounds:
+        ends = node.inputs + node.outputs
+        counts = {math.prod(size for size in each.shape if isinstance(size, int)) for each in ends}
+        if node.bounds or (node.kind is Kind.MOVE and node.inputs and len(counts) > 1):
             shapes = [set(value.shape) for value in node.inputs + node.outputs]
             pinned |= set.union(*shapes) - set.intersection(*shapes) | set(node.bounds)
     numbers = [abs(each) for each in region.numbers if isinstance(each, int | float)]

@@ -5,10 +5,11 @@ DLOP_TORCH_PRIVATE=0 in the environment, only the public paths run.
 """
 
 import contextlib
+import functools
 import os
 import pkgutil
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.autograd import forward_ad
@@ -219,3 +220,37 @@ def has_function_mode() -> bool:
 
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._base is not None
+
+
+# What dlop.torch.substitute asks of Dynamo. These are looked up at first use, since Dynamo takes seconds to
+# import. Without them Dynamo's limit on recompiles holds, and torch.compile leaves a substituted model as it is.
+class Dynamo(NamedTuple):
+    config: Any
+    translator: Any
+    callback: Callable[[], Any]  # of the torch.compile that is running, if one is
+
+    def settings(self, **wanted: Any) -> contextlib.AbstractContextManager[None]:
+        patch: contextlib.AbstractContextManager[None] = self.config.patch(wanted)
+        return patch
+
+    def tracing(self) -> Any:
+        """What is being traced: it has the `graph` that grows, and the `compiler_fn` that will get it."""
+        return self.translator.current_tx().output
+
+    @staticmethod
+    def backend_of(callback: Any) -> Any:
+        """None unless the callback is one that compiles."""
+        backend = None
+        while callback := getattr(callback, "_torchdynamo_orig_backend", None):
+            backend = callback
+        return backend
+
+
+@functools.cache
+def dynamo() -> Dynamo | None:
+    found = _find(
+        "torch._dynamo.config",
+        "torch._dynamo.symbolic_convert:InstructionTranslator",
+        "torch._C:_dynamo.eval_frame.get_eval_frame_callback",
+    )
+    return None if found is None else Dynamo(*found)

@@ -1,0 +1,130 @@
+"""Runs a function through Dynamo with a search as its backend, alone or within a torch.compile."""
+
+import contextlib
+import inspect
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from dlop._core.op import Op
+from dlop._substitute.search import Search
+from dlop.torch import _private
+from dlop.torch._substitute import rewriting
+
+# A frame after a graph break is traced for each layer that runs it, and for each kind of call.
+_MOST_TRACES = 256
+# Floats are constants, which makes a call cheaper, until this many graphs suggest that one keeps changing.
+_MOST_GRAPHS_WITH_FIXED_FLOATS = 8
+
+_by_token: "weakref.WeakValueDictionary[str, Substitution]" = weakref.WeakValueDictionary()
+_tokens = map(str, itertools.count())  # Dynamo would make an int dynamic
+
+
+def _with_own_code(function: Any) -> Any:
+    """Dynamo keeps its graphs, its limits and its failures with a function's code."""
+    function.__code__ = function.__code__.replace()
+    return function
+
+
+class _Joined:
+    """The backend of a graph that another compiler traces, in which a substituted function was inlined."""
+
+    def __init__(self, backend: Any) -> None:
+        self.backend = backend
+        self.starts: list[set[fx.Node]] = []
+        self.nodes: dict[Substitution, set[fx.Node]] = {}
+
+    def __call__(self, module: fx.GraphModule, *rest: Any, **named: Any) -> Any:
+        for substitution, nodes in self.nodes.items():
+            substitution.rewrite(module, nodes)
+        return self.backend(module, *rest, **named)
+
+
+@_private.run_while_tracing
+def _mark(token: str, is_start: bool) -> bool:
+    """Notes the nodes that are traced between a start and an end."""
+    dynamo = _private.dynamo()
+    assert dynamo is not None
+    tracing = dynamo.tracing()
+    if not isinstance(tracing.compiler_fn, _Joined):
+        tracing.compiler_fn = _Joined(tracing.compiler_fn)
+    joined, nodes = tracing.compiler_fn, set(tracing.graph.nodes)
+    if is_start:
+        joined.starts.append(nodes)
+    else:
+        joined.nodes.setdefault(_by_token[token], set()).update(nodes - joined.starts.pop())
+    return True
+
+
+class Substitution:
+    """`call` is `function` with the ops put in."""
+
+    def __init__(self, function: Callable[..., Any], ops: Sequence[Op]) -> None:
+        self.search = Search(ops)
+        self._function, self._lock, self._num_graphs = function, threading.RLock(), 0
+        self._compiled: list[tuple[Any, Callable[..., Any]]] = []  # for each backend that follows ours
+        self._dynamo = dynamo = _private.dynamo()
+        token = next(_tokens)
+        _by_token[token] = self
+        run = torch.compiler.disable(self._run)  # type: ignore[no-untyped-call]
+        running_callback = dynamo.callback if dynamo else None
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if running_callback is None:
+                return run(None, args, kwargs)
+            if not torch.compiler.is_dynamo_compiling():
+                return run(running_callback(), args, kwargs)
+            # Dynamo cannot break a graph within a `try`. It then gives up this frame, which takes the path above.
+            _mark(token, True)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                _mark(token, False)
+
+        self.call = _with_own_code(call)
+
+    def rewrite(self, module: fx.GraphModule, nodes: set[fx.Node] | None = None) -> None:
+        with self._lock:
+            rewriting.rewrite(module, self.search, nodes)
+
+    def _compile(self, then: Any) -> Callable[..., Any]:
+        function = self._function
+
+        def entry(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+        def substitute(module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+            self._num_graphs += 1
+            self.rewrite(module)
+            if then is not None:
+                return then(module, inputs)
+            rewriting.run_checkpoints_eagerly(module)
+            return module.forward
+
+        settings: dict[str, Any] = {"dynamic": True if then is None else getattr(then, "dynamic", None)}
+        if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
+            settings["isolate_recompiles"] = True
+        compiled: Callable[..., Any] = torch.compile(_with_own_code(entry), backend=substitute, **settings)
+        self._compiled.append((then, compiled))
+        return compiled
+
+    def _run(self, callback: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        then = _private.Dynamo.backend_of(callback)
+        compiled = next((each for backend, each in self._compiled if backend == then), None) or self._compile(
+            then
+        )
+        settings: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if self._dynamo and then is None:
+            settings = self._dynamo.settings(
+                recompile_limit=_MOST_TRACES,
+                accumulated_recompile_limit=16 * _MOST_TRACES,
+                specialize_float=self._num_graphs < _MOST_GRAPHS_WITH_FIXED_FLOATS,
+                optimize_ddp=False,  # it splits graphs for the sake of a compiled backward
+            )
+        with settings:
+            return compiled(*args, **kwargs)
