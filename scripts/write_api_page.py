@@ -16,8 +16,18 @@ OPENING = """<!-- scripts/write_api_page.py writes this page. Edit the docstring
 
 # Python API
 
-This page lists every public name of the package. [Python](python.md) starts with an example, has the rules
-for calls and arrays, and says [what else is public](python.md#what-is-public).
+This page lists every public name of the package. `import dlop` is enough to reach them all, since a module
+that needs a framework is imported when you first use it:
+
+```python
+import dlop
+
+lib = dlop.library.compile("examples/basics")
+assert lib.square.infer(("f32", (2, 3))) == dlop.TensorType("f32", (2, 3))
+```
+
+[Python](python.md) has the rules for calls and arrays, and says
+[what else is public](python.md#what-is-public).
 """
 
 
