@@ -65,6 +65,8 @@ DLOP_API bool dlop_xla_add_op(const char* name, const DlopOp* op) {
     return false;
   }
 }
+
+DLOP_API void dlop_xla_on_unknown_op(void (*hook)(const char* name)) { on_unknown_op(hook); }
 }
 
 }  // namespace dlop::bridge::xla

@@ -1,5 +1,6 @@
 #include "xla/site.h"
 
+#include <atomic>
 #include <bit>
 #include <cstring>
 #include <map>
@@ -27,6 +28,7 @@ constexpr DtypeMap<XLA_FFI_DataType> kDtypes{
 struct KnownOps {
   std::mutex mutex;
   std::map<std::string, const DlopOp*, std::less<>> by_name;
+  std::atomic<void (*)(const char*)> on_unknown = nullptr;
 };
 
 // Never destroyed, since XLA's threads may still be running ops while the process exits.
@@ -55,11 +57,16 @@ std::string_view text_of(const XLA_FFI_CallFrame& frame, std::string_view name) 
   throw std::invalid_argument(fmt::format("dlop: the custom call lacks the text attribute '{}'", name));
 }
 
-const DlopOp& op_of(const XLA_FFI_CallFrame& frame) {
-  const std::string_view name = text_of(frame, "op");
+const DlopOp* find_op(std::string_view name) {
   const std::scoped_lock lock(known_ops().mutex);
   const auto found = known_ops().by_name.find(name);
-  if (found != known_ops().by_name.end()) return *found->second;
+  return found != known_ops().by_name.end() ? found->second : nullptr;
+}
+
+const DlopOp& op_of(const XLA_FFI_CallFrame& frame) {
+  const std::string name(text_of(frame, "op"));
+  if (const auto hook = known_ops().on_unknown.load(); hook && !find_op(name)) hook(name.c_str());
+  if (const DlopOp* op = find_op(name)) return *op;
   throw std::invalid_argument(fmt::format("{}: give its library to dlop.jax.register first", name));
 }
 
@@ -99,6 +106,8 @@ void add_op(std::string name, const DlopOp& op) {
   const std::scoped_lock lock(known_ops().mutex);
   known_ops().by_name[std::move(name)] = &op;
 }
+
+void on_unknown_op(void (*hook)(const char* name)) { known_ops().on_unknown = hook; }
 
 Site::Site(const XLA_FFI_CallFrame& frame, DLDeviceType platform)
     : op_(op_of(frame)),

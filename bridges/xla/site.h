@@ -12,6 +12,8 @@ namespace dlop::bridge::xla {
 
 // Makes `op` what custom calls mean by `name`.
 void add_op(std::string name, const DlopOp& op);
+// `hook(name)` may add an op that a custom call names, before that call is refused. It runs on XLA's threads.
+void on_unknown_op(void (*hook)(const char* name));
 
 // A custom call, bound. It serves one thread at a time.
 //

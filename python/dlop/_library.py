@@ -74,6 +74,21 @@ class _Twins(Library):
         return operator.attrgetter("_twin._library"), (self.__source__,)
 
 
+def find_op(library: Library, name: str) -> Op | None:
+    """An op of the library, or one that the host derives from those, such as `softmax_backward_twin_tangent`."""
+    if name in library:
+        return library[name]
+    source_name, marker, _ = name.rpartition("_twin")
+    source = find_op(library, source_name) if marker else None
+    twin = source and source._twin
+    return twin._library[name] if twin and name in twin._library else None
+
+
+def source_of(op: Op) -> Op | None:
+    """The op whose twin `op` is, or belongs to."""
+    return op._library.__source__ if isinstance(op._library, _Twins) else None
+
+
 def checked_path(path: str | os.PathLike[str], function: str) -> str:
     if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path) or not os.fspath(path):
         raise ArgumentError(f"{function}: 'path' must be a path; got {path!r}")

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dlop import _bridges
+from dlop._library import find_op, source_of
 from dlop.jax import _words
 from dlop.jax._call import Call, Tensors, Traced
 from dlop.library import Op
@@ -27,7 +28,7 @@ _address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 _names: dict[Op, str] = {}
 _taken: set[str] = set()
-_naming = threading.Lock()
+_naming = threading.RLock()
 
 for _platform, _handler in ("cpu", _bridge.dlop_xla_cpu), ("CUDA", _bridge.dlop_xla_cuda):
     jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handler), platform=_platform)
@@ -38,7 +39,8 @@ def name_of(op: Op) -> str:
     with _naming:
         if op in _names:
             return _names[op]
-        name = op.__qualname__
+        source = source_of(op)
+        name = op.__qualname__ + "'" * (name_of(source).count("'") if source else 0)
         while name in _taken:
             name += "'"
         address = ctypes.c_void_p(_address(op._handle, b"DlopOp"))
@@ -46,6 +48,19 @@ def name_of(op: Op) -> str:
             raise MemoryError
         _taken.add(name)
         return _names.setdefault(op, name)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+def _name_derived(name: bytes) -> None:
+    """The bridge calls this for a name that it lacks. An export may name a derivative that was never traced."""
+    library_name, _, op_name = name.decode(errors="replace").rstrip("'").partition(".")
+    with _naming:
+        for library in dict.fromkeys(op._library for op in _names):
+            if library.__name__ == library_name and (op := find_op(library, op_name)):
+                name_of(op)
+
+
+_bridge.dlop_xla_on_unknown_op(_name_derived)
 
 
 def _aliases(call: Call, inputs: Tensors, results: Tensors) -> dict[int, int]:

@@ -18,6 +18,7 @@ import torch
 from dlop import _native, _torch_bridge
 from dlop._bridges import checked_library
 from dlop._core.op import Op
+from dlop._library import find_op
 from dlop.library import Library
 from dlop.torch import (
     _autocast,
@@ -60,7 +61,7 @@ class _Twins(type(torch.ops.aten)):  # type: ignore[misc]
     def __init__(self, own: Registration) -> None:
         super().__init__(f"_{own.namespace}_twins")
         owner = torch.library.Library(self.name, "FRAGMENT")  # type: ignore[no-untyped-call]
-        self._own, self._is_defining = own, False
+        self._is_defining = False
         self._registration = Registration(own.library, self.name, self, owner, twins=self)
         _by_namespace[self.name] = self._registration
         setattr(torch.ops, self.name, self)
@@ -76,18 +77,14 @@ class _Twins(type(torch.ops.aten)):  # type: ignore[misc]
                 _serve_dtensor(self._registration)
             return self._registration.primitives[op.__name__]
 
-    def _op_named(self, name: str) -> Op | None:
-        source_name, marker, _ = name.rpartition("_twin")
-        if name in self._own.library:
-            return self._own.library[name]
-        source = self._op_named(source_name) if marker else None
-        twin = source and source._twin
-        return twin._library[name] if twin and name in twin._library else None
-
     def __getattr__(self, name: str) -> Any:
         with _lock:
             found = re.fullmatch(r"_(\w+)_(?:primitive|changing|kernel)|(\w+)", name)
-            if found and not self._is_defining and (op := self._op_named(found[1] or found[2])):
+            if (
+                found
+                and not self._is_defining
+                and (op := find_op(self._registration.library, found[1] or found[2]))
+            ):
                 self.primitive_of(op)
             return super().__getattr__(name)
 
