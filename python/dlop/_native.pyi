@@ -126,6 +126,11 @@ def formula(
     handle: object, lengths: Sequence[int], attributes: Sequence[float], /
 ) -> tuple[list[_Node], list[int], list[int]]: ...
 
+# Whether that call computes its rows in f64. `dtypes` are those of the inputs and then the outputs.
+def needs_f64(
+    handle: object, lengths: Sequence[int], attributes: Sequence[float], dtypes: Sequence[str], /
+) -> bool: ...
+
 # A library of the same function, its backward and its tangent op. None unless the op is generated.
 def twin(handle: object, library: str, /) -> Library | None: ...
 

@@ -165,14 +165,34 @@ nb::object twin(nb::handle handle, const std::string& name) {
   return ops.empty() ? nb::none() : nb::object(describe(*new impl::Library(name, ops)));
 }
 
-nb::object formula(nb::handle handle, const std::vector<int64_t>& lengths, const std::vector<double>& attrs) {
-  const auto generated = impl::body_of(registered(from_handle(handle)));
-  if (!generated) impl::refuse("it has no formula");
-  const expr::Body body = expr::specialised(generated->body, {});
-  if (lengths.size() != body.inputs.size() || std::ssize(attrs) != body.num_attrs)
-    impl::refuse("its call has the wrong arguments");
+// An op's body, with the sizes of one call.
+struct SizedBody {
+  SizedBody(nb::handle handle, const std::vector<int64_t>& lengths, const std::vector<double>& attrs) {
+    const auto generated = impl::body_of(registered(from_handle(handle)));
+    if (!generated) impl::refuse("it has no formula");
+    body = expr::specialised(generated->body, {});
+    if (lengths.size() != body.inputs.size() || std::ssize(attrs) != body.num_attrs)
+      impl::refuse("its call has the wrong arguments");
+    if (const auto misfit = expr::find_sizes(body, lengths, attrs, values)) impl::refuse("{}", misfit->why);
+  }
+
+  expr::Body body;
   std::vector<double> values;
-  if (const auto misfit = expr::find_sizes(body, lengths, attrs, values)) impl::refuse("{}", misfit->why);
+};
+
+bool needs_f64(nb::handle handle, const std::vector<int64_t>& lengths, const std::vector<double>& attrs,
+               const std::vector<std::string>& names) {
+  const auto [body, values] = SizedBody(handle, lengths, attrs);
+  if (names.size() != body.inputs.size() + body.outputs.size())
+    impl::refuse("its call has the wrong arguments");
+  std::vector<DLDataType> dtypes(names.size());
+  std::ranges::transform(names, dtypes.begin(),
+                         [](auto& name) { return dlop_dtype_from_name(name.c_str()); });
+  return expr::Schedule(body, {}).needs_f64(dtypes, expr::longest_row(body, values));
+}
+
+nb::object formula(nb::handle handle, const std::vector<int64_t>& lengths, const std::vector<double>& attrs) {
+  const auto [body, values] = SizedBody(handle, lengths, attrs);
   nb::list nodes, outputs, checks;
   for (expr::Id at = 0; at < body.graph.size(); ++at) {
     const expr::Node& node = body.graph[at];
@@ -206,6 +226,7 @@ void define_bodies(nb::module_& module) {
   module.attr("FUNCTIONS_OF_ONE") = std::vector<std::string>{DLOP_FUNCTIONS_OF_ONE_(DLOP_NAME_)};
   module.def("twin", twin);
   module.def("formula", formula);
+  module.def("needs_f64", needs_f64);
   module.def("has_formula",
              [](nb::handle op) { return impl::body_of(registered(from_handle(op))) != nullptr; });
 }

@@ -8,6 +8,7 @@ namespace {
 
 using Kind = Place::Kind;
 constexpr int kWorthKeeping = 16;  // a cost
+constexpr int64_t kWholeInF32 = 1 << 24;
 
 bool is_reduction(const Node& node) {
   return node.opcode == DLOP_OPCODE_SUM || node.opcode == DLOP_OPCODE_MAX;
@@ -209,6 +210,18 @@ Body specialised(const Body& whole, const Variant& variant) {
 
 Schedule::Schedule(const Body& whole, const Variant& variant) : body(specialised(whole, variant)) {
   Scheduler(*this).run(variant.keeps_rows);
+}
+
+bool Schedule::needs_f64(std::span<const DLDataType> dtypes, int64_t longest) const {
+  bool has_floats = false;
+  for (size_t i = 0; i < dtypes.size(); ++i) {
+    if (dtypes[i].bits == 0) continue;
+    const Tensor& role = body.tensor(i);
+    const bool is_exact = !role.is_row && i < body.inputs.size();
+    if (role.is_float ? dtypes[i].bits == 64 : !is_exact && dtypes[i].bits > 16) return true;
+    has_floats |= role.is_float;
+  }
+  return !has_floats || (uses_positions && longest > kWholeInF32);
 }
 
 }  // namespace dlop::impl::expr

@@ -44,6 +44,10 @@ struct Stage {
 struct Schedule {
   Schedule(const Body& whole, const Variant& variant);
 
+  // Whether rows are computed in f64, and not in f32. `dtypes` are those of the inputs and then the outputs,
+  // with no bits for one that is absent. `longest` is from `longest_row`.
+  bool needs_f64(std::span<const DLDataType> dtypes, int64_t longest) const;
+
   // Only what is wanted, and nothing that serves derivatives alone. Unwanted outputs have no node.
   Body body;
   std::vector<Stage> stages;

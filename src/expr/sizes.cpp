@@ -64,4 +64,12 @@ std::optional<Misfit> find_sizes(const Body& body, std::span<const int64_t> leng
   return std::nullopt;
 }
 
+int64_t longest_row(const Body& body, std::span<const double> values) {
+  double longest = 0;
+  for (Id at = 0; at < body.graph.size(); ++at) {
+    if (body.graph[at].is_row()) longest = std::max(longest, values[body.graph[at].length]);
+  }
+  return static_cast<int64_t>(longest);
+}
+
 }  // namespace dlop::impl::expr

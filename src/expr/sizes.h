@@ -19,4 +19,7 @@ struct Misfit {
 std::optional<Misfit> find_sizes(const Body& body, std::span<const int64_t> lengths,
                                  std::span<const double> attrs, std::vector<double>& values);
 
+// The length of the body's longest row, from the `values` of find_sizes.
+int64_t longest_row(const Body& body, std::span<const double> values);
+
 }  // namespace dlop::impl::expr

@@ -1,5 +1,8 @@
 #include "host/bodies.h"
 
+#include <bit>
+#include <utility>
+
 #include "expr/elementwise.h"
 #include "host/elementwise.h"
 #include "registry/elementwise.h"
@@ -8,7 +11,6 @@ namespace dlop::impl {
 namespace {
 
 constexpr size_t kMostPlans = 64;
-constexpr int64_t kWholeInF32 = 1 << 24;
 
 [[noreturn]] void refuse_index(const expr::Body& body, const expr::Check& check, double index,
                                double length) {
@@ -24,40 +26,51 @@ constexpr int64_t kWholeInF32 = 1 << 24;
 
 void BodyRunner::run(Launch& launch, Backend& backend, const DlopCall& call) {
   read(call);
-  const expr::Body& whole = generated_->body;
-  find_sizes(whole);
-  int64_t longest = 0;
-  for (expr::Id at = 0; at < whole.graph.size(); ++at) {
-    if (whole.graph[at].is_row())
-      longest = std::max(longest, static_cast<int64_t>(values_[whole.graph[at].length]));
-  }
-  variant_.keeps_rows = launch.device().device_type == kDLCPU && longest <= expr::kLongRow;
-  if (plans_.size() == kMostPlans) plans_.clear();
-  Planned& planned = plans_.try_emplace(variant_, whole, variant_).first->second;
-  find_sizes(planned.schedule.body);
-  runs_as_elementwise() ? run_elements(launch, planned) : run_rows(launch, backend, planned, longest);
+  if (planned_ == nullptr) plan(launch.device());
+  runs_as_elementwise() ? run_elements(launch, *planned_) : run_rows(launch, backend, *planned_);
 }
 
 void BodyRunner::read(const DlopCall& call) {
   if (generated_ != call.context) {
+    planned_ = nullptr;
     plans_.clear();
     generated_ = static_cast<const Generated*>(call.context);
     is_elementwise_ = generated_->body.is_elementwise();
   }
-  variant_ = {};
-  given_.clear();
-  lengths_.clear();
+  const size_t count = call.num_inputs + call.num_outputs;
+  given_.resize(count);
+  dtypes_.resize(count);
+  lengths_.resize(count);
+  attrs_.resize(call.num_attrs);
+  const auto note = [&]<typename T>(T& kept, T value) {
+    if (std::bit_cast<uint64_t>(std::exchange(kept, value)) != std::bit_cast<uint64_t>(value))
+      planned_ = nullptr;
+  };
+  expr::Variant variant;
   for (int i = 0; i < call.num_inputs + call.num_outputs; ++i) {
     const int output = i - call.num_inputs;
     const DlopTensor* tensor = output < 0 ? call.inputs[i] : call.outputs[output];
-    given_.push_back(tensor != nullptr ? &tensor->dl : nullptr);
-    lengths_.push_back(tensor != nullptr && generated_->body.tensor(i).is_row ? shape_of(tensor->dl).back()
-                                                                              : -1);
+    given_[i] = tensor != nullptr ? &tensor->dl : nullptr;
+    dtypes_[i] = tensor != nullptr ? tensor->dl.dtype : DLDataType{};
+    const bool has_row = tensor != nullptr && generated_->body.tensor(i).is_row;
+    note(lengths_[i], has_row ? shape_of(tensor->dl).back() : int64_t{-1});
     if (tensor == nullptr)
-      (output < 0 ? variant_.absent : variant_.unwanted) |= uint64_t{1} << (output < 0 ? i : output);
+      (output < 0 ? variant.absent : variant.unwanted) |= uint64_t{1} << (output < 0 ? i : output);
   }
-  attrs_.resize(call.num_attrs);
-  std::transform(call.attrs, call.attrs + call.num_attrs, attrs_.begin(), number_of);
+  note(variant_.absent, variant.absent);
+  note(variant_.unwanted, variant.unwanted);
+  for (int i = 0; i < call.num_attrs; ++i) note(attrs_[i], number_of(call.attrs[i]));
+}
+
+void BodyRunner::plan(DLDevice device) {
+  const expr::Body& whole = generated_->body;
+  find_sizes(whole);
+  longest_ = expr::longest_row(whole, values_);
+  variant_.keeps_rows = device.device_type == kDLCPU && longest_ <= expr::kLongRow;
+  if (plans_.size() == kMostPlans) plans_.clear();
+  Planned& planned = plans_.try_emplace(variant_, whole, variant_).first->second;
+  find_sizes(planned.schedule.body);
+  planned_ = &planned;
 }
 
 void BodyRunner::find_sizes(const expr::Body& body) {
@@ -101,19 +114,18 @@ void BodyRunner::run_elements(Launch& launch, Planned& planned) {
   planned.elements->run(launch, {{tensors, count}, tensors[count - 1], attrs});
 }
 
-void BodyRunner::run_rows(Launch& launch, Backend& backend, Planned& planned, int64_t longest) {
+void BodyRunner::run_rows(Launch& launch, Backend& backend, Planned& planned) {
   const expr::Body& body = planned.schedule.body;
-  RowRequest request{.values = values_, .rows = 1, .longest = longest};
-  bool has_floats = false;
+  RowRequest request{.values = values_, .rows = 1, .longest = longest_};
+  request.is_f64 = planned.schedule.needs_f64(dtypes_, longest_);
   tensors_.resize(given_.size());
   for (size_t i = 0; i < given_.size(); ++i) {
     RowTensor& tensor = tensors_[i];
-    tensor.dtype = {};
+    tensor.dtype = dtypes_[i];
     if (given_[i] == nullptr) continue;
     const DLTensor& given = *given_[i];
     const expr::Tensor& role = body.tensor(i);
     tensor.data = static_cast<char*>(given.data);
-    tensor.dtype = given.dtype;
     tensor.stride = role.is_row ? given.strides[given.ndim - 1] : 0;
     new (&tensor.batch) cpu::LoopNest;
     int64_t inside = 1;
@@ -123,12 +135,8 @@ void BodyRunner::run_rows(Launch& launch, Backend& backend, Planned& planned, in
     if (tensor.batch.depth() == 0) tensor.batch.add({2, 0, 1});
     tensor.batch.simplify(&cpu::Loop::to);
     if (role.is_batched) request.rows = inside;
-    has_floats |= role.is_float;
-    const bool is_exact = !role.is_row && i < body.inputs.size();
-    request.is_f64 |= role.is_float ? given.dtype == kF64 : !is_exact && given.dtype.bits > 16;
   }
   request.tensors = tensors_;
-  request.is_f64 |= !has_floats || (planned.schedule.uses_positions && longest > kWholeInF32);
 
   if (body.checks_data()) {
     request.fault = static_cast<RowFault*>(launch.workspace(sizeof(RowFault)));

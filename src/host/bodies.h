@@ -24,17 +24,22 @@ class BodyRunner {
   };
 
   void read(const DlopCall& call);
+  void plan(DLDevice device);
   void find_sizes(const expr::Body& body);
   bool runs_as_elementwise() const;
   void run_elements(Launch& launch, Planned& planned);
-  void run_rows(Launch& launch, Backend& backend, Planned& planned, int64_t longest);
+  void run_rows(Launch& launch, Backend& backend, Planned& planned);
 
   const Generated* generated_ = nullptr;
   bool is_elementwise_ = false;
   std::map<expr::Variant, Planned> plans_;
-  // Of the call in progress.
+  // Of the call in progress. The plan and the sizes stand until a length, an attribute or the variant
+  // changes.
+  Planned* planned_ = nullptr;
+  int64_t longest_ = 0;
   expr::Variant variant_;
   std::vector<const DLTensor*> given_;
+  std::vector<DLDataType> dtypes_;
   std::vector<int64_t> lengths_;
   std::vector<double> attrs_;
   std::vector<double> values_;

@@ -169,20 +169,15 @@ def evaluate(
     types: Sequence[shapes.Type],
 ) -> list[torch.Tensor]:
     """`lengths` has -1 for a scalar, and `types` are the outputs'."""
+    numbers = [*map(float, attributes)]
     try:
-        nodes, outputs, checks = _native.formula(primitive.handle, lengths, [*map(float, attributes)])
+        nodes, outputs, checks = _native.formula(primitive.handle, lengths, numbers)
     except errors.ArgumentError as error:
         raise ArgumentError(f"{primitive.name}: {error}") from None
     wanted = [(dtypes.to_torch(each[0]), [*map(_shapes.number, each[1])]) for each in types if each]
     rows = [x if length >= 0 else x.unsqueeze(-1) for x, length in zip(inputs, lengths, strict=True)]
-    made = [dtype for dtype, _ in wanted]
-    given = {*made, *(x.dtype for x in inputs)}
-    held = made + [x.dtype for x, length in zip(inputs, lengths, strict=True) if length >= 0]
-    is_wide = (
-        torch.float64 in given
-        or any(not each.is_floating_point and each.itemsize > 2 for each in held)
-        or not any(each.is_floating_point for each in given)
-    )
+    given = [*(x.dtype for x in inputs), *(dtype for dtype, _ in wanted)]
+    is_wide = _native.needs_f64(primitive.handle, lengths, numbers, [*map(dtypes.name_of, given)])
     found = _Evaluation(nodes, rows, torch.float64 if is_wide else torch.float32, torch.float64 in given)
     for at in range(len(nodes)):
         if found.number(at) is None:

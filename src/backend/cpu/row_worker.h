@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <optional>
 
 #include "backend/cpu/interpreter.h"
 #include "backend/cpu/memory.h"
@@ -68,6 +69,22 @@ inline double combine(const expr::Place& place, double a, double b) {
   return place.kind == expr::Place::Kind::kSum ? a + b : b > a || std::isnan(b) ? b : a;
 }
 
+// Memory that lies on the stack if it is small, which spares a short call an
+// allocation.
+class Scratch {
+ public:
+  explicit Scratch(size_t bytes) : data_(bytes <= sizeof small_ ? small_ : large_.emplace(bytes).data()) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  char* data() const { return data_; }
+
+ private:
+  alignas(64) char small_[18432];
+  std::optional<AlignedBytes> large_;
+  char* data_;
+};
+
 template <typename R>
 class RowWorker {
  public:
@@ -78,12 +95,18 @@ class RowWorker {
       : job_(job),
         request_(*job.request),
         body_(job.schedule->body),
-        memory_((job.most_arrays * job.tile + (leader ? 0 : job.buffered)) * sizeof(R)),
-        values_(leader ? leader->values_ : std::vector(request_.values.begin(), request_.values.end())),
-        starts_(leader ? leader->starts_ : std::vector<char*>(job.totals() + 1)),
-        arrays_(job.most_arrays),
-        numbers_(job.most_arrays) {
-    if (leader != nullptr) return;
+        rows_(job.most_arrays * job.tile + (leader ? 0 : job.buffered)),
+        memory_(rows_ * sizeof(R) + (request_.values.size() + job.most_arrays) * sizeof(double) +
+                (job.totals() + 1 + job.most_arrays) * sizeof(void*)) {
+    const size_t num_values = request_.values.size(), num_starts = job.totals() + 1;
+    values_ = reinterpret_cast<double*>(tile(0) + rows_);
+    numbers_ = std::copy_n(leader ? leader->values_ : request_.values.data(), num_values, values_);
+    starts_ = reinterpret_cast<char**>(numbers_ + job.most_arrays);
+    arrays_ = reinterpret_cast<void**>(starts_ + num_starts);
+    if (leader != nullptr) {
+      std::copy_n(leader->starts_, num_starts, starts_);
+      return;
+    }
     std::fill_n(tile(job.most_arrays), job.buffered, 0);
     starts_[job.buffers()] = reinterpret_cast<char*>(tile(job.most_arrays));
   }
@@ -105,7 +128,7 @@ class RowWorker {
     for (const expr::Stage& stage : job_.schedule->stages) {
       for (const expr::Id scalar : stage.scalars) values_[scalar] = compute(body_.graph[scalar]);
       for (const expr::Pass& plan : stage.passes) {
-        double* const reduced = numbers_.data() + plan.tile.attrs.size();
+        double* const reduced = numbers_ + plan.tile.attrs.size();
         run_pass(*pass++, reduced);
         for (size_t i = 0; i < plan.writes.size(); ++i) {
           if (is_reduction(plan.writes[i])) values_[plan.writes[i].index] = static_cast<R>(reduced[i]);
@@ -148,7 +171,7 @@ class RowWorker {
     const size_t reads = plan.reads.size(), all = plan.uses.size();
     const Operand* const operands = &job_.operands[pass.first];
     const bool is_whole = count >= DLOP_TILE_STEP, is_compiled = is_whole && pass.compiled != nullptr;
-    void** const arrays = arrays_.data();
+    void** const arrays = arrays_;
     for (size_t i = 0; i < all; ++i) {
       const DlopUse use = operands[i].use;
       const bool lies_there = use == DLOP_USE_ADDED ? is_compiled
@@ -162,7 +185,7 @@ class RowWorker {
                                 : sizeof(R) == 4 ? slow->loop_f32
                                                  : slow->loop_f64;
       const DlopStatus status = loop(is_compiled ? pass.context : slow->context, arrays, arrays + reads,
-                                     numbers_.data(), is_whole ? count : DLOP_TILE_STEP);
+                                     numbers_, is_whole ? count : DLOP_TILE_STEP);
       if (status != DLOP_OK) fail(status, "its loop failed");
     }
     for (size_t i = reads; i < all; ++i) {
@@ -231,11 +254,12 @@ class RowWorker {
   const RowRequest& request_;
   const expr::Body& body_;
   const RowMoves<R>& moves_ = RowMoves<R>::best();
-  const AlignedBytes memory_;   // its tiles, and then its buffers
-  std::vector<double> values_;  // for each node that is a scalar
-  std::vector<char*> starts_;   // of each tensor's row, the buffers and the totals
-  std::vector<void*> arrays_;
-  std::vector<double> numbers_;  // a pass's attributes, and then what it has reduced
+  const int64_t rows_;  // elements, in its tiles and its buffers
+  Scratch memory_;      // those, and then these four
+  double* values_;      // for each node that is a scalar
+  double* numbers_;     // a pass's attributes, and then what it has reduced
+  char** starts_;       // of each tensor's row, the buffers and the totals
+  void** arrays_;
 };
 
 }  // namespace dlop::impl::cpu

@@ -133,6 +133,12 @@ def test_masked_and_ignored_rows_stay_finite():
     )
 
 
+def test_each_call_follows_its_own_attributes_and_lengths(plugin):
+    for length, eps in (4, 0.0), (4, 3.0), (9, 3.0), (4, 3.0), (4, 0.0):
+        x = np.ones(length)
+        np.testing.assert_allclose(plugin("llm").rms_norm(x, x, eps=eps), x / np.sqrt(1 + eps))
+
+
 def test_any_layout_and_no_rows():
     x, w = (
         np.random.default_rng(0).normal(size=(4, 40, 6)).astype(np.float32),
