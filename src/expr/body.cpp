@@ -107,6 +107,23 @@ bool Body::checks_data() const {
                              [&](const Check& check) { return graph[check.fails].level != Level::kUniform; });
 }
 
+std::vector<uint64_t> Body::only_for() const {
+  std::vector<uint64_t> readers(inputs.size());
+  uint64_t all = 0;
+  for (size_t output = 0; output < outputs.size(); ++output) {
+    const std::vector<bool> needed = graph.needed_by({&outputs[output].node, 1});
+    for (size_t i = 0; i < inputs.size(); ++i) readers[i] |= uint64_t{needed[inputs[i].node]} << output;
+    all |= uint64_t{1} << output;
+  }
+  std::vector<Id> checked;
+  for (const Check& check : checks) checked.insert(checked.end(), {check.fails, check.index});
+  const std::vector<bool> needed = graph.needed_by(checked);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (readers[i] == all || needed[inputs[i].node]) readers[i] = 0;
+  }
+  return readers;
+}
+
 bool Body::is_elementwise() const {
   const auto is_element = [](const Tensor& each) { return each.is_batched && each.is_float && !each.is_row; };
   for (Id at = 0; at < graph.size(); ++at) {

@@ -54,6 +54,8 @@ struct Body {
   bool checks_data() const;
   // Whether all its tensors are floats with `...` and no row, and it uses no row.
   bool is_elementwise() const;
+  // For each input, a bit for each output that reads it. That is 0 if they all do, or if a check does.
+  std::vector<uint64_t> only_for() const;
 
   Graph graph;
   std::vector<Tensor> inputs;

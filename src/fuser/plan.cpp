@@ -34,16 +34,22 @@ std::vector<const Node*> live_nodes(const std::vector<Node>& nodes, std::vector<
 
 // The inputs that the op takes only for outputs that nothing reads.
 std::vector<Value> unread_inputs(const Node& node, const std::vector<int32_t>& readers) {
-  std::vector<int> reasons;
+  std::vector<uint64_t> reasons;
   try {
     reasons = rules::only_for(*node.op);
   } catch (const Error&) {
     rethrow_about(node.subject());
   }
+  const auto is_needed = [&](uint64_t outputs) {
+    for (; outputs != 0; outputs &= outputs - 1) {
+      if (readers[node.outputs[std::countr_zero(outputs)]] != 0) return true;
+    }
+    return false;
+  };
   std::vector<Value> unread;
   for (size_t input = 0; input < reasons.size(); ++input) {
-    if (reasons[input] >= 0 && node.reads(input) && node.gradient_of[input] == kAbsent &&
-        readers[node.outputs[reasons[input]]] == 0) {
+    if (reasons[input] != 0 && node.reads(input) && node.gradient_of[input] == kAbsent &&
+        !is_needed(reasons[input])) {
       unread.push_back(node.inputs[input]);
     }
   }

@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "expr/elementwise.h"
+#include "registry/extensions.h"
 
 namespace dlop::impl {
 namespace {
@@ -40,12 +41,9 @@ double number_of(const DlopAttr& attr) {
 
 std::optional<DlopElementwise> find_elementwise(const Signature& signature,
                                                 std::span<const DlopExtension> extensions) {
-  const auto found = std::ranges::find_if(extensions, [](const DlopExtension& extension) {
-    return std::string_view(extension.name) == DLOP_ELEMENTWISE &&
-           extension.version == DLOP_ELEMENTWISE_VERSION;
-  });
-  if (found == extensions.end()) return std::nullopt;
-  const DlopElementwise function = expr::validated(static_cast<const DlopElementwise*>(found->data));
+  const auto found = find_extensions<DlopElementwise>(extensions, DLOP_ELEMENTWISE, DLOP_ELEMENTWISE_VERSION);
+  if (found.empty()) return std::nullopt;
+  const DlopElementwise function = expr::validated(found[0]);
   if (function.num_inputs != std::ssize(signature.inputs) ||
       function.num_attrs != std::ssize(signature.attrs) ||
       function.num_outputs != std::ssize(signature.outputs)) {

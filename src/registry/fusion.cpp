@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/sized.h"
+#include "registry/extensions.h"
 #include "registry/signature.h"
 
 namespace dlop::impl {
@@ -38,9 +39,7 @@ std::vector<Fusion::Link> parse_chain(std::string_view text) {
 
 std::vector<Fusion> find_fusions(std::span<const DlopExtension> extensions) {
   std::vector<Fusion> fusions;
-  for (const DlopExtension& extension : extensions) {
-    if (std::string_view(extension.name) != DLOP_FUSION || extension.version != DLOP_FUSION_VERSION) continue;
-    const auto* given = static_cast<const DlopFusion*>(extension.data);
+  for (const auto* given : find_extensions<DlopFusion>(extensions, DLOP_FUSION, DLOP_FUSION_VERSION)) {
     const DlopFusion fusion = given != nullptr ? read_sized(given) : DlopFusion{};
     if (fusion.chain == nullptr) refuse("a fusion, or its chain, is null");
     fusions.push_back({parse_chain(fusion.chain), fusion.accepts, fusion.context});

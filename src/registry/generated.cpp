@@ -6,6 +6,7 @@
 #include "expr/elementwise.h"
 #include "registry/bindings.h"
 #include "registry/elementwise.h"
+#include "registry/extensions.h"
 
 namespace dlop::impl {
 namespace {
@@ -140,12 +141,10 @@ std::optional<expr::Misfit> find_disagreement(const Signature& signature, const 
 
 std::shared_ptr<const Generated> find_generated(const Signature& signature,
                                                 std::span<const DlopExtension> extensions) {
-  const auto found = std::ranges::find_if(extensions, [](const DlopExtension& extension) {
-    return std::string_view(extension.name) == DLOP_BODY && extension.version == DLOP_BODY_VERSION;
-  });
-  if (found == extensions.end()) return nullptr;
-  if (found->data == nullptr) refuse("its body is null");
-  const DlopBody given = read_sized(static_cast<const DlopBody*>(found->data));
+  const auto found = find_extensions<DlopBody>(extensions, DLOP_BODY, DLOP_BODY_VERSION);
+  if (found.empty()) return nullptr;
+  if (found[0] == nullptr) refuse("its body is null");
+  const DlopBody given = read_sized(found[0]);
   BodyTensors tensors(signature);
   auto made = std::make_shared<Generated>(
       expr::read_body(given, tensors.inputs, tensors.outputs, static_cast<int32_t>(signature.attrs.size())));

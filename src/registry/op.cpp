@@ -63,7 +63,7 @@ Op::Op(const DlopLibrary& owner, const DlopOpDef& definition, std::shared_ptr<co
   signature = parsed->text.c_str();
   doc = doc_.c_str();
   library = &owner;
-  extensions = extensions_.data();
+  extensions = extensions_.all().data();
   num_extensions = definition.num_extensions;
   draws = definition.draws;
   flags = definition.flags;
@@ -75,16 +75,14 @@ Op::Op(const DlopLibrary& owner, const DlopOpDef& definition, std::shared_ptr<co
       refuse("it draws random numbers, so it cannot have a 'shard' clause; it shards along '...' alone");
     if (parsed->needs_callback() && infer == nullptr)
       refuse("its signature has a '?', but it has no inference callback");
-    for (const DlopExtension& extension : std::span(extensions, num_extensions)) {
-      if (std::string_view(extension.name) != DLOP_TANGENT || extension.version != DLOP_TANGENT_VERSION)
-        continue;
-      if (extension.data == nullptr) refuse("the name of its tangent op is null");
-      tangent_name = static_cast<const char*>(extension.data);
+    for (const char* given : extensions_named<char>(DLOP_TANGENT, DLOP_TANGENT_VERSION)) {
+      if (given == nullptr) refuse("the name of its tangent op is null");
+      tangent_name = given;
     }
-    if (!generated) generated = find_generated(*parsed, {extensions, static_cast<size_t>(num_extensions)});
+    if (!generated) generated = find_generated(*parsed, extensions_.all());
     copy_kernels(definition);
-    elementwise = find_elementwise(*parsed, {extensions, static_cast<size_t>(num_extensions)});
-    fusions = find_fusions({extensions, static_cast<size_t>(num_extensions)});
+    elementwise = find_elementwise(*parsed, extensions_.all());
+    fusions = find_fusions(extensions_.all());
   } catch (const Error&) {
     rethrow_about(name);
   }

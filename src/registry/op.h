@@ -10,6 +10,7 @@
 
 #include "registry/derivative.h"
 #include "registry/elementwise.h"
+#include "registry/extensions.h"
 #include "registry/fusion.h"
 #include "registry/generated.h"
 #include "registry/signature.h"
@@ -22,7 +23,7 @@ inline constexpr int32_t kMaxDraws = 65536;
 class Extensions {
  public:
   Extensions(const DlopExtension* given, int32_t count);
-  const DlopExtension* data() const { return list_.data(); }
+  std::span<const DlopExtension> all() const { return list_; }
 
  private:
   std::deque<std::string> names_;
@@ -45,6 +46,10 @@ class Op : public DlopOp {
 
   // Null if there is none for the device.
   const DlopKernel* kernel_for(int32_t device_type) const;
+  template <typename Data>
+  std::vector<const Data*> extensions_named(std::string_view extension, uint32_t version) const {
+    return find_extensions<Data>(extensions_.all(), extension, version);
+  }
   const Op* next() const { return static_cast<const Op*>(next_form); }
 
   const std::unique_ptr<const Signature> parsed;

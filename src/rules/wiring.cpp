@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/sized.h"
+#include "registry/op.h"
 
 namespace dlop::rules {
 namespace {
@@ -45,19 +46,22 @@ std::string missing_saved_tangent(const DlopOp& backward, int input) {
 
 }  // namespace
 
-std::vector<int> only_for(const DlopOp& op) {
-  std::vector<int> outputs(op.num_inputs, -1);
-  for (const DlopExtension& extension : std::span(op.extensions, op.num_extensions)) {
-    if (std::string_view(extension.name) != DLOP_ONLY_FOR || extension.version != DLOP_ONLY_FOR_VERSION)
-      continue;
-    const auto* given = static_cast<const DlopOnlyFor*>(extension.data);
+std::vector<uint64_t> only_for(const DlopOp& op) {
+  const auto& own = static_cast<const impl::Op&>(op);
+  std::vector<uint64_t> outputs(op.num_inputs);
+  if (own.generated && std::ranges::all_of(std::span(op.outputs, op.num_outputs), [](const DlopParam* each) {
+        return has(*each, DLOP_PARAM_OPTIONAL);
+      })) {
+    return own.generated->body.only_for();
+  }
+  for (const auto* given : own.extensions_named<DlopOnlyFor>(DLOP_ONLY_FOR, DLOP_ONLY_FOR_VERSION)) {
     const DlopOnlyFor names = given != nullptr ? impl::read_sized(given) : DlopOnlyFor{};
     const int input = index_named(op.inputs, op.num_inputs, names.input);
     const int output = index_named(op.outputs, op.num_outputs, names.output);
-    if (input < 0 || output < 0 || outputs[input] >= 0 || !has(*op.outputs[output], DLOP_PARAM_OPTIONAL))
+    if (input < 0 || output < 0 || outputs[input] != 0 || !has(*op.outputs[output], DLOP_PARAM_OPTIONAL))
       impl::refuse("each of its {} extensions must name another input, and an optional output",
                    DLOP_ONLY_FOR);
-    outputs[input] = output;
+    outputs[input] = uint64_t{1} << output;
   }
   return outputs;
 }
@@ -141,11 +145,11 @@ Wiring::Fate Wiring::fate(int result) const {
 std::vector<bool> Wiring::reads(uint64_t unwanted) const {
   std::vector<bool> read;
   if (sources_.empty()) return read;
-  const std::vector<int> reasons = only_for(*derivative_);
+  const std::vector<uint64_t> reasons = only_for(*derivative_);
   for (const Source& source : sources_) {
-    const int reason =
-        source.role == DLOP_WIRE_INPUT || source.role == DLOP_WIRE_OUTPUT ? reasons[source.param] : -1;
-    read.push_back(reason < 0 || (unwanted >> reason & 1) == 0);
+    const uint64_t reason =
+        source.role == DLOP_WIRE_INPUT || source.role == DLOP_WIRE_OUTPUT ? reasons[source.param] : 0;
+    read.push_back(reason == 0 || (reason & ~unwanted) != 0);
   }
   return read;
 }

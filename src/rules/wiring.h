@@ -11,9 +11,10 @@
 
 namespace dlop::rules {
 
-// For each input of `op`, the optional output that is the only reason to read its elements, or -1. Refuses
-// a malformed dlop/plugin/only_for.h extension.
-std::vector<int> only_for(const DlopOp& op);
+// For each input of `op`, a bit for each of the optional outputs that are the only reasons to read its
+// elements; 0 if it is always read. A body shows that, and any other op says it through
+// dlop/plugin/only_for.h. Refuses a malformed extension.
+std::vector<uint64_t> only_for(const DlopOp& op);
 
 enum class Direction : uint8_t { Backward, Tangent };
 

@@ -88,9 +88,10 @@ class _Plan:
         saved = [at + num_results * (role == "input") for role, at, _ in self.sources if role != "grad"]
         self.pick_saved = _picker(saved + [num_results + num_inputs + self.key] * primitive.is_random)
         self.unwanted = functools.lru_cache(16)(wiring.unwanted)
+        self.skipped = functools.lru_cache(16)(self._skipped)
         self.may_skip = bool(self.skipped((False,) * num_inputs))
 
-    def skipped(self, needed: tuple[bool, ...]) -> list[int]:
+    def _skipped(self, needed: tuple[bool, ...]) -> list[int]:
         """Which of the saved tensors the backward will not read."""
         pairs = zip(self.sources, self.wiring.reads(self.unwanted(needed)), strict=True)
         return [

@@ -87,10 +87,9 @@ void fit(Range& range, const Shape& shape, const std::string& name) {
 CheckedOp::CheckedOp(const Op& form) : op(form) {
   const auto stated = [&](std::string_view name) {
     std::vector<std::string> texts;
-    for (const DlopExtension& extension : std::span(op.extensions, op.num_extensions)) {
-      if (extension.name != name || extension.version != DLOP_CHECK_VERSION) continue;
-      if (extension.data == nullptr) refuse("its extension {} has no text", name);
-      texts.emplace_back(static_cast<const char*>(extension.data));
+    for (const char* text : op.extensions_named<char>(name, DLOP_CHECK_VERSION)) {
+      if (text == nullptr) refuse("its extension {} has no text", name);
+      texts.emplace_back(text);
     }
     return texts;
   };

@@ -47,6 +47,7 @@ def test_finite_differences_do_not_cry_wolf(check, seeds):
     [
         ("dropout", "dropout"),
         ("sparse", "spmm_backward"),
+        pytest.param("llm", "linear_cross_entropy", marks=pytest.mark.full),
         *(
             pytest.param(name, None, marks=pytest.mark.full)
             for name in ("adamw", "dropout", "sparse", "gemm_relu", "conv_relu", "relu3")

@@ -131,6 +131,48 @@ assert torch.allclose(found, torch.tensor([-0.196612, 0.196612])), found
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_an_export_from_another_process_finds_its_derived_ops(plugin, tmp_path):
+    op, x = dlop.jax.register(plugin("llm")).softmax, jnp.array([0.0, 1.0])
+    export = jax.export.export(
+        jax.jit(jax.hessian(lambda x: op(x)[0])),
+        disabled_checks=[jax.export.DisabledSafetyCheck.custom_call("dlop")],
+    )(x)
+    assert "_twin" in export.mlir_module()
+    (tmp_path / "export").write_bytes(export.serialize())
+    script = f"""
+import jax, numpy as np, dlop, dlop.jax
+dlop.jax.register(dlop.library.load({plugin("llm").__file__!r}))
+x = np.float32([0, 1])
+found = jax.export.deserialize(bytearray(open("export", "rb").read())).call(x)
+np.testing.assert_allclose(found, jax.hessian(lambda x: jax.nn.softmax(x)[0])(x), rtol=1e-5)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("trained", ["x", "cos", "sin"])
+def test_only_the_inputs_that_a_gradient_reads_are_kept(plugin, trained):
+    given = {name: torch.randn(3, 4, requires_grad=name == trained) for name in ("x", "cos", "sin")}
+    x, cos, sin = given.values()
+    expected = x * cos + torch.cat([-x[:, 2:], x[:, :2]], 1) * sin
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda each: kept.append(each.data_ptr()) or each, lambda x: x
+    ):
+        y = plugin("llm").rope(**given)
+    assert kept == [each.data_ptr() for each in ((cos, sin) if trained == "x" else (x,))]
+    grad = torch.randn(3, 4)
+    torch.testing.assert_close(*(torch.autograd.grad(each, given[trained], grad) for each in (y, expected)))
+
+
+def test_an_input_that_is_not_kept_spoils_no_higher_derivative():
+    @dlop.rowwise("cube_and_log(a: f64[..., D], b: f64[..., D]) -> (y: f64[..., D])")
+    def cube_and_log(a, b):
+        return a * a * a + np.log(b) / b
+
+    b = torch.rand(2, 3, dtype=torch.float64) + 1
+    check_to_third_order(lambda a: cube_and_log(a, b), tensors((2, 3)))
+
+
 def test_a_saved_plugin_needs_no_python(tmp_path):
     llm.swiglu.save(tmp_path / "swiglu.so")
     lib = dlop.library.load(tmp_path / "swiglu.so")
