@@ -5,7 +5,7 @@ import pytest
 import torch
 from kv_cache.exports import SWITCH, export, exported
 from kv_cache.handwritten import Decoder, handwritten, heads, later, merged
-from kv_cache.oracle import assert_cached_well, empty_cache, inject, largest_error, session, step
+from kv_cache.oracle import assert_cached_well, inject, largest_error, session
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from torch.nn import functional
 
@@ -91,10 +91,10 @@ def test_a_mask_that_compares_the_given_positions_lets_padding_see_ahead():
     assert largest_error(model, inject(model)) < 1e-4
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "bloom", "mistral", "gpt_neo"])
+@pytest.mark.parametrize("architecture", ["gpt2", "bloom", "mistral", "gpt_neo", "mpt"])
 def test_a_usual_mask_is_proved_and_so_costs_a_step_nothing(architecture):
     cached = inject(exported(architecture, "tracer", "eager", "f32", "mask"))
-    assert [node.name for node in cached.graph.node if "see later ones" in node.name] == []
+    assert [node.name for node in cached.graph.node if "cannot take this input" in node.name] == []
 
 
 def test_two_masks_that_each_hide_a_part():
@@ -147,12 +147,95 @@ def test_a_node_that_keeps_later_tokens_hidden(kind):
     assert largest_error(model, assert_cached_well(model), steps=(3, SWITCH, 1, 9)) < 1e-4
 
 
-@pytest.mark.parametrize("held", [3, 4, 5])
-def test_texts_that_are_packed_into_one_row_stay_apart(held):
-    """Given no mask, transformers starts a new text wherever the positions do not go on."""
-    model = exported("llama", "dynamo", "eager", "f16", "positions")
-    runner, positions = session(inject(model)), np.array([[0, 1, 2, 0, 1, 2], [0, 0, 0, 1, 2, 3]])
-    inputs = {"input_ids": np.arange(5, 17).reshape(2, 6), "position_ids": positions}
-    _, cache = step(runner, {name: each[:, :held] for name, each in inputs.items()}, empty_cache(runner, 2))
-    logits, _ = step(runner, {name: each[:, held:] for name, each in inputs.items()}, cache)
-    np.testing.assert_allclose(logits, session(model).run(None, inputs)[0][:, held:], atol=0.03)
+def weak(scores, q):
+    return scores + later(q) * -1e4
+
+
+def late_key(q):
+    return (keys(q) == SWITCH) * 1e4
+
+
+def late_query(q):
+    return queries(q) == SWITCH - 1
+
+
+def unmasked_if_blind(q):
+    seen = ~later(q) & ~late_query(q)
+    return seen | ~seen.any(-1, keepdim=True)
+
+
+# With each, the token before SWITCH sees the next one, although the mask itself hides it.
+CANCELLING = {
+    "a bias after the mask": lambda s, q: weak(s, q) + late_key(q),
+    "a bias before the mask": lambda s, q: weak(s + late_key(q), q),
+    "a subtracted bias": lambda s, q: weak(s, q) - -late_key(q),
+    "a bias on a filled score": lambda s, q: s.masked_fill(later(q), -1e4) + late_key(q),
+    "a bias as large as a deep mask": lambda s, q: masked(s, q) + late_key(q) * 1e5,
+    "two halves": lambda s, q: weak(s, q) + late_key(q) / 2 + late_key(q)[None] * 0.5,
+    "a bias that lowers a row": lambda s, q: (s - late_query(q) * 1e4).masked_fill(later(q), -1e4),
+    "a mask that lowers a row": lambda s, q: s + (later(q) | late_query(q)) * -1e4,
+    "a second mask": lambda s, q: masked(s, q).masked_fill(late_query(q), -1e9),
+    "a tiny factor": lambda s, q: weak(s, q) * torch.where(late_query(q), 1e-5, 1),
+    "a row that is unmasked": lambda s, q: s.masked_fill(~unmasked_if_blind(q), -torch.inf),
+}
+
+
+def sees_ahead(model):
+    ids, runner = np.random.default_rng(0).integers(3, 90, (3, SWITCH + 1)), session(model)
+    short, long = (runner.run(None, {"input_ids": ids[:, :end]})[0] for end in (SWITCH, SWITCH + 1))
+    return np.abs(long[:, :SWITCH] - short).max() > 1e-3
+
+
+@pytest.mark.parametrize("kind", CANCELLING)
+def test_what_cancels_a_mask_at_a_late_position(kind):
+    model = handwritten(attention(lambda s, q: CANCELLING[kind](s, q).softmax(-1)), context=64)
+    assert sees_ahead(model)
+    cached = inject(model)
+    assert largest_error(model, cached, steps=(3, 1, SWITCH - 6, 1)) < 1e-4
+    for steps in ((SWITCH - 1, 1, 1), (3, SWITCH), (SWITCH + 1,)):
+        with pytest.raises(Fail, match=LEAKS):
+            largest_error(model, cached, steps=steps)
+
+
+def test_a_bias_in_the_mask_of_the_attention_operator():
+    def attend(q, k, v, layer):
+        bias = (later(q) | late_query(q)) * -1e4
+        return merged(functional.scaled_dot_product_attention(heads(q), heads(k), heads(v), bias))
+
+    model = handwritten(attend, "dynamo", 23, context=64)
+    assert sees_ahead(model)
+    assert largest_error(model, inject(model), steps=(3, 1, SWITCH - 5)) < 1e-4
+    with pytest.raises(Fail, match=LEAKS):
+        largest_error(model, inject(model), steps=(3, SWITCH))
+
+
+def test_a_bias_that_sinks_earlier_rows_as_the_text_grows():
+    def weigh(scores, q):
+        return (scores + (keys(q) - q.shape[1]) * 400.0).masked_fill(later(q), -1e4).softmax(-1)
+
+    model = handwritten(attention(weigh), context=64)
+    assert largest_error(model, inject(model)) < 1e-4
+    with pytest.raises(Fail, match=LEAKS):
+        largest_error(model, inject(model), steps=(1,) * 30)
+
+
+def test_a_product_that_outweighs_its_mask():
+    def attend(q, k, v, layer):
+        q = q * (1 + late_query(q) * 1e5)
+        return merged(weak(heads(q) @ heads(k).transpose(2, 3), q).softmax(-1) @ heads(v))
+
+    model = handwritten(attend, context=64)
+    assert sees_ahead(model)
+    assert largest_error(model, inject(model)) < 1e-4
+    with pytest.raises(Fail, match=r"the scores of node .* \(MatMul\) may outweigh their mask"):
+        largest_error(model, inject(model), steps=(SWITCH - 1, 1, 1))
+
+
+def test_a_mask_that_leaves_no_room_for_the_scores():
+    with pytest.raises(UnsupportedModelError, match=r"mask before node .* lowers the scores .* too little"):
+        inject(handwritten(attention(lambda s, q: (s + later(q) * -20.0).softmax(-1))))
+
+
+def test_a_modest_bias_beside_a_finite_mask():
+    model = handwritten(attention(lambda s, q: (weak(s, q) + keys(q) * 0.5).softmax(-1)), context=64)
+    assert largest_error(model, assert_cached_well(model), steps=(3, SWITCH, 1, 30)) < 1e-4

@@ -4,11 +4,13 @@ import copy
 
 import onnx
 import pytest
-from kv_cache.exports import exported
-from kv_cache.handwritten import handwritten
+import torch
+from kv_cache.exports import SWITCH, exported
+from kv_cache.handwritten import handwritten, heads, later, merged
 from kv_cache.oracle import assert_well_formed, bytes_written, inject, largest_error
 from kv_cache.translators import exported_decoder
 from onnx import helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from dlop.onnx import UnsupportedModelError
 
@@ -68,6 +70,36 @@ def test_every_initializer_external(case, tmp_path):
 def test_cross_attention(tmp_path):
     model = exported_decoder("t5", "tracer", "eager", True)
     assert largest_error(model, inject_weightless(model, tmp_path)) < 1e-5
+
+
+def weighing(change):
+    def attend(q, k, v, layer):
+        return merged(change(heads(q) @ heads(k).transpose(2, 3), q).softmax(-1) @ heads(v))
+
+    return handwritten(attend, context=64)
+
+
+@pytest.mark.parametrize("is_bias", [False, True])
+def test_an_unloaded_table_that_lets_a_token_see_ahead(is_bias, tmp_path):
+    table = torch.zeros(64, 64) if is_bias else torch.ones(64, 64).triu(1)
+    table[5, SWITCH] = 2e9 * is_bias
+
+    def change(scores, q):
+        part = table[: q.shape[1], : q.shape[1]]
+        return scores.masked_fill(later(q), -1e9) + part if is_bias else scores.masked_fill(part > 0, -1e9)
+
+    model = weighing(change)
+    cached = inject_weightless(model, tmp_path, convert_attribute=True)
+    assert largest_error(model, cached, steps=(3, SWITCH - 4, 1)) < 1e-4
+    with pytest.raises(Fail, match="lets tokens see later ones"):
+        largest_error(model, cached, steps=(SWITCH, 1))
+
+
+def test_an_unloaded_table_of_biases_that_rises_unevenly(tmp_path):
+    table = torch.linspace(0, 30, 512).sin()[None]
+    model = weighing(lambda scores, q: (scores + table[:, -q.shape[1] :]).masked_fill(later(q), -1e9))
+    with pytest.raises(Fail, match=r"needs the table that node .* reads to rise evenly"):
+        largest_error(model, inject_weightless(model, tmp_path, convert_attribute=True))
 
 
 def test_an_external_weight_in_a_branch(tmp_path):

@@ -1,5 +1,6 @@
-"""Bounds on a tensor's elements, at any length, wherever the key comes later than the query."""
+"""Bounds on a tensor's elements, at any length, over the pairs of a query and a later key, or its own."""
 
+import enum
 import functools
 import math
 from collections.abc import Callable
@@ -9,7 +10,17 @@ import numpy as np
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import RESHAPES, axis_map, sliced_axes
-from dlop.onnx._kv_cache.analysis.intervals import ANY, KEY, QUERY, RULES, TRUTH, Bounds, hull, point
+from dlop.onnx._kv_cache.analysis.intervals import (
+    ANY,
+    KEY,
+    LARGEST_INTEGER,
+    QUERY,
+    RULES,
+    TRUTH,
+    Bounds,
+    hull,
+    point,
+)
 from dlop.onnx._kv_cache.shapes.sizes import fixed
 from dlop.onnx._kv_cache.shapes.trials import Trials, operand, operands
 from dlop.onnx._operators import Array
@@ -24,20 +35,36 @@ class Axes(NamedTuple):
     key: int | None = None
 
 
-class LaterBounds:
-    def __init__(self, trials: Trials, constant: Callable[[ir.Value], Array | None]) -> None:
+class Pairs(enum.Enum):
+    LATER = enum.auto()
+    """A query, and any key that comes after it."""
+    OWN = enum.auto()
+    """A query that is not padding, and its own key."""
+
+
+class PairBounds:
+    def __init__(self, trials: Trials, constant: Callable[[ir.Value], Array | None], pairs: Pairs) -> None:
         """`constant` gives the values of a tensor that is the same for every input."""
-        self._trials, self._constant = trials, constant
+        self._trials, self._constant, self._pairs = trials, constant, pairs
+        self._key = KEY if pairs == Pairs.LATER else QUERY
         self.of = functools.cache(self._of)
+        self.reduced_masks: dict[ir.Node, None] = {}
+        """The bounds hold only if each real token sees itself in the masks that these nodes reduce."""
 
     def _of(self, value: ir.Value, axes: Axes) -> Bounds:
-        interface, node = self._trials.interface, value.producer()
+        interface, node, dtype = self._trials.interface, value.producer(), self._trials[value].dtype
         if (array := self._constant(value)) is not None:
-            return _of_table(array, axes)
+            return self._of_table(array, axes)
+        if self._pairs == Pairs.OWN and self._is_own_padding_flag(value, axes):
+            return point(1)
         if value is interface.mask or value in interface.context_masks:
             return TRUTH
         bounds = self._of_output(node, axes) if node and not node.domain else ANY
-        return TRUTH if bounds == ANY and self._trials[value].dtype == ir.DataType.BOOL else bounds
+        if dtype.is_integer():
+            return bounds._replace(
+                low=max(bounds.low, -LARGEST_INTEGER), high=min(bounds.high, LARGEST_INTEGER)
+            )
+        return TRUTH if bounds == ANY and dtype == ir.DataType.BOOL else bounds
 
     def _input(self, node: ir.Node, place: int, axes: Axes) -> Bounds:
         value = operand(node, place)
@@ -66,14 +93,17 @@ class LaterBounds:
                 return RULES[name, len(node.inputs)](*inputs())
             case name if name.startswith("Reduce"):
                 return self._reduced_mask(node)
+            case "Div" if self._trials[node.outputs[0]].dtype.is_floating_point():
+                dividend, divisor = inputs()
+                return dividend.times(point(1 / divisor.low)) if divisor.is_point() and divisor.low else ANY
             case "Concat":
                 return hull(*inputs())
             case "ScatterND" if node.attributes.get_string("reduction", "none") == "none":
                 return hull(*inputs(0, 2))
             case "ConstantOfShape":
-                return _of_table(self._trials.value(node.outputs[0], 0), Axes())
+                return self._of_table(self._trials.value(node.outputs[0], 0), Axes())
             case "Range":
-                index = QUERY if axes.query == 0 else KEY if axes.key == 0 else Bounds(0, math.inf)
+                index = QUERY if axes.query == 0 else self._key if axes.key == 0 else Bounds(0, math.inf)
                 start, step = inputs(0, 2)
                 return start.plus(index.times(step))
             case "Trilu":
@@ -82,10 +112,34 @@ class LaterBounds:
                 return self._converted(node, self._input(node, 0, axes))
         return ANY
 
+    def _is_own_padding_flag(self, value: ir.Value, axes: Axes) -> bool:
+        """Whether it holds each token's own entry of the input's mask, as `mask[batch, keys]` does."""
+        trials, mask, steps = self._trials, self._trials.interface.mask, []
+        along = trials.sequence_axes(value)
+        if trials[value].reads != {mask} or len(along) != 1 or along[0] not in axes:
+            return False
+        while (node := value.producer()) and node.op_type in (*RESHAPES, "Cast", "Gather", "GatherND"):
+            steps.append(node)
+            value = operand(node, 0)
+        if value is not mask:
+            return False
+        numbers = np.indices(trials[value].shape(0))[1]
+        for node in reversed(steps):
+            if node.op_type.startswith("Gather"):
+                picks = operand(node, 1)
+                if not (
+                    taken := trials.run(node, {operand(node, 0): numbers, picks: trials.value(picks, 0)})
+                ):
+                    return False
+                numbers = taken[0]
+            numbers = numbers.reshape(trials[node.outputs[0]].shape(0))
+        return bool((numbers == np.indices(numbers.shape)[along[0]]).all())
+
     def _triangle(self, node: ir.Node, axes: Axes) -> Bounds:
         kept, rank = self._input(node, 0, axes), len(self._trials[node.outputs[0]].dims)
         # The upper triangle has the elements whose column, less their row, is at least the diagonal.
-        gap = {(rank - 2, rank - 1): KEY.minus(QUERY), (rank - 1, rank - 2): QUERY.minus(KEY)}.get(axes, ANY)  # type: ignore[arg-type]
+        ahead = self._key.minus(QUERY)
+        gap = {(rank - 2, rank - 1): ahead, (rank - 1, rank - 2): point(0).minus(ahead)}.get(axes, ANY)  # type: ignore[arg-type]
         diagonal = self.of(operand(node, 1), Axes()) if any(node.inputs[1:]) else point(0)
         compare = "GreaterOrEqual" if node.attributes.get_int("upper", 1) else "LessOrEqual"
         return RULES["Where", 3](RULES[compare, 2](gap, diagonal), kept, point(0))
@@ -100,30 +154,36 @@ class LaterBounds:
         known = {value: self._constant(value) for place, value in operands(node) if place}
         ends = np.array(source.flat()[:2])
         is_whole = not (before.is_floating_point() and after.is_floating_point())
-        if (is_whole and not np.isfinite(ends).all()) or any(np.size(each) > 1 for each in known.values()):  # type: ignore[arg-type]
+        wraps = node.op_type.startswith("Cast") and after.is_integer() and np.abs(ends).max() > after.max
+        is_per_channel = any(each is not None and each.size > 1 for each in known.values())
+        if wraps or is_per_channel or (is_whole and not np.isfinite(ends).all()):
             return ANY
         with np.errstate(over="ignore"):
             results = self._trials.run(node, {operand(node, 0): ends.astype(before.numpy()), **known})
-        return _of_table(results[0], Axes()) if results else ANY
+        return self._of_table(results[0], Axes()) if results else ANY
 
     def _reduced_mask(self, node: ir.Node) -> Bounds:
-        """Models unmask a row that sees nothing. As in the trials, no real token is taken to have one."""
+        """Models unmask a row that sees nothing, which no row of the trials does."""
         if len(self._trials.sequence_axes(operand(node, 0))) < 2:
             return ANY
-        seen = _of_table(self._trials.value(node.outputs[0], 0), Axes())
+        self.reduced_masks[node] = None
+        seen = self._of_table(self._trials.value(node.outputs[0], 0), Axes())
         return seen._replace(high=math.inf) if node.op_type == "ReduceSum" and seen.high > seen.low else seen
 
+    def _of_table(self, array: Array | None, axes: Axes) -> Bounds:
+        if array is None:
+            return ANY
+        is_vector = axes.count(None) == 1 and array.size == max(array.shape)
+        if is_vector and (array.ravel() == np.arange(array.size)).all():
+            return QUERY if axes.key is None else self._key
+        array = elements(array, axes, self._pairs)
+        return Bounds(float(array.min()), float(array.max())).flat() if array.size else ANY
 
-def later_elements(array: Array, axes: Axes) -> Array:
+
+def elements(array: Array, axes: Axes, pairs: Pairs) -> Array:
+    """Those of the pairs, or all of an array that lacks one of the axes."""
+    if None in axes:
+        return array
     square = np.moveaxis(array, axes, (0, 1))  # type: ignore[arg-type]
-    return np.asarray(square[np.triu(np.ones(square.shape[:2], bool), 1)])
-
-
-def _of_table(array: Array | None, axes: Axes) -> Bounds:
-    if array is None:
-        return ANY
-    if None not in axes:
-        array = later_elements(array, axes)
-    elif axes != Axes() and array.size == max(array.shape) and (array.ravel() == np.arange(array.size)).all():
-        return QUERY if axes.key is None else KEY
-    return Bounds(float(array.min()), float(array.max())).flat() if array.size else ANY
+    queries, keys = np.arange(square.shape[0])[:, None], np.arange(square.shape[1])
+    return np.asarray(square[keys > queries if pairs == Pairs.LATER else keys == queries])

@@ -27,7 +27,7 @@ def _not_causal(node: ir.Node) -> UnsupportedModelError:
     return refusal(f"the model is not causal, like an encoder: {describe(node)} lets tokens see later ones")
 
 
-def _may_order_tokens(mask: ir.Value, trials: Trials) -> bool:
+def may_order_tokens(mask: ir.Value, trials: Trials) -> bool:
     """False for a mask that only spreads rows and columns over the square, as one for padding does."""
     stack, seen = [mask], set()
     while stack:
@@ -68,7 +68,7 @@ def check_weights(
         is_square = len(trials.sequence_axes(value)) > 1
         if facts.kind != Kind.ACTIVATION:
             known[value] = trials.value(value, 0)
-            has_mask |= is_square and (known[value] is not None or _may_order_tokens(value, trials))
+            has_mask |= is_square and (known[value] is not None or may_order_tokens(value, trials))
         elif node is None or node is product or not is_square:
             known[value] = np.ones(facts.shape(0), facts.dtype.numpy())
         else:
@@ -122,5 +122,5 @@ def check_attention_operator(node: ir.Node, trials: Trials) -> None:
             values = bias > bias.max(axis=-1, keepdims=True) - HIDING_GAP
         if (values & _LATER).any():
             raise _not_causal(node)
-    elif not _may_order_tokens(mask, trials):
+    elif not may_order_tokens(mask, trials):
         raise _not_causal(node)

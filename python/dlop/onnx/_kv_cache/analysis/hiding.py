@@ -9,7 +9,7 @@ import functools
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE
-from dlop.onnx._kv_cache.analysis.bounds import Axes, LaterBounds
+from dlop.onnx._kv_cache.analysis.bounds import Axes, PairBounds
 from dlop.onnx._kv_cache.analysis.causality import HIDING_GAP
 from dlop.onnx._kv_cache.analysis.tokens import Attention, Tokens
 from dlop.onnx._kv_cache.refusal import refusal
@@ -18,7 +18,7 @@ from dlop.onnx._refusal import describe
 
 
 def check_stays_hidden(
-    attention: Attention, masking: set[ir.Node], tokens: Tokens, bounds: LaterBounds, trials: Trials
+    attention: Attention, masking: set[ir.Node], tokens: Tokens, bounds: PairBounds, trials: Trials
 ) -> None:
     """`masking` has the nodes that hide all later tokens."""
     path = _Path(masking, tokens, bounds, trials)
@@ -31,7 +31,7 @@ def check_stays_hidden(
 
 
 class _Path:
-    def __init__(self, masking: set[ir.Node], tokens: Tokens, bounds: LaterBounds, trials: Trials) -> None:
+    def __init__(self, masking: set[ir.Node], tokens: Tokens, bounds: PairBounds, trials: Trials) -> None:
         self._masking, self._layouts, self._bounds, self._trials = masking, tokens.layouts, bounds, trials
         self._is_hidden = functools.cache(self._find_hidden)
         self.revealing: ir.Node | None = None
@@ -53,7 +53,7 @@ class _Path:
         return keeps
 
     def _keeps_hidden(self, node: ir.Node, is_weights: bool) -> bool:
-        varying = [value for _, value in operands(node) if self._varies(value)]
+        varying = [value for _, value in operands(node) if self._varies(value, is_weights)]
         if not varying or node.domain or node.op_type not in ELEMENTWISE:
             return True
         match node.op_type:
@@ -62,13 +62,15 @@ class _Path:
             case "Div" | "Mul":
                 return is_weights or all(self._bounds.of(each, Axes()).flat().low > 0 for each in varying)
             case "Add" | "Min" | "Sub" | "Sum" if not is_weights:
-                return True  # A bias is taken to be far smaller than what a mask takes away.
+                return True  # margins.py weighs a bias against the mask.
         return all(self._hides(value, is_weights) for value in varying)
 
-    def _varies(self, value: ir.Value) -> bool:
-        """What is made from the input's mask is taken to change only padding."""
+    def _varies(self, value: ir.Value, is_weights: bool) -> bool:
+        """margins.py sees to what the input's mask does to the scores."""
         trials, facts = self._trials, self._trials[value]
-        is_positional = facts.kind == Kind.AUXILIARY and trials.interface.mask not in facts.reads
+        is_positional = facts.kind == Kind.AUXILIARY and (
+            is_weights or trials.interface.mask not in facts.reads
+        )
         return is_positional and bool(trials.sequence_axes(value))
 
     def _hides(self, value: ir.Value, is_weights: bool) -> bool:

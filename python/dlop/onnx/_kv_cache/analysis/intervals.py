@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+LARGEST_INTEGER = 2.0**62
+"""No size, position or count comes near it."""
+
 
 class Bounds(NamedTuple):
     """A number from `low` to `high`, plus multiples of two counts that may be any from 0 on."""
@@ -20,7 +23,8 @@ class Bounds(NamedTuple):
         if any(map(math.isnan, self)):
             return ANY
         rates = self.per_query, self.per_gap
-        return Bounds(-math.inf if min(rates) < 0 else self.low, math.inf if max(rates) > 0 else self.high)
+        down, up = (sum(end(rate, 0) for rate in rates) * LARGEST_INTEGER for end in (min, max))
+        return Bounds(self.low + down, self.high + up)
 
     def is_point(self) -> bool:
         return self == point(self.low)

@@ -11,8 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from dlop.onnx._kv_cache.analysis.axes import RESHAPES, SOFTMAXES
-from dlop.onnx._kv_cache.analysis.bounds import LaterBounds
-from dlop.onnx._kv_cache.analysis.masks import Mask, find_unproved_masks
+from dlop.onnx._kv_cache.analysis.masks import MaskConditions, find_mask_conditions
 from dlop.onnx._kv_cache.analysis.motion import Motion, data_inputs
 from dlop.onnx._kv_cache.analysis.other_sizes import OtherSizes
 from dlop.onnx._kv_cache.analysis.slopes import ENDLESS, STEADY
@@ -20,7 +19,7 @@ from dlop.onnx._kv_cache.analysis.tokens import PICKS, Tokens
 from dlop.onnx._kv_cache.analysis.windows import find_window
 from dlop.onnx._kv_cache.refusal import mixing, refusal
 from dlop.onnx._kv_cache.shapes.inference import parameters
-from dlop.onnx._kv_cache.shapes.sizes import is_fixed, is_tokens
+from dlop.onnx._kv_cache.shapes.sizes import fixed, is_fixed, is_tokens, product
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 from dlop.onnx._operators import Array
 from dlop.onnx._refusal import UnsupportedModelError, describe
@@ -46,8 +45,14 @@ class Conditions:
     limit: Limit | None = None
     whole: list[ir.Node] = field(default_factory=list)
     """Slices that must not reach an edge, and whose limit depends on the batch or the encoder's length."""
-    masks: list[Mask] = field(default_factory=list)
-    """Those that must be seen to hide later tokens."""
+    even: dict[tuple[ir.Value, int], ir.Node] = field(default_factory=dict)
+    """Tables that were not loaded, and must rise evenly along an axis, as ALiBi's does."""
+    shifting: set[ir.Value] = field(default_factory=set)
+    """Tensors whose elements for earlier tokens move with the length, as a bias on whole rows may."""
+    masks: MaskConditions = field(default_factory=lambda: MaskConditions({}, {}))
+    """Under these the masks hide later tokens."""
+    of_largest_position: set[ir.Value] = field(default_factory=set)
+    """Those of `unchanged` that only the largest position decides. The step that brings it checks them."""
 
 
 def find_conditions(graph: ir.Graph, tokens: Tokens, trials: Trials) -> Conditions:
@@ -61,7 +66,11 @@ def find_conditions(graph: ir.Graph, tokens: Tokens, trials: Trials) -> Conditio
     # No step passes the limit, so what bends only there needs no check, as min(length, rows) for a table.
     if (found := proof.conditions).limit and (found.linear or found.unchanged):
         proof = prove(found.limit)
-    proof.conditions.masks = find_unproved_masks(tokens, LaterBounds(trials, proof.constant), trials)
+    proof.conditions.shifting = set(proof.slopes)
+    proof.conditions.masks = find_mask_conditions(tokens, proof.constant, trials)
+    proof.conditions.of_largest_position = set(
+        filter(proof.follows_largest_position, proof.conditions.unchanged)
+    )
     return proof.conditions
 
 
@@ -71,7 +80,7 @@ class _Proof:
         self._longest = limit.tokens if limit else ENDLESS
         self._tokens, self._trials = tokens, trials
         self._others = OtherSizes(trials)
-        self._slopes: dict[ir.Value, Array] = {}
+        self.slopes: dict[ir.Value, Array] = {}
         self._causes: dict[ir.Value, ir.Node] = {}
         # A slope may rest on tensors that are taken to be unchanged. They matter once it meets the tokens.
         self._premises: dict[ir.Value, dict[ir.Value, ir.Node]] = {}
@@ -100,14 +109,22 @@ class _Proof:
     def constant(self, value: ir.Value) -> Array | None:
         """The values of a tensor that no input changes."""
         facts = self._trials[value]
-        varies = facts.reads or value in self._slopes or self._others.change(value)
+        varies = facts.reads or value in self.slopes or self._others.change(value)
         return None if varies or not all(map(is_fixed, facts.dims)) else self._trials.value(value, 0)
 
+    def follows_largest_position(self, value: ir.Value) -> bool:
+        node, facts = value.producer(), self._trials[value]
+        if not facts.reads:
+            return value not in self.slopes and not self._premises.get(value)
+        if node and node.op_type == "ReduceMax" and operand(node, 0) is self._trials.interface.positions:
+            return product(*facts.dims) == fixed(1)
+        return node is not None and all(self.follows_largest_position(each) for _, each in operands(node))
+
     def _slope(self, value: ir.Value) -> Array:
-        return np.broadcast_to(self._slopes.get(value, STEADY), self._trials[value].shape(0))
+        return np.broadcast_to(self.slopes.get(value, STEADY), self._trials[value].shape(0))
 
     def _is_bent(self, value: ir.Value) -> bool:
-        return value in self._slopes and bool(np.isnan(self._slopes[value]).any())
+        return value in self.slopes and bool(np.isnan(self.slopes[value]).any())
 
     def _agrees(self, value: ir.Value) -> bool:
         if value not in self._agreeing:
@@ -131,7 +148,7 @@ class _Proof:
             premises = self._premises.pop(value, {})
             self.conditions.linear[value] = self._causes.get(value) or next(iter(premises.values()))
             slopes = list(map(self._trials.slope, entries))
-            self._slopes[value] = np.reshape(slopes, self._trials[value].shape(0))
+            self.slopes[value] = np.reshape(slopes, self._trials[value].shape(0))
 
     def _limit(self, node: ir.Node) -> None:
         trials, limit = self._trials, self.conditions.limit
@@ -153,7 +170,7 @@ class _Proof:
         """A tensor that cannot be proved steady may still be so up to some length, if the trials agree."""
         dims = [self._trials[value].dims[axis] for axis in self._trials.sequence_axes(value)]
         if self._is_bent(value) and all(map(is_tokens, dims)) and self._agrees(value):
-            del self._slopes[value]
+            del self.slopes[value]
             self._premises[value] = {value: self._causes[value]}
 
     def _propagate(self, node: ir.Node) -> None:
@@ -165,17 +182,19 @@ class _Proof:
         cause = next((self._causes[value] for value in inputs if self._is_bent(value)), node)
         premises = {key: each for value in inputs for key, each in self._premises.get(value, {}).items()}
         self._premises.update(dict.fromkeys(node.outputs, premises))
-        if not any(each in self._slopes or self._trials.sequence_axes(each) for _, each in operands(node)):
+        if not any(each in self.slopes or self._trials.sequence_axes(each) for _, each in operands(node)):
             return
-        slopes = Motion(node, self._slope, self._others, self._trials, self._longest).slopes()
+        slopes = Motion(
+            node, self._slope, self._others, self._trials, self._longest, self.conditions.even
+        ).slopes()
         for output, slope in zip(node.outputs, slopes, strict=True):
             if slope.any():
-                self._slopes[output], self._causes[output] = slope, cause
+                self.slopes[output], self._causes[output] = slope, cause
 
     def _require_steady(self, node: ir.Node, place: int, value: ir.Value) -> None:
         self._assume_unchanged(value)
         self.conditions.unchanged |= self._premises.get(value, {})
-        if not self._slopes.get(value, STEADY).any():
+        if not self.slopes.get(value, STEADY).any():
             # The trials differ in their other sizes too.
             if not self._others.change(value) and not self._agrees(value):
                 raise self._unsteady(node, value)

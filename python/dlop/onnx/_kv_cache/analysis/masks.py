@@ -1,50 +1,62 @@
-"""Proves that the masks which hide later tokens in the trials do so at every position, or names them."""
+"""Proves that the masks hide later tokens at every position, as in the trials, or says what to check."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE, RESHAPES
-from dlop.onnx._kv_cache.analysis.bounds import Axes, LaterBounds, later_elements
+from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE, RESHAPES, SOFTMAXES
+from dlop.onnx._kv_cache.analysis.bounds import Axes, PairBounds, Pairs, elements
 from dlop.onnx._kv_cache.analysis.causality import HIDING_GAP, orders_tokens
 from dlop.onnx._kv_cache.analysis.hiding import check_stays_hidden
-from dlop.onnx._kv_cache.analysis.slopes import MASKED
-from dlop.onnx._kv_cache.analysis.tokens import Tokens
+from dlop.onnx._kv_cache.analysis.margins import Ceiling, Margin
+from dlop.onnx._kv_cache.analysis.tokens import Feed, Tokens
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS
-from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operands
+from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
+from dlop.onnx._operators import Array
 
 
-class Mask(NamedTuple):
-    """It hides a key where its element lies beyond `threshold`."""
-
-    value: ir.Value
-    query_axis: int
-    key_axis: int
-    threshold: float
-    hides_below: bool
-    user: ir.Node
+class MaskConditions(NamedTuple):
+    ceilings: dict[Ceiling, ir.Node]
+    """Each with the node that takes its tensor."""
+    products: dict[Feed, float]
+    """How large a query's product with those keys may be."""
 
 
-def find_unproved_masks(tokens: Tokens, bounds: LaterBounds, trials: Trials) -> list[Mask]:
-    unproved: dict[ir.Value, Mask] = {}
+def find_mask_conditions(
+    tokens: Tokens, constant: Callable[[ir.Value], Array | None], trials: Trials
+) -> MaskConditions:
+    bounds = {pairs: PairBounds(trials, constant, pairs) for pairs in Pairs}
+    found = MaskConditions({}, {})
     for attention in tokens.attention:
-        uses = list(_uses(attention.key.node, tokens))
-        masking = {node for node, _ in uses if orders_tokens(node)}
-        for node, is_transposed in uses:
-            for _, value in operands(node):
-                if trials[value].kind != Kind.AUXILIARY or len(trials.sequence_axes(value)) != 2:
-                    continue
-                if trials.value(value, 0) is None:
-                    masking.add(node)  # Its weights were not loaded.
-                elif mask := _as_mask(value, node, is_transposed, trials):
-                    masking.add(node)
-                    low, high = bounds.of(mask.value, Axes(mask.query_axis, mask.key_axis)).flat()[:2]
-                    if not (high < mask.threshold if mask.hides_below else low > mask.threshold):
-                        unproved.setdefault(mask.value, mask)
-        check_stays_hidden(attention, masking, tokens, bounds, trials)
-    return list(unproved.values())
+        product = attention.key.node
+        uses = dict(_uses(product, tokens))
+        masking = {node for node, is_transposed in uses.items() if _hides_later(node, is_transposed, trials)}
+        check_stays_hidden(attention, masking, tokens, bounds[Pairs.LATER], trials)
+        ends = [each for node in uses for each in node.outputs[0].consumers() if each.op_type in SOFTMAXES]
+        for last in [product] if product.op_type == "Attention" else ends:
+            ceilings, largest = Margin(last, product, tokens, bounds, trials).prove()
+            for ceiling, user in ceilings.items():
+                found.ceilings.setdefault(ceiling, user)
+            if largest < found.products.get(attention.key, math.inf):
+                found.products[attention.key] = largest
+    for node in [node for each in bounds.values() for node in each.reduced_masks]:
+        found.ceilings.update(
+            dict.fromkeys(_seeing_itself(operand(node, 0), bounds[Pairs.OWN], trials), node)
+        )
+    return found
+
+
+def _seeing_itself(mask: ir.Value, own: PairBounds, trials: Trials) -> Iterator[Ceiling]:
+    """Models unmask a row that sees nothing. Each real token sees itself in the trials, and always must."""
+    if (array := trials.value(mask, 0)) is not None:
+        axes = Axes(*trials.sequence_axes(mask))
+        seen, proved = elements(array.astype(np.float64), axes, Pairs.OWN), own.of(mask, axes).flat()
+        for sign, end in ((-1, proved.low), (1, proved.high)):
+            if sign * end > (limit := float((sign * seen).max())):
+                yield Ceiling(mask, axes, Pairs.OWN, sign, limit)
 
 
 def _uses(product: ir.Node, tokens: Tokens) -> Iterator[tuple[ir.Node, bool]]:
@@ -62,24 +74,27 @@ def _uses(product: ir.Node, tokens: Tokens) -> Iterator[tuple[ir.Node, bool]]:
             yield node, layout.keys.axis < layout.queries.axis
 
 
-def _as_mask(value: ir.Value, user: ir.Node, is_transposed: bool, trials: Trials) -> Mask | None:
-    """None unless the first trial sets all later tokens apart from the query's own."""
+def _hides_later(node: ir.Node, is_transposed: bool, trials: Trials) -> bool:
+    return orders_tokens(node) or any(
+        trials.value(value, 0) is None or _is_mask(value, is_transposed, trials)
+        for _, value in operands(node)
+        if trials[value].kind == Kind.AUXILIARY and len(trials.sequence_axes(value)) == 2
+    )
+
+
+def _is_mask(value: ir.Value, is_transposed: bool, trials: Trials) -> bool:
+    """Whether the first trial sets all later tokens apart from the query's own."""
     # An axis may hold the heads too.
     while [trials[value].dims[axis] for axis in trials.sequence_axes(value)] != [LENGTHS] * 2:
         if (node := value.producer()) is None or node.op_type not in RESHAPES | ELEMENTWISE:
-            return None
+            return False
         sources = [each for _, each in operands(node) if trials.sequence_axes(each)]
         if len(sources) != 1:
-            return None
+            return False
         (value,) = sources
-    query, key = sorted(trials.sequence_axes(value), reverse=is_transposed)
+    axes = Axes(*sorted(trials.sequence_axes(value), reverse=is_transposed))
     array = np.asarray(trials.value(value, 0)).astype(np.float64)
-    later, own = later_elements(array, Axes(query, key)), np.diagonal(array, 0, query, key)
-    is_uniform = later.min() == later.max()
-    if later.max() < own.min() - (0 if is_uniform else HIDING_GAP):
-        hiding = max(later.max(), own.min() + MASKED)
-        return Mask(value, query, key, (hiding + own.min()) / 2, True, user)
-    if is_uniform and later.min() > own.max():
-        hiding = min(later.min(), own.max() - MASKED)
-        return Mask(value, query, key, (hiding + own.max()) / 2, False, user)
-    return None
+    later, own = (elements(array, axes, pairs) for pairs in Pairs)
+    if later.min() == later.max():
+        return bool(later.max() < own.min() or later.min() > own.max())
+    return bool(later.max() < own.min() - HIDING_GAP)

@@ -28,6 +28,11 @@ def data_inputs(node: ir.Node) -> list[tuple[int, ir.Value]]:
     return [(place, value) for place, value in operands(node) if place not in sizes]
 
 
+def rounding(dtype: ir.DataType) -> float:
+    """How uneven a table may be, as a part of its largest element."""
+    return 2.0 ** (-7 if dtype.bitwidth == 16 else -21) * dtype.is_floating_point()
+
+
 @dataclass
 class Motion:
     node: ir.Node
@@ -35,6 +40,8 @@ class Motion:
     others: OtherSizes
     trials: Trials
     longest: int
+    even_tables: dict[tuple[ir.Value, int], ir.Node]
+    """Gains each unloaded table, with an axis, that is taken to rise evenly."""
 
     def slopes(self) -> list[Array]:
         """One for each output, which it can be broadcast to."""
@@ -166,18 +173,15 @@ class Motion:
         if self.others.change(value if is_table or not node else operand(node, 2)):
             return UNKNOWN
         if (array := self.trials.value(self._source, 0)) is None:
-            # A table that was not loaded is trusted, and so passes as a bias on the scores and nowhere else.
+            # The step of a table that was not loaded is unknown, so it passes only as a bias on the scores.
+            self.even_tables.setdefault((self._source, axis), self.node)
             return np.array(1.0)
         if array.shape[axis] < 2:
             return UNKNOWN
         table = array.astype(np.float64)
         step = (table.take([-1], axis) - table.take([0], axis)) / (array.shape[axis] - 1)
-        rounding = (
-            2.0 ** (-7 if array.itemsize == 2 else -21) * self.trials[self._source].dtype.is_floating_point()
-        )
-        is_even = np.abs(np.diff(table, axis=axis) - step) <= rounding * np.abs(table).max(
-            axis, keepdims=True
-        )
+        allowed = rounding(self.trials[self._source].dtype) * np.abs(table).max(axis, keepdims=True)
+        is_even = np.abs(np.diff(table, axis=axis) - step) <= allowed
         return step if is_even.all() else UNKNOWN
 
     def _slice(self) -> Array:

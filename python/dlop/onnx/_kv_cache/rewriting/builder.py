@@ -29,7 +29,7 @@ class Builder:
         self._encoder_length = [self.dimension(*each) for each in interface.encoder_axes.items()][:1]
         self.total = self.op("Add", self.past, self.new)
 
-    def op(self, op_type: str, *inputs: ir.Value, **attributes: int | tuple[int, ...]) -> ir.Value:
+    def op(self, op_type: str, *inputs: ir.Value, **attributes: int | str | tuple[int, ...]) -> ir.Value:
         key = (op_type, inputs, *attributes.items())
         if key not in self._made:
             self._made[key] = self._add(ir.node(op_type, inputs, attributes)).outputs[0]

@@ -6,17 +6,26 @@ so that name is the message.
 
 import onnx_ir as ir
 
+from dlop.onnx._kv_cache.analysis.axes import FACTORS, labels
+from dlop.onnx._kv_cache.analysis.bounds import Pairs
 from dlop.onnx._kv_cache.analysis.lengths import Conditions
-from dlop.onnx._kv_cache.analysis.masks import Mask
-from dlop.onnx._kv_cache.analysis.tokens import Span
+from dlop.onnx._kv_cache.analysis.margins import Ceiling
+from dlop.onnx._kv_cache.analysis.motion import rounding
+from dlop.onnx._kv_cache.analysis.slopes import ENDLESS
+from dlop.onnx._kv_cache.analysis.tokens import Feed, Span
 from dlop.onnx._kv_cache.rewriting.builder import Builder
+from dlop.onnx._kv_cache.rewriting.positions import counted_positions
 from dlop.onnx._kv_cache.rewriting.rows import Rows
 from dlop.onnx._kv_cache.shapes.inference import reads_size
-from dlop.onnx._kv_cache.shapes.sizes import LENGTHS
-from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operands
+from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, Dim, fixed, is_fixed, quotient
+from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 from dlop.onnx._refusal import describe
 
 _BOOL, _FLOAT, _INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64
+
+
+def _along(axis: int, dims: tuple[Dim, ...]) -> list[int]:
+    return [-1 if each == axis else 1 for each in range(len(dims))]
 
 
 class Guards:
@@ -26,8 +35,15 @@ class Guards:
         self._copies: dict[tuple[ir.Value, ir.Value], ir.Value] = {}
         self._few = builder.constant([min(LENGTHS)])
 
-    def guarded(self, tokens: ir.Value, conditions: Conditions) -> ir.Value:
-        """The tokens, once every condition has been found to hold."""
+    @property
+    def faults(self) -> list[ir.Value]:
+        return [each for faults in self._checks.values() for each in faults]
+
+    def guarded(self, tokens: ir.Value) -> ir.Value:
+        """The tokens, once all that was required has been found to hold."""
+        return self._after(tokens, self._checks) if self._checks else tokens
+
+    def require(self, conditions: Conditions) -> None:
         build = self._build
         if limit := conditions.limit:
             message = f"holds at most {limit.tokens} tokens, because of {describe(limit.node)}"
@@ -43,20 +59,56 @@ class Guards:
             self._require(message, self._differs(value, value, self._by_rule(value, build.total)))
         for value, cause in conditions.unchanged.items():
             self._require_unchanged(value, cause)
-        for mask in conditions.masks:
-            self._require_hiding(mask)
-        if not self._checks:
-            return tokens
-        shape = build.op("Shape", tokens)
-        for message, faults in self._checks.items():
+        for (table, axis), user in conditions.even.items():
+            self._require_even(table, axis, user)
+        for ceiling, user in conditions.masks.ceilings.items():
+            self._require_below(ceiling, user, ceiling.value in conditions.shifting)
+
+    def require_counted(self, new: ir.Value, counted: ir.Value) -> None:
+        build, given = self._build, self._trials.interface.positions
+        assert given is not None
+        self._require(
+            "needs position_ids that count the unmasked tokens from 0, with 0 for padding, because the model "
+            "reads the positions of cached tokens",
+            self._differs(given, new, build.slice(counted, 1, build.past, build.total)),
+        )
+
+    def limit_product(self, keys: Feed, largest: float, inputs: list[ir.Value | None]) -> None:
+        """Makes the product, which will take `inputs`, wait for a check of the new queries and keys.
+
+        An earlier query is gone when a later key comes, so each of the two must be short enough by itself.
+        """
+        build, node, faults = self._build, keys.node, []
+        places = (0, 1) if node.op_type == "Attention" else FACTORS[node.op_type]
+        for side, place in enumerate(places):
+            value, facts = inputs[place], self._trials[operand(node, place)]
+            assert value is not None
+            if place == keys.place and facts.dims[keys.span.axis] == LENGTHS:
+                value = build.slice(value, keys.span.axis, build.past, build.total)
+            features: tuple[int, ...] = (-1,)
+            if node.op_type != "Attention":
+                *terms, output = labels(node, self._trials)
+                features = tuple(axis for axis, label in enumerate(terms[side]) if label not in output)
+            squares = self._reduced("ReduceSumSquare", build.cast(value, _FLOAT, facts.dtype), features)
+            faults.append(build.reshape(build.op("Greater", squares, build.constant(largest, _FLOAT)), [-1]))
+        message = f"cannot take this input, for which the scores of {describe(node)} may outweigh their mask"
+        queries = next(place for place in places if place != keys.place)
+        inputs[queries] = self._after(inputs[queries], {message: faults})  # type: ignore[arg-type]
+
+    def _after(self, value: ir.Value, checks: dict[str, list[ir.Value]]) -> ir.Value:
+        build = self._build
+        # Not a constant, or a check of constants would fail as the model loads, and without its message.
+        one = build.op("Sign", build.total)
+        shape = build.op("Shape", value)
+        for message, faults in checks.items():
             flags = build.cast(build.vector(faults), _INT64, _BOOL)
-            size = build.op("Add", build.op("ReduceSum", flags), build.constant([1]))
+            size = build.op("Add", build.op("ReduceSum", flags), one)
             zero = build.op("Reshape", build.constant([0]), size)
             check = zero.producer()
             assert check is not None
             check.name = f"The KV cache {message}"
             shape = build.op("Add", shape, zero)
-        return build.op("Reshape", tokens, shape)
+        return build.op("Reshape", value, shape)
 
     def _require_unchanged(self, value: ir.Value, cause: ir.Node) -> None:
         """No step passes the switch, not even a first one. So any part of any cache is right to use.
@@ -88,27 +140,71 @@ class Guards:
         first = build.op("Where", build.op("Less", build.past, one), one, build.past)
         self._require(message, build.any_in_range(first, build.total, differs_at))
 
-    def _require_hiding(self, mask: Mask) -> None:
-        """No earlier token may see a new one. Padding is left out, since no real token sees it."""
-        build, facts, padding = self._build, self._trials[mask.value], self._trials.interface.mask
-
-        def along(axis: int) -> list[int]:
-            return [-1 if each == axis else 1 for each in range(len(facts.dims))]
-
-        columns = build.cast(self._rows.of(mask.value, Span(mask.key_axis)), _FLOAT, facts.dtype)
-        threshold = build.constant(mask.threshold, _FLOAT)
-        is_seen = build.op("Greater" if mask.hides_below else "Less", columns, threshold)
-        queries = build.reshape(build.count(build.constant([0]), build.total), along(mask.query_axis))
-        keys = build.reshape(build.count(build.past, build.total), along(mask.key_axis))
-        faults = build.op("And", is_seen, build.op("Greater", keys, queries))
-        if padding and min(mask.query_axis, mask.key_axis) and facts.dims[0] == self._trials.batches:
-            is_real = build.cast(padding, _BOOL, self._trials[padding].dtype)
-            is_real_and_new = build.slice(is_real, 1, build.past, build.total)
-            for flags, axis in ((is_real, mask.query_axis), (is_real_and_new, mask.key_axis)):
-                faults = build.op("And", faults, build.reshape(flags, [0, *along(axis)[1:]]))
+    def _require_below(self, ceiling: Ceiling, user: ir.Node, is_shifting: bool) -> None:
+        """For the pairs that this step adds or changes. A query that is padding may see anything."""
+        value, axes, pairs, sign, limit = ceiling
+        build, facts = self._build, self._trials[value]
+        # The new keys, with all queries. A tensor with one axis of tokens has it as the queries'.
+        spans = [axis for axis in axes if axis is not None and facts.dims[axis] == LENGTHS]
+        starts = dict.fromkeys(spans, build.constant([0]))
+        if spans and not is_shifting:
+            value, starts[spans[-1]] = self._rows.of(value, Span(spans[-1])), build.past
+        pair = build.cast(value, _FLOAT, facts.dtype), build.constant(sign * limit, _FLOAT)
+        faults = build.op("Greater" if sign > 0 else "Less", *pair)
+        if len(spans) == 2:
+            queries, keys = (
+                build.reshape(build.count(starts[axis], build.total), _along(axis, facts.dims))
+                for axis in spans
+            )
+            faults = build.op(
+                "And", faults, build.op("Equal" if pairs == Pairs.OWN else "Greater", keys, queries)
+            )
+        has_queries = len(spans) == 2 or (spans and pairs == Pairs.OWN)
+        if has_queries and (is_real := self._real_tokens(starts[spans[0]], facts.dims, spans[0])):
+            faults = build.op("And", faults, is_real)
         self._require(
-            f"cannot take this input, for which {describe(mask.user)} lets tokens see later ones", faults
+            f"cannot take this input, for which {describe(user)} lets tokens see later ones", faults
         )
+
+    def _real_tokens(self, start: ir.Value, dims: tuple[Dim, ...], axis: int) -> ir.Value | None:
+        """Flags for the tokens from `start` on, laid out for a tensor of those dims, if it has the batch."""
+        build, trials, padding = self._build, self._trials, self._trials.interface.mask
+        if padding is None:
+            return None
+        flags = build.slice(build.cast(padding, _BOOL, trials[padding].dtype), 1, start, build.total)
+        if trials.batches == fixed(1):
+            return build.reshape(flags, _along(axis, dims))
+        heads = quotient(dims[0], trials.batches)
+        if not (axis and heads and is_fixed(heads)):
+            return None
+        if heads != fixed(1):
+            flags = build.op(
+                "Flatten",
+                build.op("Tile", build.reshape(flags, [0, 1, -1]), build.constant([1, heads[0], 1])),
+                axis=2,
+            )
+        return build.reshape(flags, [0, *_along(axis, dims)[1:]])
+
+    def _require_even(self, table: ir.Value, axis: int, user: ir.Node) -> None:
+        """A runtime works this out once, as it loads a constant table."""
+        build, dtype = self._build, self._trials[table].dtype
+        table = build.cast(table, _FLOAT, dtype)
+        later, earlier = (
+            build.slice(table, axis, *(build.constant([end]) for end in ends))
+            for ends in ((1, ENDLESS), (0, -1))
+        )
+        steps = build.op("Sub", later, earlier)
+        errors = build.op("Abs", build.op("Sub", steps, self._reduced("ReduceMean", steps, (axis,))))
+        largest = self._reduced("ReduceMax", build.op("Abs", table), (axis,))
+        self._require(
+            f"needs the table that {describe(user)} reads to rise evenly; inject it with the data loaded",
+            build.op("Greater", errors, build.op("Mul", largest, build.constant(rounding(dtype), _FLOAT))),
+        )
+
+    def _reduced(self, op_type: str, value: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+        if self._trials.opset < 18:
+            return self._build.op(op_type, value, axes=axes)
+        return self._build.op(op_type, value, self._build.constant(axes))
 
     def _require(self, message: str, faults: ir.Value) -> None:
         self._checks.setdefault(message, []).append(self._build.reshape(faults, [-1]))
@@ -148,18 +244,12 @@ class Guards:
 
     def _input_at_length(self, value: ir.Value, length: ir.Value) -> ir.Value:
         build, interface = self._build, self._trials.interface
-        zero, one = build.constant([0]), build.constant([1])
         if value is interface.mask and length is self._few:
             shape = build.vector([build.batch, length])
             return build.op("Expand", build.constant(1, self._trials[value].dtype), shape)
         if value is interface.mask:
-            return build.slice(value, 1, zero, length)
+            return build.slice(value, 1, build.constant([0]), length)
         if value is not interface.positions:
             return value
-        if mask := interface.mask:
-            real = build.cast(self._input_at_length(mask, length), _INT64, self._trials[mask].dtype)
-            earlier = build.op("Sub", build.op("CumSum", real, build.constant(1)), real)
-            positions = build.op("Mul", earlier, real)  # Padding at the end must not count as one more token.
-        else:
-            positions = build.op("Expand", build.count(zero, length), build.vector([build.batch, one]))
-        return build.cast(positions, self._trials[value].dtype)
+        mask = interface.mask and self._input_at_length(interface.mask, length)
+        return counted_positions(build, mask, length, self._trials)

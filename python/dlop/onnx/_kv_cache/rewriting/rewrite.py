@@ -12,6 +12,12 @@ from dlop.onnx._kv_cache.rewriting.builder import Builder
 from dlop.onnx._kv_cache.rewriting.caches import Cache, Packing
 from dlop.onnx._kv_cache.rewriting.encoder import EncoderCache
 from dlop.onnx._kv_cache.rewriting.guards import Guards
+from dlop.onnx._kv_cache.rewriting.positions import (
+    counted_positions,
+    padded_positions,
+    reach,
+    reads_own_position,
+)
 from dlop.onnx._kv_cache.rewriting.rows import Rows
 from dlop.onnx._kv_cache.shapes.inference import reads_size
 from dlop.onnx._kv_cache.shapes.interface import ENCODER_LENGTH, TOTAL_LENGTH, declared
@@ -40,18 +46,22 @@ class Rewrite:
         for cache in self._caches:
             if not cache.is_encoder:
                 inputs[cache.cut.feed.node][cache.cut.feed.place] = self._attach(cache, replacements)
-        position_uses = self._position_uses(inputs)
+        guards = Guards(self._build, self._rows, self._trials)
+        guards.require(conditions)
+        positions = self._all_positions(inputs, replacements, guards, conditions)
+        for keys, largest in conditions.masks.products.items():
+            guards.limit_product(keys, largest, inputs[keys.node])
         tokens = self._trials.interface.tokens
-        guarded = Guards(self._build, self._rows, self._trials).guarded(tokens, conditions)
+        guarded = guards.guarded(tokens)
 
         for node, values in inputs.items():
             node.resize_inputs(len(values))
             for place, value in enumerate(values):
                 node.replace_input_with(place, guarded if value is tokens else value)
-        if position_uses:
-            extended = self._all_positions()
-            for node, place in position_uses:
-                node.replace_input_with(place, extended)
+        if positions and (given := self._trials.interface.positions):
+            kept = self._rows.of(given, Span(1)).producer()
+            for node, place in [use for use in given.uses() if use.node is not kept]:
+                node.replace_input_with(place, positions)
         for old, new in replacements.items():
             old.replace_all_uses_with(new)
         self._redeclare()
@@ -153,32 +163,23 @@ class Rewrite:
         )
         return self._packing.unpack(cache.cut, cache.present, replacements)
 
-    def _position_uses(self, rewired: dict[ir.Node, list[ir.Value | None]]) -> list[tuple[ir.Node, int]]:
-        """Where the positions of all tokens are wanted, and not just those of the new."""
-        positions, old = self._trials.interface.positions, set(self._nodes)
-        return (
-            [use for use in positions.uses() if use.node in old and use.node not in rewired]
-            if positions
-            else []
-        )
-
-    def _all_positions(self) -> ir.Value:
-        """The cache keeps no positions, so its tokens are taken to lead up to the first new one.
-
-        Those that would lie before 0 belong to an earlier text in the same row, and must break the run.
-        """
+    def _all_positions(
+        self,
+        inputs: dict[ir.Node, list[ir.Value | None]],
+        sizes: dict[ir.Value, ir.Value],
+        guards: Guards,
+        conditions: Conditions,
+    ) -> ir.Value | None:
+        """Those of the cached tokens and the new ones, if the model takes positions."""
         build, interface = self._build, self._trials.interface
-        assert interface.positions is not None
-        zero, one = build.constant([0]), build.constant([1])
-        if interface.mask:
-            cached = build.slice(interface.mask, 1, zero, build.past)
-            counted = build.cast(cached, ir.DataType.INT64, self._trials[interface.mask].dtype)
-            behind = build.op("CumSum", counted, build.constant(1), reverse=1)
-        else:
-            behind = build.op("Sub", build.past, build.count(zero, build.past))
-        first = build.slice(interface.positions, 1, zero, one)
-        dtype = self._trials[interface.positions].dtype
-        earlier = build.op("Sub", first, build.cast(behind, dtype))
-        origin = build.constant(0, dtype)
-        earlier = build.op("Where", build.op("Less", earlier, origin), origin, earlier)
-        return build.op("Concat", earlier, interface.positions, axis=1)
+        if (given := interface.positions) is None:
+            return None
+        new = self._rows.of(given, Span(1))
+        results = [*(each for values in inputs.values() for each in values), *self._graph.outputs]
+        own = (rows for rows, whole in self._rows.made.items() if reads_own_position(whole, self._trials))
+        harmless = {*own, *self._tokens.layouts, *sizes, *conditions.of_largest_position}
+        if not reach([*results, *guards.faults], given, harmless):
+            return padded_positions(build, new)
+        counted = counted_positions(build, interface.mask, build.total, self._trials)
+        guards.require_counted(new, counted)
+        return counted

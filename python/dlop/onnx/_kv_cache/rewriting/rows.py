@@ -25,8 +25,9 @@ class Rows:
         self._build = builder
         self._trials = trials
         self._narrowed: dict[tuple[ir.Value, Span], ir.Value] = {}
+        # The input holds only the new tokens' positions. Its other uses will be given those of all tokens.
         if positions := trials.interface.positions:
-            self._narrowed[positions, Span(1)] = positions
+            self._narrowed[positions, Span(1)] = builder.op("Identity", positions)
 
     def of(self, value: ir.Value, span: Span, depth: int = 0) -> ir.Value:
         if (value, span) not in self._narrowed:
@@ -41,6 +42,11 @@ class Rows:
                 rows = self._build.slice(value, span.axis, self._build.past, self._build.total)
             self._narrowed[value, span] = rows
         return self._narrowed[value, span]
+
+    @property
+    def made(self) -> dict[ir.Value, ir.Value]:
+        """All rows so far, each with the tensor that it is a part of."""
+        return {rows: value for (value, _), rows in self._narrowed.items()}
 
     def inputs(self, node: ir.Node, span: Span, depth: int = 0) -> list[ir.Value | None]:
         """The inputs on which the node yields only the new tokens, along `span` of its output."""
