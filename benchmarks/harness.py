@@ -35,11 +35,18 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e9:.3g} ns"
 
 
-def report(work: str, ours: float, peer_name: str, peer: float, at_most: float | None = None) -> None:
-    """Print our time over the peer's, and whether that ratio meets the target `at_most`."""
+def report(
+    work: str,
+    ours: float,
+    peer_name: str,
+    peer: float,
+    at_most: float | None = None,
+    unit: Callable[[float], str] = duration,
+) -> None:
+    """Print our figure over the peer's, and whether that ratio meets the target `at_most`."""
     ratio = ours / peer
     verdict = "" if at_most is None else f"target <= {at_most:.3g}  {'met' if ratio <= at_most else 'MISSED'}"
     print(
-        f"{work:<52} {duration(ours):>9} | {peer_name:<28} {duration(peer):>9} | {ratio:6.3f}x  {verdict}",
+        f"{work:<52} {unit(ours):>9} | {peer_name:<28} {unit(peer):>9} | {ratio:6.3f}x  {verdict}",
         flush=True,
     )

@@ -29,6 +29,7 @@ BENCHMARKS = {
     "elementwise": Benchmark(45, ["gpu"], ["relu3"]),
     "rowwise": Benchmark(20, ["gpu"], ["gpu"]),
     "sequential": Benchmark(125, ["gpu"]),
+    "substitute": Benchmark(60, ["gpu", "--no-compile"], ["search", "--layers=2"]),
 }
 
 # What each of compute-sanitizer's tools checks if no test is named. Only the standard ops and row
