@@ -6,6 +6,7 @@ import pytest
 from manual import ROOT, blocks_of, is_quoted, is_tutorial, steps_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+LONG = {"substitute"}  # it downloads a model, and trains it
 
 
 def readings(gpu):
@@ -15,7 +16,7 @@ def readings(gpu):
         by_name.setdefault(page.stem, []).append(page)
     for name, pages in by_name.items():
         if not gpu or any("gpu" in block.words for page in pages for block in steps_of(page)):
-            yield pytest.param(pages, id=name)
+            yield pytest.param(pages, id=name, marks=[pytest.mark.full] * (name in LONG))
 
 
 def read(folder, *arguments):
