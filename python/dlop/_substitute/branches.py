@@ -10,7 +10,9 @@ from dlop._substitute.graph import Edge, Node, Region, Sizes, Value
 from dlop._substitute.trials import Sampler, Trial, rounded
 
 _CROSSINGS = 6  # that are followed for each edge
-_HALVINGS = 40
+_HALVINGS, _HALVINGS_TO_NEAR = 40, 6
+
+_Point = tuple[list[Array], bool]  # inputs, and whether gradients can be compared there
 
 
 class Branches:
@@ -60,18 +62,21 @@ class Branches:
             self._seen.append((trial.inputs, margins))
             self._outcomes.update((each, bool(x)) for each in self._truths for x in np.unique(found[each]))
 
-    def _halve(self, index: int, element: int, below: list[Array], above: list[Array]) -> list[list[Array]]:
-        """The closest inputs between these two on either side of an edge, and any that lie on it."""
-        on = []
-        for _ in range(_HALVINGS):
+    def _halve(self, index: int, element: int, below: list[Array], above: list[Array]) -> Iterator[_Point]:
+        """Inputs between these two on either side of an edge: first near it, and then the nearest there are.
+
+        At the nearest, rounding decides which slope applies, so only values can be compared.
+        """
+        for done in range(_HALVINGS):
+            if done == _HALVINGS_TO_NEAR:
+                yield from ((below, True), (above, True))
             ends = zip(self._region.inputs, below, above, strict=True)
             middle = [self._sampler.fit(value, (a + b) / 2) if value.is_float else a for value, a, b in ends]
             margin = self._evaluate(middle)[0][index].flat[element]
-            on = [middle] if margin == 0 else on
             below, above = (middle, above) if margin <= 0 else (below, middle)
-        return [below, above, *on]
+        yield from ((below, False), (above, False))
 
-    def _crossings(self, index: int) -> Iterator[list[Array]]:
+    def _crossings(self, index: int) -> Iterator[_Point]:
         def has_usual_integers(inputs: Sequence[Array]) -> bool:
             ends = zip(self._region.inputs, inputs, self._seen[0][0], strict=True)
             return all(
@@ -90,10 +95,10 @@ class Branches:
         """Each must be noted once it has passed, since it may lie within a later edge's narrow branch."""
         for index, (node, edge) in enumerate(self._edges):
             if edge.value.is_float:
-                for inputs in self._crossings(index):
+                for inputs, has_slope in self._crossings(index):
                     scale = max(float(np.abs(each).max()) for each in inputs)
                     name = f"where its {node.operation} changes branch"
-                    yield Trial(name, inputs, self._sizes, max(scale, 1), is_exact=True)
+                    yield Trial(name, inputs, self._sizes, max(scale, 1), 1 if has_slope else None, is_exact=True)
 
     def _signs(self, index: int) -> set[float]:
         return {float(sign) for _, margins in self._seen for sign in np.unique(np.sign(margins[index]))}

@@ -65,7 +65,8 @@ class Measure:
             own_error = min(own_error, 16 * self.unit * top)
         leeway = self._factor * max(own_error, noise) + self._arithmetic * typical + self._format.least
         allowed = leeway + (self._arithmetic + self.unit) * size
-        errors = np.minimum(errors, np.abs(got - own)) if trial.is_exact else errors
+        if trial.is_exact:  # and the model takes that branch, whatever f64 does
+            errors = np.where(np.abs(own - exact) > allowed, np.abs(got - own), errors)
         failing = errors > allowed
         if failing.any():
             worst = np.where(failing, errors, 0).argmax()

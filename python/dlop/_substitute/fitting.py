@@ -65,11 +65,17 @@ def output_types(
     types: list[shapes.Type] = [
         each and (each.dtype, shape_after(given[each.at], each.steps)) for each in inputs
     ]
+    open_ones = {each["name"]: shapes.Changing() for each in op._forms[0]["attributes"]}
     try:
-        found = shapes.infer(op._handle, 0, types, attributes, shapes.Algebra())
+        found = shapes.infer(op._handle, 0, types, open_ones | attributes, shapes.Algebra())
     except Error:
         return None
     return [each for each, param in zip(found, op._forms[0]["outputs"], strict=True) if not param["saved"]]
+
+
+def takes(call: Call, region: Region, sizes: Sizes) -> bool:
+    given = [value.shape_at(sizes) for value in region.inputs]
+    return output_types(call.op, call.inputs, call.attributes, given) is not None
 
 
 def _values(attribute: "Attribute", region: Region, op: Op) -> list[Any]:
@@ -212,7 +218,6 @@ def num_steps(call: Call) -> int:
 def fitting_calls(op: Op, region: Region, sizes: Sizes) -> list[Call]:
     """With dtypes that the op takes, which need not be the region's, and any values for its free attributes."""
     params, given = op._forms[0]["inputs"], [value.shape_at(sizes) for value in region.inputs]
-    free = {each["name"]: shapes.Changing() for each in op._forms[0]["attributes"] if each["role"] == "free"}
     calls = []
     for order in _orders(params, region.inputs):
         for fixed in settings(op, region, free=False):
@@ -220,7 +225,7 @@ def fitting_calls(op: Op, region: Region, sizes: Sizes) -> list[Call]:
                 inputs = tuple(
                     each and _widest(param, each) for param, each in zip(params, layout, strict=True)
                 )
-                if types := output_types(op, inputs, fixed | free, given):
+                if types := output_types(op, inputs, fixed, given):
                     calls += [
                         Call(op, inputs, fixed, each) for each in _outputs(types, region, inputs, sizes)
                     ]

@@ -1,5 +1,6 @@
 """Lists the regions that end in a node."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -46,14 +47,15 @@ def _is_usable(node: Node, root: Node) -> bool:
     return node.kind is not Kind.OPAQUE and node.scope == root.scope
 
 
-def _grown(roots: tuple[Node, ...], limits: Limits) -> Iterator[Region]:
-    """Goes back from the roots. Each node that it meets, latest first, is taken in or left out.
+def ending_in(root: Node, limits: Limits) -> Iterator[Region]:
+    """Goes back from the root. Each node that it meets, latest first, is taken in or left out.
 
     So all of a node's users have been decided before it is, and each region is met once.
     """
-    root = roots[-1]
+    if root.kind is Kind.OPAQUE or not any(_is_read_outside(value, ()) for value in root.outputs):
+        return
     waiting: list[tuple[tuple[Node, ...], frozenset[Node], tuple[Value, ...], tuple[Value, ...]]]
-    waiting = [((), frozenset(roots), (), ())]
+    waiting = [((), frozenset([root]), (), ())]
     for _ in range(_MOST_STEPS):
         if not waiting:
             return
@@ -70,7 +72,7 @@ def _grown(roots: tuple[Node, ...], limits: Limits) -> Iterator[Region]:
         node = max(border, key=lambda each: each.position)
         rest = border - {node}
         used = tuple(value for value in node.outputs if any(user in nodes for user in value.users))
-        if node not in roots and not any(value.is_constant and not value.shape for value in used):
+        if node is not root and not any(value.is_constant and not value.shape for value in used):
             waiting.append((nodes, rest, inputs + used, outputs))
         makers = {each.producer for each in node.inputs if each.producer and _is_usable(each.producer, root)}
         fixed = dict.fromkeys(
@@ -80,26 +82,18 @@ def _grown(roots: tuple[Node, ...], limits: Limits) -> Iterator[Region]:
         waiting.append(((*nodes, node), rest | makers, (*inputs, *fixed), outputs + leaving))
 
 
-def ending_in(node: Node, limits: Limits) -> Iterator[Region]:
-    if node.kind is not Kind.OPAQUE and any(_is_read_outside(value, ()) for value in node.outputs):
-        yield from _grown((node,), limits)
+def siblings(graph: Graph, node: Node) -> list[Node]:
+    """The like nodes shortly before it."""
+    near = graph.nodes[max(0, node.position - _NEAR) : node.position] if node.kind is Kind.COMPUTE else []
+    return [each for each in near if (each.operation, each.scope) == (node.operation, node.scope)]
 
 
-def side_by_side(graph: Graph, node: Node, limits: Limits) -> Iterator[Region]:
-    """Regions with two results that share an input and nothing more, as a rotation of queries and keys has."""
-    if node.kind is not Kind.COMPUTE:
-        return
+def side_by_side(first: Node, second: Node, limits: Limits) -> Iterator[Region]:
+    """Regions of two parts that share only inputs, as a rotation of both queries and keys has."""
     alone = Limits(limits.inputs, 1)
-    own = list(ending_in(node, alone))
-    for other in graph.nodes[max(0, node.position - _NEAR) : node.position]:
-        if other.operation != node.operation or other.scope != node.scope:
-            continue
-        for earlier in ending_in(other, alone):
-            for later in own:
-                inputs = [*dict.fromkeys(earlier.inputs + later.inputs)]
-                shares = len(inputs) < len(earlier.inputs) + len(later.inputs)
-                if not shares or len(inputs) > limits.inputs:
-                    continue
-                nodes = sorted({*earlier.nodes, *later.nodes}, key=lambda each: each.position)
-                if other not in later.nodes and not any(value.producer in nodes for value in inputs):
-                    yield Region(nodes, inputs, later.outputs + earlier.outputs)
+    for earlier, later in itertools.product(ending_in(first, alone), ending_in(second, alone)):
+        inputs = [*dict.fromkeys(earlier.inputs + later.inputs)]
+        if len(inputs) <= min(limits.inputs, len(earlier.inputs) + len(later.inputs) - 1):
+            nodes = sorted({*earlier.nodes, *later.nodes}, key=lambda each: each.position)
+            if first not in later.nodes and not any(value.producer in nodes for value in inputs):
+                yield Region(nodes, inputs, later.outputs + earlier.outputs)

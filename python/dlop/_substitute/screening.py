@@ -44,10 +44,11 @@ class Screen:
 
     def __init__(self, adapter: Adapter, examples: Mapping[str, int]) -> None:
         self._adapter, self._examples = adapter, examples
-        self._samples: dict[Hashable, Sample | None] = {}
+        self._sampled: Region | None = None
+        self._samples: dict[int, Sample | None] = {}
         self._fits: dict[Hashable, list[Call]] = {}
 
-    def _fitting(self, op: Op, region: Region) -> list[Call]:
+    def calls(self, op: Op, region: Region) -> list[Call]:
         ends = [value.producer for value in region.outputs if value.producer and value.producer.totals]
         key = (
             op,
@@ -62,15 +63,26 @@ class Screen:
             self._fits[key] = fitting.fitting_calls(op, region, dict(self._examples.items()))
         return self._fits[key]
 
-    def _sample(self, region: Region) -> Sample | None:
-        for each in sizes.first_sizes(region, self._examples):
-            with contextlib.suppress(Exception):  # it may not run at these sizes
-                sampler = Sampler(region, each, "f32")
-                for inputs in sampler.inputs({}), sampler.fractions():
-                    outputs = self._adapter.run(region, inputs, region.outputs, each, "f64")
-                    fits = [a.shape for a in outputs] == [value.shape_at(each) for value in region.outputs]
-                    if fits and all(np.isfinite(array).all() for array in outputs):
-                        return Sample(each, inputs, outputs)
+    def _sample(self, region: Region, at: Sizes) -> Sample | None:
+        with contextlib.suppress(Exception):  # it may not run at these sizes
+            sampler = Sampler(region, at, "f32")
+            for draw in lambda: sampler.inputs({}), sampler.fractions:
+                outputs = self._adapter.run(region, inputs := draw(), region.outputs, at, "f64")
+                fits = [each.shape for each in outputs] == [value.shape_at(at) for value in region.outputs]
+                if fits and all(np.isfinite(each).all() for each in outputs):
+                    return Sample(at, inputs, outputs)
+        return None
+
+    def _sample_for(self, calls: list[Call], region: Region) -> Sample | None:
+        """At the first sizes that both the region and the op take."""
+        if self._sampled is not region:  # all ops are tried on one region before the next
+            self._sampled, self._samples = region, {}
+        for place, at in enumerate(sizes.first_sizes(region, self._examples)):
+            if any(fitting.takes(call, region, at) for call in calls):
+                if place not in self._samples:
+                    self._samples[place] = self._sample(region, at)
+                if self._samples[place]:
+                    return self._samples[place]
         return None
 
     def _run(self, region: Region, call: Call, inputs: list[Array]) -> list[Array]:
@@ -84,12 +96,9 @@ class Screen:
         results = results if isinstance(results, tuple) else (results,)
         return [fitting.stepped(results[each.at], each.steps, inputs, taken) for each in call.outputs]
 
-    def __call__(self, op: Op, region: Region, key: Hashable) -> Screened:
-        if not (calls := self._fitting(op, region)):
-            return Screened([], math.inf, {})
-        if key not in self._samples:
-            self._samples = {key: self._sample(region)}  # all ops are tried on one region before the next
-        if (sample := self._samples[key]) is None:
+    def __call__(self, op: Op, region: Region) -> Screened:
+        calls = self.calls(op, region)
+        if (sample := self._sample_for(calls, region)) is None:
             return Screened([], math.inf, {})
         errors: list[tuple[float, Call]] = []
         for setting in fitting.settings(op, region, free=True):

@@ -1,6 +1,7 @@
 """Chooses the regions of a graph that ops replace."""
 
 import collections
+import dataclasses
 import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -37,6 +38,12 @@ def _rank(candidate: _Candidate) -> tuple[int, ...]:
     return -len(_computing(region)), steps, ends_in_view, -len(region.nodes)
 
 
+def _suits(call: Call, region: Region, graph: Graph) -> bool:
+    """The call may have been verified for an earlier graph."""
+    is_even = all(graph.sizes[symbol] % 2 == 0 for symbol in call.even)
+    return is_even and fitting.takes(call, region, dict(graph.sizes.items()))
+
+
 class Search:
     """It remembers what it has decided, so like layers cost one verification, in later graphs too.
 
@@ -70,10 +77,10 @@ class Search:
         for op in ops:
             params = op._forms[0]["inputs"]
             takes = sum(not param["optional"] for param in params) <= len(region.inputs) <= len(params)
-            if not takes or len(region.outputs) > len(shown_outputs(op)):
+            if not takes or len(region.outputs) > len(shown_outputs(op)) or not screen.calls(op, region):
                 continue
             if op not in known:
-                known[op] = screen(op, region, key)
+                known[op] = screen(op, region)
             if known[op].alike:
                 yield _Candidate(region, op, key, known[op])
             elif known[op].error < math.inf and not spare:
@@ -84,19 +91,21 @@ class Search:
         inputs = max(len(op._forms[0]["inputs"]) for op in self._usable)
         limits = regions.Limits(inputs, max(len(shown_outputs(op)) for op in self._usable))
         several = [op for op in self._usable if len(shown_outputs(op)) > 1]
-        barren = set()
+        barren: set[Hashable] = set()
+
+        def unless_barren(look: Hashable, some: Iterator[Region], ops: Sequence[Op]) -> list[_Candidate]:
+            if look in barren:
+                return []
+            found = [each for region in some for each in self._alike(region, screen, ops, 0)]
+            barren.update([] if found else [look])
+            return found
+
         for node, look in zip(graph.nodes, looks, strict=True):
             self._progress("searching", node.position + 1, len(graph.nodes))
-            if look in barren:
-                continue
-            own = regions.ending_in(node, limits)
-            found = [each for region in own for each in self._alike(region, screen, self._usable, 0)]
-            if several:
-                pairs = regions.side_by_side(graph, node, limits)
-                found += [each for region in pairs for each in self._alike(region, screen, several, 0)]
-            if not found:
-                barren.add(look)
-            yield from found
+            yield from unless_barren(look, regions.ending_in(node, limits), self._usable)
+            for other in regions.siblings(graph, node) if several else ():
+                pair = look, looks[other.position], node.position - other.position
+                yield from unless_barren(pair, regions.side_by_side(other, node, limits), several)
 
     def _explain(self, graph: Graph, screen: Screen, looks: Sequence[int], ops: Sequence[Op]) -> None:
         """Looks for regions that would be these ops', if nothing else read their intermediate values."""
@@ -122,7 +131,7 @@ class Search:
                 else:
                     verdict = verify(region, call, screened.sizes, graph.sizes, adapter)
                 if verdict.why_not is None:
-                    self._verdicts[key, op] = call, verdict
+                    self._verdicts[key, op] = call and dataclasses.replace(call, even=verdict.even), verdict
                     break
                 if verdict.passed > self._verdicts[key, op][1].passed:
                     self._verdicts[key, op] = None, verdict
@@ -144,6 +153,8 @@ class Search:
             else:
                 call, verdict = self._verdict(candidate, graph, adapter)
                 why = verdict.why_not if call is None else obstacle(region, call)
+                if call and not _suits(call, region, graph):
+                    why = "the op does not serve the sizes that the model has"
                 if call is None or why:
                     self._miss(op, region, why or "", 1, -verdict.passed)
                 else:

@@ -21,6 +21,12 @@ def _symbols(region: Region) -> list[str]:
     return list(dict.fromkeys([*(symbol for size in varying for symbol in size.symbols), *read]))
 
 
+def lengths(region: Region) -> set[str]:
+    """The symbols in the last sizes of its float inputs."""
+    ends = [value.shape[-1] for value in region.inputs if value.is_float and value.shape]
+    return {symbol for size in ends if isinstance(size, Varying) for symbol in size.symbols}
+
+
 def _fixed(region: Region) -> set[int]:
     return {size for value in region.values for size in value.shape if isinstance(size, int)}
 
@@ -66,7 +72,7 @@ def _with_products(region: Region, sizes: Sizes) -> dict[str | int, int]:
 def _shrunk(region: Region, sizes: Sizes) -> Sizes:
     """With stand-ins for the largest fixed sizes, until the region is small."""
     found, fixed = dict(sizes), _fixed(region)
-    stand_ins = (size for size in itertools.count(22, 4) if size not in fixed and size not in sizes.values())
+    stand_ins = (size for size in itertools.count(24, 16) if size not in fixed and size not in sizes.values())
     for size in sorted(fixed - _pinned(region) - _products(region).keys(), reverse=True):
         if largest(region, found) <= _USUAL or size <= (stand_in := next(stand_ins)):
             break
@@ -74,22 +80,21 @@ def _shrunk(region: Region, sizes: Sizes) -> Sizes:
     return found
 
 
-def _distinct(region: Region, rows: Iterator[int], lengths: Iterator[int]) -> dict[str | int, int]:
+def _distinct(region: Region, rows: Iterator[int], long: Iterator[int]) -> dict[str | int, int]:
     """A size for each symbol that no other axis has, so that no two axes can be mistaken for each other."""
-    ends = [value.shape[-1] for value in region.inputs if value.is_float and value.shape]
-    last = {symbol for size in ends if isinstance(size, Varying) for symbol in size.symbols}
+    last = lengths(region)
     found: dict[str | int, int] = {}
     for symbol in _symbols(region):
         taken = {*_fixed(region), *found.values()}
-        found[symbol] = next(size for size in (lengths if symbol in last else rows) if size not in taken)
+        found[symbol] = next(size for size in (long if symbol in last else rows) if size not in taken)
     return found
 
 
 def first_sizes(region: Region, examples: Mapping[str, int]) -> Iterator[Sizes]:
     """Sizes for most trials, best first. The first at which the region runs will do."""
-    small = _distinct(region, itertools.count(2), itertools.count(20, 4))
+    small = _distinct(region, itertools.count(2), itertools.count(32, 16))
     seen: dict[str | int, int] = {symbol: examples[symbol] for symbol in _symbols(region)}
-    mixed = {symbol: seen[symbol] if size >= 20 else size for symbol, size in small.items()}
+    mixed = small | {symbol: examples[symbol] for symbol in lengths(region)}
     tried = []
     for sizes in *(_shrunk(region, each) for each in (small, mixed, seen)), small, mixed, seen:
         if sizes not in tried and largest(region, sizes) <= _LAST_RESORT:

@@ -212,4 +212,7 @@ class Sampler:
     def at(self, sizes: Sizes, is_positive: bool) -> Trial:
         shapes = ", ".join(str(list(value.shape_at(sizes))) for value in self._region.inputs)
         inputs = self.fractions(sizes) if is_positive else self.inputs({}, sizes)
-        return Trial(f"on inputs of shapes {shapes}", inputs, sizes, may_be_invalid=True)
+        # The gradient of a norm over one element or two is nothing but cancellation.
+        is_short = any(each.shape[-1:] in ((1,), (2,)) for each in inputs if each.dtype == np.float64)
+        name = f"on inputs of shapes {shapes}"
+        return Trial(name, inputs, sizes, gradient_scale=None if is_short else 1, may_be_invalid=True)

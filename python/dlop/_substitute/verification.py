@@ -21,6 +21,7 @@ class Verdict(NamedTuple):
     error: float
     why_not: str | None = None
     passed: int = 0  # trials
+    even: frozenset[str] = frozenset()  # as in Call
 
 
 class _Refusal(Exception):
@@ -61,7 +62,7 @@ class _Check:
         ]
         self._usual_leeway: dict[int, float] = {}
         self._was_finite = self._is_positive = False
-        self.error, self.passed = 0.0, 0
+        self.error, self.passed, self.even = 0.0, 0, set[str]()
 
     def _nudged(self, trial: Trial, unit: float, cotangents: list[Array] | None) -> list[Array]:
         """The exact results for inputs that are one rounding away: no algorithm can be expected to do better."""
@@ -86,10 +87,7 @@ class _Check:
             if trial.may_be_invalid:
                 return None
             raise _Refusal(f"it cannot be run alone {trial.name}: {_first_line(error)}") from None
-        shapes = [each.shape for each in trial.inputs]
-        if self._adapter.guards_sizes and not fitting.output_types(
-            call.op, call.inputs, call.attributes, shapes
-        ):
+        if self._adapter.guards_sizes and not fitting.takes(call, region, trial.sizes):
             return None
         try:
             return [self._adapter.call(region, call, trial.inputs, self._floats, cotangents), exact, own]
@@ -103,6 +101,7 @@ class _Check:
             cotangents = [self._sampler.fit(each, x * trial.gradient_scale) for each, x in draws]
         if (results := self._results(trial, cotangents)) is None:
             return
+        trial.is_exact &= bool(self._branches)
         count = len(self._region.outputs)
         is_finite = all(np.isfinite(each).all() for some in results[1:] for each in some[:count])
         self._was_finite |= is_finite
@@ -123,7 +122,7 @@ class _Check:
 
         for at in range(len(results[0]) if is_finite else count):
             while not (difference := compare(at)).passes:
-                if len(nudged) == _NUDGES or (trial.is_exact and self._branches):
+                if len(nudged) == _NUDGES or trial.is_exact:
                     within = f" in {self._floats}" if self._floats else ""
                     raise _Refusal(f"{self._subjects[at]} differ{within} {trial.name}: {difference}")
                 nudged.append(self._nudged(trial, measure.unit, cotangents))
@@ -133,7 +132,7 @@ class _Check:
         self._branches.note(trial)
         self.passed += 1
 
-    def _sizes(self, examples: Mapping[str, int]) -> Iterator[Trial]:
+    def _other_sizes(self, examples: Mapping[str, int]) -> Iterator[Sizes]:
         past = sizes.sizes_past_bounds(self._region, self._first)
         # A tracer that guards sizes traces a size of 1 anew.
         others = sizes.other_sizes(self._region, self._first, examples, 1 + self._adapter.guards_sizes)
@@ -145,24 +144,34 @@ class _Check:
             if each in past and max(map(math.prod, shapes)) > 4 * sizes.MOST:
                 raise _Refusal("it may compute something else at sizes that are too large to try")
             if all(size > 0 for shape in shapes for size in shape):
-                yield self._sampler.at(each, self._is_positive)
+                yield each
 
-    def run(self, examples: Mapping[str, int]) -> None:
+    def _try_sizes(self, examples: Mapping[str, int]) -> None:
+        """Two ways to halve a row may differ only if its length is odd, which a guard can rule out."""
+        lengths = [each for each in sizes.lengths(self._region) if examples[each] % 2 == 0]
+        for each in self._other_sizes(examples):
+            odd = {symbol for symbol in lengths if each[symbol] % 2}
+            try:
+                if not odd & self.even:
+                    self._try(self._sampler.at(each, self._is_positive))
+            except _Refusal:
+                if not (odd and self._adapter.guards_sizes):
+                    raise
+                self.even |= odd
+
+    def run(self, examples: Mapping[str, int], is_about_rounding: bool) -> None:
+        """If it is only about rounding, another check has already tried the formula."""
         sampler, call = self._sampler, self._call
-        for trial in itertools.chain(
-            sampler.ordinary(),
-            sampler.integers(call),
-            sampler.scales(),
-            sampler.special(call),
-            self._branches.trials(),
-            sampler.non_finite(),
-            self._sizes(examples),
-        ):
+        for trial in itertools.chain(sampler.ordinary(), sampler.integers(call), sampler.scales()):
             self._try(trial)
+        if not is_about_rounding:
+            for trial in itertools.chain(sampler.special(call), sampler.non_finite(), self._branches.trials()):
+                self._try(trial)
+            if node := self._branches.untried():
+                raise _Refusal(f"no trial took each branch of its {node.operation}")
+        self._try_sizes(examples)
         if not self._was_finite:
             raise _Refusal("no trial gave finite results")
-        if node := self._branches.untried():
-            raise _Refusal(f"no trial took each branch of its {node.operation}")
 
 
 def _rounds_on_purpose(region: Region) -> bool:
@@ -178,7 +187,6 @@ def _checks(region: Region, call: Call, first: Sizes) -> Iterator[tuple[Call, st
     floats = {value.dtype for value in region.values if value.is_float}
     own = {each.dtype for each in call.inputs if each} & FORMATS.keys()
     if floats & {"f16", "bf16"}:
-        shapes = [value.shape_at(first) for value in region.inputs]
         for dtype in "f32", "f64":
             wide = Call(
                 call.op,
@@ -186,7 +194,7 @@ def _checks(region: Region, call: Call, first: Sizes) -> Iterator[tuple[Call, st
                 call.attributes,
                 tuple(filter(None, fitting.retyped(call.outputs, dtype))),
             )
-            if fitting.output_types(wide.op, wide.inputs, wide.attributes, shapes):
+            if fitting.takes(wide, region, first):
                 yield wide, dtype
                 break
         else:
@@ -204,7 +212,7 @@ def verify(
     try:
         for each, floats in _checks(region, call, first):
             checks.append(_Check(region, each, first, floats, adapter))
-            checks[-1].run(examples)
+            checks[-1].run(examples, len(checks) > 1)
     except _Refusal as refusal:
         return Verdict(math.inf, str(refusal), sum(check.passed for check in checks))
-    return Verdict(checks[-1].error)
+    return Verdict(checks[-1].error, even=frozenset().union(*(check.even for check in checks)))

@@ -63,9 +63,8 @@ def modes_of(graph: fx.Graph, modes: Modes) -> Iterator[tuple[fx.Node, Modes]]:
 def _where(node: fx.Node) -> str:
     """The module that ran the node, and the line of its code."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    parts = re.findall(r"\['([^']*)'\]|(\w+)", paths[-1].partition("]")[2]) if paths else []
-    names = [key or name for key, name in parts if not name.startswith(("_", "cell_contents"))]
-    module = ".".join(names[bool(paths and paths[-1].startswith("L['args']")) :])
+    path = re.sub(r"^.*cell_contents|^L\['args'\]\[\d+\]|^\w\['\w+'\]", "", paths[-1] if paths else "")
+    module = ".".join(name for name in re.findall(r"\w+", path) if not name.startswith("_"))
     lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     line = f"{Path(lines[-1][0]).name}:{lines[-1][1]}" if lines else node.name
     return f"{module} ({line})" if module else line

@@ -79,6 +79,7 @@ class _Writer:
     def replace(self, region: Region, call: Call) -> None:
         for node in region.nodes:
             self._reader.symbols.fix(node.source.fixed)
+        self._reader.symbols.keep_even(call.even)
         sources = [value.source[0] for value in region.inputs]
         examples = [each.meta["example_value"] for each in sources]
         wanted = [value.source[0].meta["example_value"] for value in region.outputs]

@@ -22,6 +22,7 @@ class Symbols:
 
     def __init__(self, graph: fx.Graph) -> None:
         self.sizes: dict[str, int] = {}
+        self._varying: dict[str, Any] = {}
         self._others: dict[str, Any] = {}
         self._known: dict[Any, Any] = {}
         examples = [node.meta.get("example_value") for node in graph.nodes]
@@ -44,7 +45,7 @@ class Symbols:
             if isinstance(number, SYMBOLIC) and number.node.expr.is_Symbol and number.node.hint is not None:
                 name = str(number.node.expr)
                 if isinstance(number, torch.SymInt) and name in in_sizes:
-                    self.sizes[name] = int(number.node.hint)
+                    self.sizes[name], self._varying[name] = int(number.node.hint), number
                 else:
                     self._others[name] = number
 
@@ -98,3 +99,8 @@ class Symbols:
         for name in names:
             number = self._others[name]
             type(number.node.hint)(number)
+
+    def keep_even(self, names: frozenset[str]) -> None:
+        """Makes Dynamo trace again if one of these sizes is odd."""
+        for name in names:
+            bool(self._varying[name] % 2 == 0)
