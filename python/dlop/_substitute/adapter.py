@@ -62,7 +62,9 @@ class Call:
     inputs: tuple[Operand | None, ...]  # for each input of the op
     attributes: dict[str, Any]  # a dtype is given by dlop's name
     outputs: tuple[Operand, ...]  # for each output of the region
-    even: frozenset[str] = frozenset()  # symbols that a guard must keep even; none unless the adapter has guards
+    even: frozenset[str] = (
+        frozenset()
+    )  # symbols that a guard must keep even; none unless the adapter has guards
 
 
 class Adapter(Protocol):

@@ -98,7 +98,9 @@ class Branches:
                 for inputs, has_slope in self._crossings(index):
                     scale = max(float(np.abs(each).max()) for each in inputs)
                     name = f"where its {node.operation} changes branch"
-                    yield Trial(name, inputs, self._sizes, max(scale, 1), 1 if has_slope else None, is_exact=True)
+                    yield Trial(
+                        name, inputs, self._sizes, max(scale, 1), 1 if has_slope else None, is_exact=True
+                    )
 
     def _signs(self, index: int) -> set[float]:
         return {float(sign) for _, margins in self._seen for sign in np.unique(np.sign(margins[index]))}

@@ -53,6 +53,8 @@ class Measure:
             if lost.any():
                 return Difference(math.inf, 0, False)
         known = (np.abs(exact) < 0.9 * self._format.most) & np.isfinite(own)
+        if trial.forgives_nan and own.ndim:
+            known &= ~np.isnan(own).any(-1, keepdims=True)
         got, exact, own = got[known], exact[known], own[known]
         if not np.isfinite(got).all():
             return Difference(math.inf, 0, False)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -252,6 +253,9 @@ def typed(call: Call, region: Region, sizes: Sizes) -> Call | None:
     own = tuple(each and each._replace(dtype=region.inputs[each.at].dtype) for each in call.inputs)
     for inputs in _dtypes(call.op, own, region):
         types = output_types(call.op, inputs, call.attributes, given)
-        if types and all(holds(types[each.at][0], each.dtype) for each in call.outputs):
+        # To widen the inputs and round the result would stand in for a kernel that the op lacks.
+        is_widened = any(a and b and not holds(b.dtype, a.dtype) for a, b in zip(inputs, own, strict=True))
+        suits = operator.eq if is_widened else holds
+        if types and all(suits(types[each.at][0], each.dtype) for each in call.outputs):
             return Call(call.op, inputs, call.attributes, call.outputs)
     return None

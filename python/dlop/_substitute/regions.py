@@ -14,6 +14,7 @@ _NEAR = 40  # nodes between two results that one op gives, though neither is mad
 class Limits(NamedTuple):
     inputs: int
     outputs: int
+    nodes: int = MOST_NODES
 
 
 def neighbourhoods(graph: Graph) -> list[int]:
@@ -60,7 +61,7 @@ def ending_in(root: Node, limits: Limits) -> Iterator[Region]:
         if not waiting:
             return
         nodes, border, inputs, outputs = waiting.pop()
-        if len(inputs) > limits.inputs or len(outputs) > limits.outputs or len(nodes) > MOST_NODES:
+        if len(inputs) > limits.inputs or len(outputs) > limits.outputs or len(nodes) > limits.nodes:
             continue
         if not border:
             read = dict.fromkeys(

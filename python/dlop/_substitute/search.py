@@ -19,6 +19,9 @@ from dlop._substitute.screening import Screen, Screened
 from dlop._substitute.verification import Verdict, verify
 
 
+_MOST_NODES_TO_EXPLAIN = 13  # larger regions that leak a value are too many to list
+
+
 class _Candidate(NamedTuple):
     region: Region
     op: Op
@@ -109,7 +112,7 @@ class Search:
 
     def _explain(self, graph: Graph, screen: Screen, looks: Sequence[int], ops: Sequence[Op]) -> None:
         """Looks for regions that would be these ops', if nothing else read their intermediate values."""
-        limits = regions.Limits(max(len(op._forms[0]["inputs"]) for op in ops), 2)
+        limits = regions.Limits(max(len(op._forms[0]["inputs"]) for op in ops), 2, _MOST_NODES_TO_EXPLAIN)
         for node in dict(zip(reversed(looks), reversed(graph.nodes), strict=True)).values():
             for region in regions.ending_in(node, limits):
                 last, *others = region.outputs

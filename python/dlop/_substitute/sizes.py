@@ -116,8 +116,11 @@ def other_sizes(region: Region, first: Sizes, examples: Mapping[str, int], least
     return [sizes for at, sizes in enumerate(found) if sizes != first and sizes not in found[:at]]
 
 
-def sizes_past_bounds(region: Region, first: Sizes) -> list[Sizes]:
-    """Each symbol is taken past each size at which a node changes its ways."""
+def sizes_past_bounds(region: Region, first: Sizes) -> list[list[Sizes]]:
+    """For each symbol and each size at which a node changes its ways, some ways to take the one past the other."""
     bounds = {abs(bound) for node in region.nodes for bound in node.bounds if 1 < abs(bound) < 2**31 - 1}
-    sizes = sorted({size for bound in bounds for size in (bound, bound + 1, 2 * bound)})
-    return [{**first, symbol: size} for symbol in _symbols(region) for size in sizes]
+    found = []
+    for symbol, bound in itertools.product(_symbols(region), sorted(bounds)):
+        multiple = (bound // first[symbol] + 1) * first[symbol]
+        found.append([{**first, symbol: size} for size in sorted({bound + 1, multiple, 2 * bound})])
+    return found

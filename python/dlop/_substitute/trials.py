@@ -46,7 +46,7 @@ class Trial:
         False  # its numbers were chosen to meet a boundary, so moving them would change the trial
     )
     may_be_invalid: bool = False  # the region may refuse it
-    forgives_nan: bool = False  # a NaN from the region stands for infinity minus infinity, or the like
+    forgives_nan: bool = False  # a row in which the region makes a NaN out of an infinity has no meaning
 
 
 def rounded(array: Array, dtype: str) -> Array:

@@ -87,20 +87,21 @@ class _Check:
             if trial.may_be_invalid:
                 return None
             raise _Refusal(f"it cannot be run alone {trial.name}: {_first_line(error)}") from None
-        if self._adapter.guards_sizes and not fitting.takes(call, region, trial.sizes):
-            return None
         try:
             return [self._adapter.call(region, call, trial.inputs, self._floats, cotangents), exact, own]
         except Exception as error:
             raise _Refusal(f"the op fails {trial.name}: {_first_line(error)}") from None
 
-    def _try(self, trial: Trial) -> None:
+    def _try(self, trial: Trial) -> bool:
+        """Whether the region takes these inputs. Raises if the op then differs."""
         cotangents = None
         if self._differentiated and trial.gradient_scale:
             draws = ((each, self._sampler.normal(each, trial.sizes)) for each in self._differentiated)
             cotangents = [self._sampler.fit(each, x * trial.gradient_scale) for each, x in draws]
+        if self._adapter.guards_sizes and not fitting.takes(self._call, self._region, trial.sizes):
+            return True
         if (results := self._results(trial, cotangents)) is None:
-            return
+            return False
         trial.is_exact &= bool(self._branches)
         count = len(self._region.outputs)
         is_finite = all(np.isfinite(each).all() for some in results[1:] for each in some[:count])
@@ -131,33 +132,33 @@ class _Check:
                 self.error = max(self.error, difference.error)
         self._branches.note(trial)
         self.passed += 1
+        return True
 
-    def _other_sizes(self, examples: Mapping[str, int]) -> Iterator[Sizes]:
-        past = sizes.sizes_past_bounds(self._region, self._first)
-        # A tracer that guards sizes traces a size of 1 anew.
-        others = sizes.other_sizes(self._region, self._first, examples, 1 + self._adapter.guards_sizes)
-        for each in others + past:
-            try:
-                shapes = [value.shape_at(each) for value in self._region.values]
-            except ArithmeticError:
-                continue
-            if each in past and max(map(math.prod, shapes)) > 4 * sizes.MOST:
-                raise _Refusal("it may compute something else at sizes that are too large to try")
-            if all(size > 0 for shape in shapes for size in shape):
-                yield each
+    def _try_at(self, at: Sizes, examples: Mapping[str, int]) -> bool:
+        """Whether the region runs at these sizes."""
+        try:
+            shapes = [value.shape_at(at) for value in self._region.values]
+        except ArithmeticError:
+            return False
+        odd = {symbol for symbol in sizes.lengths(self._region) if at[symbol] % 2}
+        if odd & self.even or not all(0 < math.prod(shape) <= 4 * sizes.MOST and min(shape, default=1) > 0 for shape in shapes):
+            return False
+        try:
+            return self._try(self._sampler.at(at, self._is_positive))
+        except _Refusal:
+            # Two ways to halve a row may differ only if its length is odd, which a guard can rule out.
+            if not odd or not self._adapter.guards_sizes or any(examples[symbol] % 2 for symbol in odd):
+                raise
+            self.even |= odd
+            return False
 
     def _try_sizes(self, examples: Mapping[str, int]) -> None:
-        """Two ways to halve a row may differ only if its length is odd, which a guard can rule out."""
-        lengths = [each for each in sizes.lengths(self._region) if examples[each] % 2 == 0]
-        for each in self._other_sizes(examples):
-            odd = {symbol for symbol in lengths if each[symbol] % 2}
-            try:
-                if not odd & self.even:
-                    self._try(self._sampler.at(each, self._is_positive))
-            except _Refusal:
-                if not (odd and self._adapter.guards_sizes):
-                    raise
-                self.even |= odd
+        # A tracer that guards sizes traces a size of 1 anew.
+        for at in sizes.other_sizes(self._region, self._first, examples, 1 + self._adapter.guards_sizes):
+            self._try_at(at, examples)
+        for ways in sizes.sizes_past_bounds(self._region, self._first):
+            if not sum(self._try_at(at, examples) for at in ways):
+                raise _Refusal("it may compute something else at larger sizes, which could not be tried")
 
     def run(self, examples: Mapping[str, int], is_about_rounding: bool) -> None:
         """If it is only about rounding, another check has already tried the formula."""
@@ -165,7 +166,9 @@ class _Check:
         for trial in itertools.chain(sampler.ordinary(), sampler.integers(call), sampler.scales()):
             self._try(trial)
         if not is_about_rounding:
-            for trial in itertools.chain(sampler.special(call), sampler.non_finite(), self._branches.trials()):
+            for trial in itertools.chain(
+                sampler.special(call), sampler.non_finite(), self._branches.trials()
+            ):
                 self._try(trial)
             if node := self._branches.untried():
                 raise _Refusal(f"no trial took each branch of its {node.operation}")

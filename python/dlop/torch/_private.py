@@ -230,7 +230,7 @@ class Dynamo(NamedTuple):
     callback: Callable[[], Any]  # of the torch.compile that is running, if one is
 
     def settings(self, **wanted: Any) -> contextlib.AbstractContextManager[None]:
-        patch: contextlib.AbstractContextManager[None] = self.config.patch(wanted)
+        patch: contextlib.AbstractContextManager[None] = self.config.patch({name: value for name, value in wanted.items() if hasattr(self.config, name)})
         return patch
 
     def tracing(self) -> Any:

@@ -51,6 +51,7 @@ def test_an_architecture_trains_as_before(llm, name, kind, settings, counts):
             return torch.randn(size, 3, 16, 16), tokens(size)
         return tokens(size, length), tokens(size, length).masked_fill(torch.rand(size, length) < 0.3, -100)
 
+    loss(*batch(3, 7))  # a classifier notes the kind of its labels at first use
     ours = dlop.torch.substitute(loss, [each for each in llm if each.__name__ in LLAMA | counts] + [gelu])
     assert ran(ours, *batch(3, 7))[1] == counts, dlop.torch.report(ours)
     assert dlop.torch.report(ours).counts == counts

@@ -1,11 +1,13 @@
 """What `substitute` returns, and how that lives with the rest of PyTorch."""
 
 import copy
+import gc
 import inspect
 import io
 import os
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
@@ -83,6 +85,26 @@ def test_a_wrapped_forward_belongs_to_one_module(llm, x):
     assert calls == {"swiglu": 1}
     assert_close((got, model(x)), (-3 * plain, -plain))
     assert ours.train().training and model.training
+
+
+def test_a_hook_that_is_added_later_runs(llm, x):
+    model = Gated().eval()
+    ours = dlop.torch.substitute(model, llm.swiglu)
+    before = ours(x)
+    model.up.register_forward_hook(lambda module, inputs, output: -output)
+    assert_close(ours(x), 4 - before)
+
+
+@pytest.mark.parametrize("is_function", [False, True])
+def test_a_model_that_is_dropped_is_freed(llm, x, is_function):
+    def use():
+        model = Gated()
+        dlop.torch.substitute((lambda x: model(x)) if is_function else model, llm.swiglu)(x)
+        return weakref.ref(model.gate.weight)
+
+    weight = use()
+    gc.collect()
+    assert weight() is None
 
 
 def test_models_of_one_class_do_not_meet_after_a_graph_break(llm, x):
@@ -175,6 +197,13 @@ def test_the_report(llm, plugin, x):
     assert str(report).startswith(f"swiglu: 1 site, largest error {site.error:.1e}\n  {site.where}: silu mul;")
     assert list(report.misses) == ["softmax", "rope", "dropout", "gelu"]
     assert "dropout: no site\n  the op draws random numbers" in str(report)
+
+
+def test_a_search_that_fails_leaves_the_model_running(llm, x, monkeypatch):
+    monkeypatch.setattr("dlop._substitute.search.verify", lambda *_: [][0])
+    model = Gated()
+    with pytest.warns(UserWarning, match="substitute: a graph stays as it is, since its search failed: IndexError"):
+        assert_same(dlop.torch.substitute(model, llm.swiglu), model, [x])
 
 
 def test_bad_arguments(llm):

@@ -114,6 +114,8 @@ FOUND = [
     case("opaque", "opaque.norm", lambda x, w: rms(x.transpose(0, 1), 0.01) * w, [X, (1, 1, 16)], {"eps": 0.01}),
     case("layer norm", "llm.layer_norm", lambda x, w, b: b + standardised(x) * w, [X, W, W], {"eps": 1e-12}, marks=full),
     case("softmax", "llm.softmax", by_hand_softmax, [X], {}),
+    case("bare softmax", "llm.softmax", lambda x: x.exp() / x.exp().sum(-1, True), [X], {}, marks=full),
+    case("a constant tensor", gelu, lambda x: x * (torch.tensor(8 / math.pi).sqrt() * (x + 0.044715 * x**3)).sigmoid(), [X], {}, marks=full),
     case("chunks", "llm.swiglu", lambda x: (lambda up, gate: up * gate * gate.sigmoid())(*x.chunk(2, -1)), [X], {}, marks=full),
     case("detached after", "llm.swiglu", lambda a, b: (F.silu(a) * b).detach(), [X, X], {}, marks=full),
     case("viewed after", "llm.rope", lambda x, c, s: turned(x.transpose(1, 2), c, s).transpose(1, 2).view(-1), [(3, 5, 2, 16), (5, 16), (5, 16)], {}),
@@ -170,6 +172,7 @@ STAYING = [
     case("random", "llm.swiglu", lambda a, b: F.dropout(F.silu(a), 1e-9) * b, [X, X], "", marks=full),
     case("written", "llm.swiglu", written_between, [X, X], "writes the tensor that would be 'gate'", **NO_GRAD),
     case("no kernel", "opaque.norm", lambda x, w: w * rms(x), [X, W], "no kernel from f64, f64 to f64", dtype=torch.double),
+    case("no kernel for the ends", "opaque.norm", lambda x, w: w * rms(x.float()).bfloat16(), [X, W], "no kernel from", **BF16),
     case("no backward", "opaque.add_norm", added_norm, [X, X, W], "no backward for 'x'"),
 ]  # fmt: skip
 
@@ -199,7 +202,7 @@ def test_sizes_that_the_op_refuses_or_that_take_another_branch_are_traced_anew(o
         return w * (rms(x) if x.shape[0] < 6 else x / x.abs().mean(-1, keepdim=True))
 
     ours = dlop.torch.substitute(function, op("opaque.norm"))
-    for rows, length, calls in (3, 16, {"norm": 1}), (3, 18, {}), (7, 16, {}), (4, 24, {"norm": 1}):
+    for rows, length, calls in (3, 16, {"norm": 1}), (7, 16, {}), (4, 24, {"norm": 1}), (3, 18, {}):
         inputs = make([(rows, length), (length,)])
         assert ran(ours, *inputs)[1] == calls
         assert_same(ours, function, inputs)
@@ -207,7 +210,7 @@ def test_sizes_that_the_op_refuses_or_that_take_another_branch_are_traced_anew(o
 
 def test_halves_that_differ_in_an_odd_row_serve_only_even_ones(op):
     ours = dlop.torch.substitute(turned, op("llm.rope"))
-    for length, calls in (16, {"rope": 1}), (15, {}), (20, {"rope": 1}):
+    for length, calls in (16, {"rope": 1}), (20, {"rope": 1}), (15, {}):
         inputs = make([(3, length)] * 3)
         assert ran(ours, *inputs)[1] == calls
         assert_same(ours, turned, inputs)

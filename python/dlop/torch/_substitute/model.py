@@ -43,7 +43,7 @@ def _module(original: torch.nn.Module, ops: list[Op]) -> torch.nn.Module:
         "__reduce_ex__": lambda *_: (substitute, (original, ops)),
         "__deepcopy__": lambda _, memo: substitute(copy.deepcopy(original, memo), ops),
         "forward": functools.wraps(base.forward, updated=())(substitution.call),
-        "_dlop_report": substitution.search.report,
+        "_dlop_report": substitution.report,
     }
     module: torch.nn.Module = object.__new__(type(base)(base.__name__, (base,), members))
     state = vars(original)
@@ -69,7 +69,7 @@ def substitute(model: Model, ops: object) -> Model:
         return cast(Model, _module(model, found))
     substitution = Substitution(model, found)
     function = functools.wraps(model, updated=())(substitution.call)
-    function._dlop_report = substitution.search.report  # type: ignore[attr-defined]
+    function._dlop_report = substitution.report  # type: ignore[attr-defined]
     return cast(Model, function)
 
 

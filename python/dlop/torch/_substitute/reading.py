@@ -62,9 +62,10 @@ def modes_of(graph: fx.Graph, modes: Modes) -> Iterator[tuple[fx.Node, Modes]]:
 
 def _where(node: fx.Node) -> str:
     """The module that ran the node, and the line of its code."""
-    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    path = re.sub(r"^.*cell_contents|^L\['args'\]\[\d+\]|^\w\['\w+'\]", "", paths[-1] if paths else "")
-    module = ".".join(name for name in re.findall(r"\w+", path) if not name.startswith("_"))
+    root = r"^.*cell_contents|^L\['args'\]\[\d+\]|^\w\['\w+'\]"
+    paths = (re.sub(root, "", path) for path, _ in node.meta.get("nn_module_stack", {}).values())
+    names = ([name for name in re.findall(r"\w+", path) if not name.startswith("_")] for path in paths)
+    module = ".".join(max(names, key=len, default=[]))
     lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     line = f"{Path(lines[-1][0]).name}:{lines[-1][1]}" if lines else node.name
     return f"{module} ({line})" if module else line

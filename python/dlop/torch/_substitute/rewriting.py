@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import operator
+import warnings
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import checkpoint
 
+from dlop._core.op import Op
 from dlop._substitute.adapter import Call
 from dlop._substitute.graph import Graph, Region
 from dlop._substitute.ops import shown_outputs
@@ -117,28 +119,40 @@ class _Writer:
                 self._graph.erase_node(node)
 
 
-def _plan(
+def _searched(
     module: fx.GraphModule, search: Search, modes: Modes, allowed: Container[fx.Node] | None
 ) -> list[tuple[fx.GraphModule, Reader, list[tuple[Region, Call]]]]:
     reader = Reader(module.graph, modes, allowed)
     found = [(module, reader, _found(search, reader.graph))]
     for node in filter(_is_checkpoint, module.graph.nodes):
         for inner in operations.subgraphs_of(node):
-            found += _plan(
+            found += _searched(
                 inner, search, reader.modes[node], None if allowed is None or node in allowed else allowed
             )
     return found
 
 
-def rewrite(module: fx.GraphModule, search: Search, allowed: Container[fx.Node] | None = None) -> None:
-    """Only among the `allowed` nodes, if those are given."""
-    search.report._start_trace()
-    for each, reader, found in _plan(module, search, Modes.now(), allowed):
-        writer = _Writer(each.graph, reader)
-        for region, call in found:
-            writer.replace(region, call)
-        writer.drop_unread()
-        each.recompile()
+class Rewriter:
+    """Dynamo keeps a backend for ever, so this holds nothing of the model."""
+
+    def __init__(self, ops: Sequence[Op]) -> None:
+        self.search, self.num_graphs = Search(ops), 0
+
+    def __call__(self, module: fx.GraphModule, allowed: Container[fx.Node] | None = None) -> None:
+        """Only among the `allowed` nodes, if those are given."""
+        self.num_graphs += 1
+        self.search.report._start_trace()
+        try:
+            searched = _searched(module, self.search, Modes.now(), allowed)
+        except Exception as error:  # the model can run all the same
+            warnings.warn(f"substitute: a graph stays as it is, since its search failed: {error!r}", stacklevel=1)
+            return
+        for each, reader, found in searched:
+            writer = _Writer(each.graph, reader)
+            for region, call in found:
+                writer.replace(region, call)
+            writer.drop_unread()
+            each.recompile()
 
 
 def run_checkpoints_eagerly(module: fx.GraphModule) -> None:

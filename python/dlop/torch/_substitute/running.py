@@ -1,6 +1,7 @@
 """Runs regions and calls for the search."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,22 @@ def _differentiated(
     return [*map(_array, (*results, *torch.autograd.grad(ends, starts, seeds, materialize_grads=True)))]
 
 
+@contextlib.contextmanager
+def _without_tf32() -> Iterator[None]:
+    """The region's products would round as the op's do, but the CPU that runs them for a trial does not."""
+    switches: list[Any] = []
+    with contextlib.suppress(RuntimeError):  # PyTorch will not answer one who has used its newer settings
+        switches += [torch.backends.cuda.matmul] * (torch.get_float32_matmul_precision() == "high")
+        switches += [torch.backends.cudnn] * bool(torch.backends.cudnn.allow_tf32)
+    for each in switches:
+        each.allow_tf32 = False
+    try:
+        yield
+    finally:
+        for each in switches:
+            each.allow_tf32 = True
+
+
 def made_dtypes(call: Call, shapes: Sequence[tuple[int, ...]]) -> list[str]:
     """Of the op's outputs that stand for the region's."""
     types = fitting.output_types(call.op, call.inputs, call.attributes, shapes)
@@ -142,4 +159,6 @@ class Runner:
         def function(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
             return calling.make_call(call, tensors, types, made)
 
-        return _differentiated(region, function, inputs, floats, cotangents, region.outputs[0].device)
+        device = region.outputs[0].device
+        with _without_tf32() if device.startswith("cuda") else contextlib.nullcontext():
+            return _differentiated(region, function, inputs, floats, cotangents, device)

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import itertools
-import threading
+import logging
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,6 @@ import torch
 from torch import fx
 
 from dlop._core.op import Op
-from dlop._substitute.search import Search
 from dlop.torch import _private
 from dlop.torch._substitute import rewriting
 
@@ -20,8 +19,9 @@ from dlop.torch._substitute import rewriting
 _MOST_TRACES = 256
 # Floats are constants, which makes a call cheaper, until this many graphs suggest that one keeps changing.
 _MOST_GRAPHS_WITH_FIXED_FLOATS = 8
+_LOG_LEVELS = "debug", "info", "warn"
 
-_by_token: "weakref.WeakValueDictionary[str, Substitution]" = weakref.WeakValueDictionary()
+_by_token: "weakref.WeakValueDictionary[str, rewriting.Rewriter]" = weakref.WeakValueDictionary()
 _tokens = map(str, itertools.count())  # Dynamo would make an int dynamic
 
 
@@ -37,11 +37,11 @@ class _Joined:
     def __init__(self, backend: Any) -> None:
         self.backend = backend
         self.starts: list[set[fx.Node]] = []
-        self.nodes: dict[Substitution, set[fx.Node]] = {}
+        self.nodes: dict[rewriting.Rewriter, set[fx.Node]] = {}
 
     def __call__(self, module: fx.GraphModule, *rest: Any, **named: Any) -> Any:
-        for substitution, nodes in self.nodes.items():
-            substitution.rewrite(module, nodes)
+        for rewrite, nodes in self.nodes.items():
+            rewrite(module, nodes)
         return self.backend(module, *rest, **named)
 
 
@@ -65,12 +65,13 @@ class Substitution:
     """`call` is `function` with the ops put in."""
 
     def __init__(self, function: Callable[..., Any], ops: Sequence[Op]) -> None:
-        self.search = Search(ops)
-        self._function, self._lock, self._num_graphs = function, threading.RLock(), 0
+        self._function, self._rewrite = function, rewriting.Rewriter(ops)
+        self.report = self._rewrite.search.report
         self._compiled: list[tuple[Any, Callable[..., Any]]] = []  # for each backend that follows ours
         self._dynamo = dynamo = _private.dynamo()
+        self._loggers = {each for name, each in vars(logging.Logger).items() if name.startswith(_LOG_LEVELS)}
         token = next(_tokens)
-        _by_token[token] = self
+        _by_token[token] = self._rewrite
         run = torch.compiler.disable(self._run)  # type: ignore[no-untyped-call]
         running_callback = dynamo.callback if dynamo else None
 
@@ -88,19 +89,14 @@ class Substitution:
 
         self.call = _with_own_code(call)
 
-    def rewrite(self, module: fx.GraphModule, nodes: set[fx.Node] | None = None) -> None:
-        with self._lock:
-            rewriting.rewrite(module, self.search, nodes)
-
     def _compile(self, then: Any) -> Callable[..., Any]:
-        function = self._function
+        function, rewrite = self._function, self._rewrite
 
         def entry(*args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
 
         def substitute(module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
-            self._num_graphs += 1
-            self.rewrite(module)
+            rewrite(module)
             if then is not None:
                 return then(module, inputs)
             rewriting.run_checkpoints_eagerly(module)
@@ -113,18 +109,28 @@ class Substitution:
         self._compiled.append((then, compiled))
         return compiled
 
+    def _settings(self, is_alone: bool) -> dict[str, Any]:
+        """A graph break can cut a region in two, and one within a checkpoint hides all of that from Dynamo."""
+        settings = {
+            "reorderable_logging_functions": self._loggers,
+            "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
+        }
+        own = {
+            "recompile_limit": _MOST_TRACES,
+            "accumulated_recompile_limit": 16 * _MOST_TRACES,
+            "specialize_float": self._rewrite.num_graphs < _MOST_GRAPHS_WITH_FIXED_FLOATS,
+            "skip_nnmodule_hook_guards": False,  # or a hook that is added later would never run
+            "optimize_ddp": False,  # it splits graphs for the sake of a compiled backward
+        }
+        return {**settings, **own} if is_alone else settings
+
     def _run(self, callback: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         then = _private.Dynamo.backend_of(callback)
         compiled = next((each for backend, each in self._compiled if backend == then), None) or self._compile(
             then
         )
         settings: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-        if self._dynamo and then is None:
-            settings = self._dynamo.settings(
-                recompile_limit=_MOST_TRACES,
-                accumulated_recompile_limit=16 * _MOST_TRACES,
-                specialize_float=self._num_graphs < _MOST_GRAPHS_WITH_FIXED_FLOATS,
-                optimize_ddp=False,  # it splits graphs for the sake of a compiled backward
-            )
+        if self._dynamo:
+            settings = self._dynamo.settings(**self._settings(is_alone=then is None))
         with settings:
             return compiled(*args, **kwargs)
