@@ -57,12 +57,12 @@ def is_tutorial(page):
 
 
 def steps_of(page):
+    """Python that is quoted from a file runs too, since a reader types it without that file's imports."""
     languages = ("python", "console") if is_tutorial(page) else ("python",)
     return [
         block
         for block in blocks_of(page)
-        if "save" in block.words
-        or (block.language in languages and not block.words.keys() & {"from", "skip"})
+        if "save" in block.words or (block.language in languages and "skip" not in block.words)
     ]
 
 

@@ -60,6 +60,8 @@ def test_no_block_of_a_tutorial_goes_unchecked():
         ("```python\nassert 1 > 2\n```\n", "AssertionError"),
         ("```c save=a.c\nx\n```\n\n```console\n$ cat a.c\ny\n```\n", "page.md:5 shows\ny\nbut prints\nx\n"),
         ("```console\n$ false\n$ true\n```\n", "non-zero exit status 1"),
+        ("```python\ndlop.seed(0)\n```\n", "name 'dlop' is not defined"),
+        ("```python from=examples/kv_cache/generate.py\nnp.ones(1)\n```\n", "name 'np' is not defined"),
         ("```python skpi\n```\n", "a block's words are"),
     ],
 )
