@@ -75,7 +75,7 @@ class _Twins(Library):
 
 
 def find_op(library: Library, name: str) -> Op | None:
-    """An op of the library, or one that the host derives from those, such as `softmax_backward_twin_tangent`."""
+    """An op of the library, or one that is derived from those, such as `softmax_backward_twin_tangent`."""
     if name in library:
         return library[name]
     source_name, marker, _ = name.rpartition("_twin")

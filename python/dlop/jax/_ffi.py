@@ -50,9 +50,8 @@ def name_of(op: Op) -> str:
         return _names.setdefault(op, name)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 def _name_derived(name: bytes) -> None:
-    """The bridge calls this for a name that it lacks. An export may name a derivative that was never traced."""
+    """The bridge calls this for a name that it lacks. An export may name an untraced derivative."""
     library_name, _, op_name = name.decode(errors="replace").rstrip("'").partition(".")
     with _naming:
         for library in dict.fromkeys(op._library for op in _names):
@@ -60,7 +59,8 @@ def _name_derived(name: bytes) -> None:
                 name_of(op)
 
 
-_bridge.dlop_xla_on_unknown_op(_name_derived)
+_on_unknown_op = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_name_derived)  # the bridge does not own it
+_bridge.dlop_xla_on_unknown_op(_on_unknown_op)
 
 
 def _aliases(call: Call, inputs: Tensors, results: Tensors) -> dict[int, int]:

@@ -164,6 +164,19 @@ def test_only_the_inputs_that_a_gradient_reads_are_kept(plugin, trained):
     torch.testing.assert_close(*(torch.autograd.grad(each, given[trained], grad) for each in (y, expected)))
 
 
+@pytest.mark.parametrize("trains_cos", [False, True])
+def test_a_pipeline_keeps_what_its_gradients_read(plugin, trains_cos):
+    x, cos, sin = torch.randn(3, 4, requires_grad=True), torch.randn(4), torch.randn(4)
+    cos, sin = torch.nn.Parameter(cos, trains_cos), torch.nn.Parameter(sin, False)
+    model = dlop.nn.Sequential(
+        dlop.nn.Op(plugin("llm").softmax), dlop.nn.Op(plugin("llm").rope, cos=cos, sin=sin)
+    )
+    p = x.softmax(-1)
+    expected = p * cos + torch.cat([-p[:, 2:], p[:, :2]], 1) * sin
+    trained, grad = [x, cos][: 1 + trains_cos], torch.randn(3, 4)
+    torch.testing.assert_close(*(torch.autograd.grad(y, trained, grad) for y in (model(x), expected)))
+
+
 def test_an_input_that_is_not_kept_spoils_no_higher_derivative():
     @dlop.rowwise("cube_and_log(a: f64[..., D], b: f64[..., D]) -> (y: f64[..., D])")
     def cube_and_log(a, b):
