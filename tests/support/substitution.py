@@ -46,8 +46,14 @@ def with_gradients(function, inputs, leaves=None):
     results = function(*inputs)
     results = list(results) if isinstance(results, tuple) else [results]
     leaves = [each for each in leaves or inputs if isinstance(each, torch.Tensor) and each.requires_grad]
-    total = sum((each * torch.arange(each.numel(), device=each.device).cos().view(each.shape)).sum() for each in results)
-    return [*results, *(torch.autograd.grad(total, leaves, materialize_grads=True) if total.requires_grad else ())]
+    total = sum(
+        (each * torch.arange(each.numel(), device=each.device).cos().view(each.shape)).sum()
+        for each in results
+    )
+    return [
+        *results,
+        *(torch.autograd.grad(total, leaves, materialize_grads=True) if total.requires_grad else ()),
+    ]
 
 
 def assert_same(ours, theirs, inputs, leaves=None, tolerance=2e-5):

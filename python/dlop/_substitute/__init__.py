@@ -7,6 +7,7 @@ An adapter describes a model as a `graph.Graph`, and serves `adapter.Adapter`. T
         ...  # put `call` in the place of `region.place`, and drop the nodes that nothing reads any more
     print(search.report)
 
-`regions` lists the regions, `fitting` the calls whose shapes fit one, and `search` keeps those that agree on one
-input. `verification` then tries each on the inputs of `trials` and `branches`, by the measure of `comparison`.
+`regions` lists the regions, `fitting` the calls whose shapes fit one, and `screening` keeps those that agree
+on one input. `verification` then tries each on the inputs of `trials`, `sizes` and `branches`, by the measure
+of `comparison`.
 """

@@ -1,7 +1,7 @@
 """What the search asks of a framework, and the calls that it gives back.
 
-Arrays pass in NumPy. Every float array is float64, and holds numbers that its tensor's dtype can hold. Any other
-has its tensor's dtype. An adapter must not write to one.
+Arrays pass in NumPy. Every float array is float64, and holds numbers that its tensor's dtype can hold. Any
+other has its tensor's dtype. An adapter must not write to one.
 """
 
 from collections.abc import Sequence
@@ -70,11 +70,11 @@ class Call:
 class Adapter(Protocol):
     """Either method may raise any Exception, to say that it cannot run on these inputs.
 
-    `floats` is None for the dtypes that the graph has. Otherwise it is "f32" or "f64": every float tensor then
-    has that dtype, whatever a cast says, and there is no autocast.
+    `floats` is None for the dtypes that the graph has. Otherwise it is "f32" or "f64": every float tensor
+    then has that dtype, whatever a cast says, and there is no autocast.
 
-    `cotangents` has an array for each output of the region that needs a gradient, and is given only if one does.
-    The results are then followed by the gradient of each input that needs one.
+    `cotangents` has an array for each output of the region that needs a gradient, and is given only if one
+    does. The results are then followed by the gradient of each input that needs one.
     """
 
     # Whether a call is made only at sizes that its op accepts. If not, an op that refuses some is not used.

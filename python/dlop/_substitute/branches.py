@@ -1,4 +1,4 @@
-"""Finds inputs on each side of each boundary in a region, and on it. Samples alone would miss a narrow branch."""
+"""Finds inputs on each side of each boundary in a region. Samples alone would miss a narrow branch."""
 
 import itertools
 from collections.abc import Iterator, Sequence

@@ -26,20 +26,20 @@ def largest(array: Array) -> float:
 
 
 class Measure:
-    """`dtype` is the narrowest that the region computes in, and `length` the most terms that it may add up."""
+    """`dtype` is the narrowest that the region computes in, and `length` the most terms in a sum."""
 
     def __init__(self, dtype: str, length: int) -> None:
         self._format = FORMATS[dtype]
         self.unit = self._format.unit
-        # With 16 bits a kernel still computes in f32, so only its last roundings count. In f32 it may also take
-        # another order, a polynomial that is a few units off, and a plain loop for a sum.
+        # With 16 bits a kernel still computes in f32, so only its last roundings count. In f32 it may also
+        # take another order, a polynomial that is a few units off, and a plain loop for a sum.
         self._factor = 2 if self.unit > FORMATS["f32"].unit else 4
         self._arithmetic = (8 + math.sqrt(length) / 2) * min(self.unit, FORMATS["f32"].unit)
 
     def compare(
         self, got: Array, exact: Array, own: Array, trial: Trial, is_gradient: bool, noise: float
     ) -> Difference:
-        """`own` is the region's result in its own dtypes, and `noise` an error that rounding is known to cause."""
+        """`own` is the region's result in its own dtypes, and `noise` an error that rounding can cause."""
         if got.shape != exact.shape:
             return Difference(1, 0, False)
         if exact.dtype != np.float64:

@@ -217,7 +217,7 @@ def num_steps(call: Call) -> int:
 
 
 def fitting_calls(op: Op, region: Region, sizes: Sizes) -> list[Call]:
-    """With dtypes that the op takes, which need not be the region's, and any values for its free attributes."""
+    """With dtypes that the op takes, which need not be the region's. Its free attributes are left out."""
     params, given = op._forms[0]["inputs"], [value.shape_at(sizes) for value in region.inputs]
     calls = []
     for order in _orders(params, region.inputs):

@@ -120,7 +120,7 @@ class Graph:
 
 @dataclass(eq=False)
 class Region:
-    """Nodes that one call might replace. Those that make constants may have other users, and must then stay."""
+    """Nodes that one call might replace. One that makes a constant must stay if it has other users."""
 
     nodes: list[Node]  # in order
     inputs: list[Value]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def ops_of(given: object, function: str) -> list[Op]:
-    """From an op, a generated function, a library or a list of those. A library's derivatives are left out."""
+    """Of an op, a generated function, a library or a list. A library's derivatives do not count."""
     if isinstance(given, Op):
         return [given]
     if isinstance(given, Generated):

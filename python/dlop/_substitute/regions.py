@@ -1,5 +1,6 @@
 """Lists the regions that end in a node."""
 
+import collections
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from dlop._substitute.graph import Graph, Kind, Node, Region, Value
 
 MOST_NODES = 48
-_MOST_STEPS = 20_000  # for one node: a tangle of values has too many regions to list
+_MOST_STEPS = 10_000  # for one node: a tangle of values has too many regions to list
 _NEAR = 40  # nodes between two results that one op gives, though neither is made from the other
 
 
@@ -18,7 +19,7 @@ class Limits(NamedTuple):
 
 
 def neighbourhoods(graph: Graph) -> list[int]:
-    """For each node, a number that is equal for nodes in which the same regions end, as in two like layers."""
+    """For each node, a number that is equal for nodes in which the same regions end, as in like layers."""
     numbers: dict[object, int] = {}
 
     def look(value: Value) -> object:
@@ -51,12 +52,12 @@ def _is_usable(node: Node, root: Node) -> bool:
 def ending_in(root: Node, limits: Limits) -> Iterator[Region]:
     """Goes back from the root. Each node that it meets, latest first, is taken in or left out.
 
-    So all of a node's users have been decided before it is, and each region is met once.
+    So all of a node's users have been decided before it is, and each region is met once, the smallest first.
     """
     if root.kind is Kind.OPAQUE or not any(_is_read_outside(value, ()) for value in root.outputs):
         return
-    waiting: list[tuple[tuple[Node, ...], frozenset[Node], tuple[Value, ...], tuple[Value, ...]]]
-    waiting = [((), frozenset([root]), (), ())]
+    waiting: collections.deque[tuple[tuple[Node, ...], frozenset[Node], tuple[Value, ...], tuple[Value, ...]]]
+    waiting = collections.deque([((), frozenset([root]), (), ())])
     for _ in range(_MOST_STEPS):
         if not waiting:
             return
@@ -80,7 +81,7 @@ def ending_in(root: Node, limits: Limits) -> Iterator[Region]:
             each for each in node.inputs if each.producer not in makers and each not in inputs
         )
         leaving = tuple(value for value in node.outputs if _is_read_outside(value, nodes))
-        waiting.append(((*nodes, node), rest | makers, (*inputs, *fixed), outputs + leaving))
+        waiting.appendleft(((*nodes, node), rest | makers, (*inputs, *fixed), outputs + leaving))
 
 
 def siblings(graph: Graph, node: Node) -> list[Node]:

@@ -28,7 +28,7 @@ class Miss:
     why: str
     where: str = ""
     operations: tuple[str, ...] = ()
-    # Less is nearer: 0 if a rule alone forbids it, 1 if it failed a trial, 2 if it is unlike; then how far off.
+    # Less is nearer: first 0 if only a rule forbids it, 1 if it failed a trial, and 2 if it is unlike.
     distance: tuple[float, ...] = field(default=(3,), repr=False)
 
     def __str__(self) -> str:

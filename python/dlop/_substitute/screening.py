@@ -66,8 +66,8 @@ class Screen:
     def _sample(self, region: Region, at: Sizes) -> Sample | None:
         with contextlib.suppress(Exception):  # it may not run at these sizes
             sampler = Sampler(region, at, "f32")
-            for draw in lambda: sampler.inputs({}), sampler.fractions:
-                outputs = self._adapter.run(region, inputs := draw(), region.outputs, at, "f64")
+            for inputs in sampler.inputs({}), sampler.fractions():
+                outputs = self._adapter.run(region, inputs, region.outputs, at, "f64")
                 fits = [each.shape for each in outputs] == [value.shape_at(at) for value in region.outputs]
                 if fits and all(np.isfinite(each).all() for each in outputs):
                     return Sample(at, inputs, outputs)

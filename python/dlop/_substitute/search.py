@@ -18,7 +18,6 @@ from dlop._substitute.report import Miss, Report, Site
 from dlop._substitute.screening import Screen, Screened
 from dlop._substitute.verification import Verdict, verify
 
-
 _MOST_NODES_TO_EXPLAIN = 13  # larger regions that leak a value are too many to list
 
 

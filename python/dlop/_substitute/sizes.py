@@ -103,7 +103,7 @@ def first_sizes(region: Region, examples: Mapping[str, int]) -> Iterator[Sizes]:
 
 
 def other_sizes(region: Region, first: Sizes, examples: Mapping[str, int], least: int) -> list[Sizes]:
-    """Each size in turn is made as small as it can be, and as large as it was seen, or as there is room for."""
+    """Each size in turn is made as small as it can be, and as large as it was seen if there is room."""
     symbols = _symbols(region)
     odd = _distinct(region, itertools.count(3, 2), itertools.count(13, 2))
     found: list[Sizes] = [{**first, **odd}, *({**first, symbol: least} for symbol in symbols)]
@@ -117,9 +117,9 @@ def other_sizes(region: Region, first: Sizes, examples: Mapping[str, int], least
 
 
 def sizes_past_bounds(region: Region, first: Sizes) -> list[list[Sizes]]:
-    """For each symbol and each size at which a node changes its ways, some ways to take the one past the other."""
+    """For each symbol and each of the nodes' bounds, some sizes at which the symbol is past the bound."""
     bounds = {abs(bound) for node in region.nodes for bound in node.bounds if 1 < abs(bound) < 2**31 - 1}
-    found = []
+    found: list[list[Sizes]] = []
     for symbol, bound in itertools.product(_symbols(region), sorted(bounds)):
         multiple = (bound // first[symbol] + 1) * first[symbol]
         found.append([{**first, symbol: size} for size in sorted({bound + 1, multiple, 2 * bound})])

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def rounded(array: Array, dtype: str) -> Array:
     return np.asarray(np.ldexp(np.round(fraction * 256) / 256, exponent))
 
 
-def _body_numbers(call: Call, shapes: Sequence[Sequence[int]]) -> list[float]:
+def _body_numbers(call: Call, shapes: Sequence[fitting.Shape]) -> list[float]:
     """The constants in a generated op's formula."""
     params = call.op._forms[0]["inputs"]
     with contextlib.suppress(Error, TypeError):
@@ -81,7 +81,7 @@ class Sampler:
         most = min(
             (FORMATS[floats or each.dtype].most for each in region.values if each.is_float), default=1e38
         )
-        self._reach = most**0.87  # of the scales that are tried
+        self._reach: float = most**0.87  # of the scales that are tried
 
     def _small(self, value: Value, sizes: Sizes) -> Array:
         """An integer may be an index, which a wrong op would follow out of bounds. So it starts as 0 or 1."""
@@ -162,10 +162,15 @@ class Sampler:
             )
 
     def _points(self, call: Call) -> list[list[float]]:
-        """Where either side may do something special, in groups of like size: its constants, and their kin."""
+        """Where either side may do something special, in groups of like size: at and between constants."""
         shapes = [value.shape_at(self._sizes) for value in self._region.inputs]
         edges = [edge.threshold for node in self._region.nodes for edge in node.edges]
-        named = (*self._region.numbers, *edges, *call.attributes.values(), *_body_numbers(call, shapes))
+        named: tuple[Any, ...] = (
+            *self._region.numbers,
+            *edges,
+            *call.attributes.values(),
+            *_body_numbers(call, shapes),
+        )
         numbers = {abs(float(n)) for n in named if type(n) in (int, float) and self._reaches(abs(n))} | {1.0}
         points = numbers | {1 / each for each in numbers}
         for a, b in itertools.combinations(sorted(numbers), 2):

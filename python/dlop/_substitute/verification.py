@@ -65,7 +65,7 @@ class _Check:
         self.error, self.passed, self.even = 0.0, 0, set[str]()
 
     def _nudged(self, trial: Trial, unit: float, cotangents: list[Array] | None) -> list[Array]:
-        """The exact results for inputs that are one rounding away: no algorithm can be expected to do better."""
+        """The exact results for inputs that are one rounding away: no algorithm need do better."""
 
         def nudge(array: Array) -> Array:
             if array.dtype != np.float64:
@@ -141,7 +141,9 @@ class _Check:
         except ArithmeticError:
             return False
         odd = {symbol for symbol in sizes.lengths(self._region) if at[symbol] % 2}
-        if odd & self.even or not all(0 < math.prod(shape) <= 4 * sizes.MOST and min(shape, default=1) > 0 for shape in shapes):
+        if odd & self.even or not all(
+            0 < math.prod(shape) <= 4 * sizes.MOST and min(shape, default=1) > 0 for shape in shapes
+        ):
             return False
         try:
             return self._try(self._sampler.at(at, self._is_positive))
@@ -186,7 +188,7 @@ def _rounds_on_purpose(region: Region) -> bool:
 
 
 def _checks(region: Region, call: Call, first: Sizes) -> Iterator[tuple[Call, str | None]]:
-    """Coarse rounding would hide a constant that is slightly off, so the formula is first tried without it."""
+    """Coarse rounding would hide a constant that is slightly off, so the first check is in f32."""
     floats = {value.dtype for value in region.values if value.is_float}
     own = {each.dtype for each in call.inputs if each} & FORMATS.keys()
     if floats & {"f16", "bf16"}:

@@ -223,14 +223,16 @@ def is_view(tensor: torch.Tensor) -> bool:
 
 
 # What dlop.torch.substitute asks of Dynamo. These are looked up at first use, since Dynamo takes seconds to
-# import. Without them Dynamo's limit on recompiles holds, and torch.compile leaves a substituted model as it is.
+# import. Without them Dynamo's limit on recompiles holds, and torch.compile skips a substituted model.
 class Dynamo(NamedTuple):
     config: Any
     translator: Any
     callback: Callable[[], Any]  # of the torch.compile that is running, if one is
 
     def settings(self, **wanted: Any) -> contextlib.AbstractContextManager[None]:
-        patch: contextlib.AbstractContextManager[None] = self.config.patch({name: value for name, value in wanted.items() if hasattr(self.config, name)})
+        patch: contextlib.AbstractContextManager[None] = self.config.patch(
+            {name: value for name, value in wanted.items() if hasattr(self.config, name)}
+        )
         return patch
 
     def tracing(self) -> Any:

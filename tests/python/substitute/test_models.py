@@ -1,5 +1,7 @@
 """Unmodified models of transformers."""
 
+# ruff: noqa: E501 (a table has one case on each line)
+
 import pytest
 import torch
 from substitution import assert_same, gelu, ran, tiny, tokens
@@ -67,7 +69,12 @@ def place(request):
 def test_generate_gives_the_same_tokens(llm, place):
     model = tiny("llama", **GROUPED).to(place).eval()
     ours = dlop.torch.substitute(model, [llm.rms_norm, llm.swiglu, llm.rope])
-    settings = {"max_new_tokens": 12, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+    settings = {
+        "max_new_tokens": 12,
+        "do_sample": False,
+        "output_logits": True,
+        "return_dict_in_generate": True,
+    }
     for size, length in (3, 7), (5, 9):
         prompt = tokens(size, length, device=place)
         prompt[0, :2] = 0

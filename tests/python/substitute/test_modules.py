@@ -23,7 +23,12 @@ import dlop
 class Gated(nn.Module):
     def __init__(self, breaks=False):
         super().__init__()
-        self.gate, self.up, self.dropout, self.breaks = nn.Linear(8, 8), nn.Linear(8, 8), nn.Dropout(0.5), breaks
+        self.gate, self.up, self.dropout, self.breaks = (
+            nn.Linear(8, 8),
+            nn.Linear(8, 8),
+            nn.Dropout(0.5),
+            breaks,
+        )
         self.register_buffer("shift", torch.randn(8))
 
     def forward(self, x, scale=2.0):
@@ -187,14 +192,18 @@ def test_the_report(llm, plugin, x):
         return model(x).softmax(0)
 
     model = nn.Sequential(Gated())
-    ours = dlop.torch.substitute(function, [llm.swiglu, llm.softmax, llm.rope, plugin("dropout").dropout, gelu])
+    ours = dlop.torch.substitute(
+        function, [llm.swiglu, llm.softmax, llm.rope, plugin("dropout").dropout, gelu]
+    )
     ours(x)
     report = dlop.torch.report(ours)
     (site,) = report.sites
     line = inspect.getsourcelines(Gated.forward)[1] + 1
     assert (site.op, site.where, site.replaced) == ("swiglu", f"0 (test_modules.py:{line})", ("silu", "mul"))
     assert 0 < site.error < 1e-6
-    assert str(report).startswith(f"swiglu: 1 site, largest error {site.error:.1e}\n  {site.where}: silu mul;")
+    assert str(report).startswith(
+        f"swiglu: 1 site, largest error {site.error:.1e}\n  {site.where}: silu mul;"
+    )
     assert list(report.misses) == ["softmax", "rope", "dropout", "gelu"]
     assert "dropout: no site\n  the op draws random numbers" in str(report)
 
@@ -202,7 +211,9 @@ def test_the_report(llm, plugin, x):
 def test_a_search_that_fails_leaves_the_model_running(llm, x, monkeypatch):
     monkeypatch.setattr("dlop._substitute.search.verify", lambda *_: [][0])
     model = Gated()
-    with pytest.warns(UserWarning, match="substitute: a graph stays as it is, since its search failed: IndexError"):
+    with pytest.warns(
+        UserWarning, match="substitute: a graph stays as it is, since its search failed: IndexError"
+    ):
         assert_same(dlop.torch.substitute(model, llm.swiglu), model, [x])
 
 

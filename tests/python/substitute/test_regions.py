@@ -1,5 +1,7 @@
 """Spellings that must be found, and near misses that must stay."""
 
+# ruff: noqa: E501 (a table has one case on each line)
+
 import math
 import re
 
@@ -85,7 +87,9 @@ def make(shapes, dtype=torch.float32, grad=True, rows=0):
     torch.manual_seed(0)
     sizes = [[size + rows * (size in (3, 5)) for size in shape] for shape in shapes]
     return [
-        torch.randint(0, 7, size) if isinstance(shape, list) else torch.randn(size, dtype=dtype, requires_grad=grad)
+        torch.randint(0, 7, size)
+        if isinstance(shape, list)
+        else torch.randn(size, dtype=dtype, requires_grad=grad)
         for shape, size in zip(shapes, sizes, strict=True)
     ]
 
@@ -93,7 +97,9 @@ def make(shapes, dtype=torch.float32, grad=True, rows=0):
 @pytest.fixture
 def op(plugin):
     def find(name):
-        return getattr(plugin(name.partition(".")[0]), name.partition(".")[2]) if isinstance(name, str) else name
+        return (
+            getattr(plugin(name.partition(".")[0]), name.partition(".")[2]) if isinstance(name, str) else name
+        )
 
     return find
 

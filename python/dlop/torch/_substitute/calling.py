@@ -1,4 +1,4 @@
-"""A call of an op with the steps around it. The same code runs on tensors, and writes FX nodes through proxies."""
+"""A call of an op, with its steps. The same code runs on tensors, and writes FX nodes through proxies."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -56,7 +56,7 @@ def make_call(
     """
     taken = []
     for param, operand in zip(call.op._forms[0]["inputs"], call.inputs, strict=True):
-        x = operand and _stepped(inputs[operand.at], operand, *types[operand.at], inputs, ())
+        x: Any = operand and _stepped(inputs[operand.at], operand, *types[operand.at], inputs, ())
         if operand and order and param["batched"]:
             missing = len(order) + param["rank"] - types[operand.at][1]
             x = (x[(None,) * missing] if missing else x).permute(

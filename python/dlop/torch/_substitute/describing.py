@@ -102,7 +102,7 @@ class Describer:
         return fx.map_arg(argument, replace)
 
     def _call(self, source: fx.Node, name: str, result: Value) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-        """The node's own call, or one that does the same and spells out no size and no other tensor's type."""
+        """The node's own call, or one that does the same with no size or dtype among its arguments."""
         arguments = operations.arguments_of(source)
         first = arguments.get(0)
         if name in operations.FILLS:
@@ -123,11 +123,11 @@ class Describer:
             shape = self._plain(
                 arguments.get(1, arguments.get("normalized_shape")), Node("", Kind.OPAQUE, [], []), set()
             )
-            stand_in = ResultShape(len(shape) if isinstance(shape, list | tuple) else 1)
+            stand_in: Any = ResultShape(len(shape) if isinstance(shape, list | tuple) else 1)
             if len(args) > 1:
-                args = (args[0], stand_in, *args[2:])  # type: ignore[assignment]
+                args = (args[0], stand_in, *args[2:])
             else:
-                kwargs["normalized_shape"] = stand_in  # type: ignore[assignment]
+                kwargs["normalized_shape"] = stand_in
         return source.target, args, kwargs
 
     def _edges(self, name: str, arguments: Mapping[int | str, Any], node: Node) -> list[Edge]:
@@ -182,7 +182,7 @@ class Describer:
         if name in operations.NORMS:
             arguments = {key: each for key, each in arguments.items() if key not in (1, "normalized_shape")}
         leaves = list(_leaves(list(arguments.values())))
-        numbers = [each for each in leaves if isinstance(each, int | float | str)]
+        numbers: list[Any] = [each for each in leaves if isinstance(each, int | float | str)]
         lists = [tuple(each) for each in arguments.values() if isinstance(each, list | tuple)]
         numbers += [each for each in lists if all(isinstance(item, int) for item in each)]
         if name == "scaled_dot_product_attention" and isinstance(depth := node.inputs[0].shape[-1], int):
@@ -198,8 +198,7 @@ class Describer:
             or name in operations.FILLS
             or name in ("tensor", "scalar_tensor", "pad")
         ):
-            node.numbers = [*dict.fromkeys((type(each), each) for each in numbers)]
-            node.numbers = [each for _, each in node.numbers] + list(operations.IMPLIED.get(name, ()))
+            node.numbers = [*numbers, *operations.IMPLIED.get(name, ())]
         node.edges = self._edges(name, arguments, node)
         node.totals = name in operations.LOSSES and not outputs[0].shape
         return node

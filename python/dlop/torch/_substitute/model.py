@@ -20,7 +20,7 @@ _CALLS = "forward", "_compiled_call_impl"
 
 
 def _module(original: torch.nn.Module, ops: list[Op]) -> torch.nn.Module:
-    """An instance of a subclass with the original's very `__dict__`, so the two never differ in their state."""
+    """An instance of a subclass with the original's very `__dict__`, so the two have one state."""
     base: Any = type(original)
     patched = vars(original).get("forward")
 
@@ -56,14 +56,15 @@ def _module(original: torch.nn.Module, ops: list[Op]) -> torch.nn.Module:
 def substitute(model: Model, ops: object) -> Model:
     """A module or a function like `model`, in which `ops` run wherever it computes what they do.
 
-    `ops` is an op, a generated function, a library, or a list of those. The search runs at the first call, and
-    again when a call takes a new path. A region is replaced only if its values and gradients agree with the op's
-    on many inputs. A module shares its parameters and all its other state with `model`, which runs as before.
+    `ops` is an op, a generated function, a library, or a list of those. The search runs at the first call,
+    and again when a call takes a new path. A region is replaced only if its values and gradients agree with
+    the op's on many inputs. A module shares its parameters and all its other state with `model`, which runs
+    as before.
     """
     found = ops_of(ops, "substitute")
     if not callable(model) or isinstance(model, type | torch.jit.ScriptModule | torch.jit.ScriptFunction):
         raise ArgumentError(
-            f"substitute: 'model' must be a module or a function that is written in Python; got {type(model).__name__}"
+            f"substitute: 'model' must be a module or a function, in Python; got {type(model).__name__}"
         )
     if isinstance(model, torch.nn.Module):
         return cast(Model, _module(model, found))
@@ -76,9 +77,9 @@ def substitute(model: Model, ops: object) -> Model:
 def report(substituted: Callable[..., Any]) -> Report:
     """What the calls of a result of `substitute` have found so far. Print it, or read its members.
 
-    `sites` has each place's `op`, `where`, `replaced`, `attributes` and `error`, and `counts` their number for each
-    op. For each op with no site, `misses` has the nearest region's `where` and `operations`, and `why` it stays.
-    `seconds` is the time that the search has taken.
+    `sites` has each place's `op`, `where`, `replaced`, `attributes` and `error`, and `counts` their number
+    for each op. For each op with no site, `misses` has the nearest region's `where` and `operations`, and
+    `why` it stays. `seconds` is the time that the search has taken.
     """
     found = getattr(substituted, "_dlop_report", None)
     if not isinstance(found, Report):

@@ -24,8 +24,8 @@ FILLS = _names("zeros ones full zeros_like ones_like full_like new_zeros new_one
 MOVES = _names("transpose permute t T mT swapaxes movedim moveaxis flip cat concat concatenate stack unbind")
 # Their ints are sizes or positions, so they may act otherwise on a longer axis.
 CUTS = _names(
-    "getitem slice select narrow chunk split split_with_sizes tensor_split roll repeat repeat_interleave tile "
-    "pad constant_pad_nd tril triu arange tensor scalar_tensor"
+    "getitem slice select narrow chunk split split_with_sizes tensor_split roll repeat repeat_interleave "
+    "tile pad constant_pad_nd tril triu arange tensor scalar_tensor"
 )
 LOSSES = _names("cross_entropy cross_entropy_loss nll_loss mse_loss kl_div binary_cross_entropy_with_logits")
 NORMS = _names("layer_norm rms_norm")
@@ -35,14 +35,14 @@ SMOOTH = (
     | NORMS
     | MAXIMA
     | _names(
-        "add sub subtract rsub mul multiply div divide truediv true_divide neg negative reciprocal pow square "
-        "sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh "
-        "atanh erf erfc ndtr sigmoid expit logsigmoid log_sigmoid silu gelu mish glu tanhshrink addcmul addcdiv "
-        "lerp hypot logaddexp sum mean var std var_mean std_mean norm vector_norm linalg_vector_norm normalize "
-        "logsumexp cumsum softmax log_softmax _softmax _log_softmax group_norm linear matmul mm bmm addmm "
-        "baddbmm einsum outer dot conv1d conv2d conv3d scaled_dot_product_attention gather take_along_dim "
-        "index_select embedding where masked_fill logical_not logical_and logical_or invert and_ or_ isnan isinf "
-        "isfinite"
+        "add sub subtract rsub mul multiply div divide truediv true_divide neg negative reciprocal pow "
+        "square sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh "
+        "asinh acosh atanh erf erfc ndtr sigmoid expit logsigmoid log_sigmoid silu gelu mish glu tanhshrink "
+        "addcmul addcdiv lerp hypot logaddexp sum mean var std var_mean std_mean norm vector_norm "
+        "linalg_vector_norm normalize logsumexp cumsum softmax log_softmax _softmax _log_softmax group_norm "
+        "linear matmul mm bmm addmm baddbmm einsum outer dot conv1d conv2d conv3d "
+        "scaled_dot_product_attention gather take_along_dim index_select embedding where masked_fill "
+        "logical_not logical_and logical_or invert and_ or_ isnan isinf isfinite"
     )
 )
 EQUALITIES = _names("eq ne not_equal")
@@ -79,7 +79,8 @@ KNOWN = (
 _WRITING_OPERATORS = _names("setitem iadd isub imul itruediv ifloordiv imod ipow imatmul iand ior ixor")
 # After these, what the tracer recorded of a tensor is not what earlier nodes saw.
 REDESCRIBING = _names(
-    "detach_ requires_grad_ squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ resize_ resize_as_ set_ as_strided_"
+    "detach_ requires_grad_ squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ resize_ resize_as_ set_ "
+    "as_strided_"
 )
 
 
@@ -106,14 +107,14 @@ def is_known(node: fx.Node) -> bool:
 
 def arguments_of(node: fx.Node) -> dict[int | str, Any]:
     """By position and by name, with the defaults of a function that is written in Python."""
-    found: dict[int | str, Any] = {**dict(enumerate(node.args)), **node.kwargs}
+    found: dict[int | str, Any] = dict([*enumerate(node.args), *node.kwargs.items()])
     if inspect.isfunction(node.target):
         try:
             bound = inspect.signature(node.target).bind(*node.args, **node.kwargs)
         except (TypeError, ValueError):
             return found
         bound.apply_defaults()
-        found |= {**dict(enumerate(bound.arguments.values())), **bound.arguments}
+        found.update([*enumerate(bound.arguments.values()), *bound.arguments.items()])
     return found
 
 
@@ -131,7 +132,7 @@ def written_by(node: fx.Node) -> list[fx.Node]:
     if is_known(node) or node.op == "call_method":
         return written + node.all_input_nodes * (arguments.get("max_norm") is not None)
     if schema := getattr(node.target, "_schema", None):
-        return node.all_input_nodes * schema.is_mutable
+        return node.all_input_nodes if schema.is_mutable else []
     if inner := subgraphs_of(node):
         return node.all_input_nodes * any(_writes_outside(each.graph) for each in inner)
     module = getattr(node.target, "__module__", None) or "torch"
@@ -154,7 +155,7 @@ def memory_of(node: fx.Node) -> Any:
     tensor = node.meta.get("example_value")
     is_plain = isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided and not tensor.is_nested
     try:
-        return StorageWeakRef(tensor.untyped_storage()) if is_plain else None  # type: ignore[union-attr]
+        return StorageWeakRef(tensor.untyped_storage()) if is_plain else None  # type: ignore[union-attr, no-untyped-call]
     except RuntimeError:  # a transform's wrapper has none
         return None
 

@@ -64,8 +64,8 @@ def _where(node: fx.Node) -> str:
     """The module that ran the node, and the line of its code."""
     root = r"^.*cell_contents|^L\['args'\]\[\d+\]|^\w\['\w+'\]"
     paths = (re.sub(root, "", path) for path, _ in node.meta.get("nn_module_stack", {}).values())
-    names = ([name for name in re.findall(r"\w+", path) if not name.startswith("_")] for path in paths)
-    module = ".".join(max(names, key=len, default=[]))
+    names = (".".join(re.findall(r"\b(?!_)\w+", path)) for path in paths)
+    module = max(names, key=len, default="")
     lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     line = f"{Path(lines[-1][0]).name}:{lines[-1][1]}" if lines else node.name
     return f"{module} ({line})" if module else line
@@ -132,11 +132,8 @@ class Reader:
                 pass
             else:
                 lower = modes.autocast.get(made[0].device.partition(":")[0])
-                found.autocast, found.scope, found.where = (
-                    lower and _DTYPES[lower],
-                    modes.has_grad,
-                    _where(node),
-                )
+                found.autocast = _DTYPES[lower] if lower else None
+                found.scope, found.where = modes.has_grad, _where(node)
                 return found
         inputs = [self._values[each] for each in node.all_input_nodes if each in self._values]
         opaque = Node(operations.name_of(node), Kind.OPAQUE, inputs, made)

@@ -52,15 +52,15 @@ class _Writer:
         self._plans: dict[Any, tuple[calling.Order, list[list[int]]]] = {}
         self.replaced: set[fx.Node] = set()
 
-    def _plan(self, call: Call, examples: Sequence[Any], wanted: Sequence[Any], *types: Any) -> Any:
-        """The order of `...` that spares most copies, and how each result then lies. Later views rely on that.
+    def _plan(self, call: Call, examples: Sequence[Any], wanted: Sequence[Any], types: Any, made: Any) -> Any:
+        """The order of `...` that spares most copies, and how each result then lies in memory.
 
         The call on fake tensors also guards the sizes that the op needs.
         """
 
         def lies(order: calling.Order) -> list[list[int]]:
             with examples[0].fake_mode, torch.no_grad(), without_autocast():
-                return [_order(each) for each in calling.make_call(call, examples, *types, order=order)]
+                return [_order(each) for each in calling.make_call(call, examples, types, made, order)]
 
         key = call, *(str((each.shape, each.stride())) for each in (*examples, *wanted))
         if key not in self._plans:
@@ -86,14 +86,15 @@ class _Writer:
         examples = [each.meta["example_value"] for each in sources]
         wanted = [value.source[0].meta["example_value"] for value in region.outputs]
         shapes = [value.shape_at(dict(self._reader.graph.sizes.items())) for value in region.inputs]
-        types = [(value.dtype, len(value.shape)) for value in region.inputs], made_dtypes(call, shapes)
-        order, lies = self._plan(call, examples, wanted, *types)
+        types = [(value.dtype, len(value.shape)) for value in region.inputs]
+        made = made_dtypes(call, shapes)
+        order, lies = self._plan(call, examples, wanted, types, made)
 
         place = region.place.source.node
         leaks = self._reader.modes[place].has_grad and any(value.needs_grad for value in region.inputs)
         with self._graph.inserting_before(place):
             inputs = [fx.Proxy(each, self._tracer) for each in sources]
-            results = calling.make_call(call, inputs, *types, order=order, invoke=self._invoke)
+            results = calling.make_call(call, inputs, types, made, order, self._invoke)
             for value, result, example, lying in zip(region.outputs, results, wanted, lies, strict=True):
                 if leaks and not value.needs_grad:
                     result = result.detach()
@@ -145,7 +146,9 @@ class Rewriter:
         try:
             searched = _searched(module, self.search, Modes.now(), allowed)
         except Exception as error:  # the model can run all the same
-            warnings.warn(f"substitute: a graph stays as it is, since its search failed: {error!r}", stacklevel=1)
+            warnings.warn(
+                f"substitute: a graph stays as it is, since its search failed: {error!r}", stacklevel=1
+            )
             return
         for each, reader, found in searched:
             writer = _Writer(each.graph, reader)

@@ -49,7 +49,7 @@ def _run_node(node: Node, inputs: list[torch.Tensor], sizes: Sizes, floats: str 
         return argument
 
     function = node.source.function
-    args, kwargs = fx.node.map_aggregate((node.source.args, node.source.kwargs), fill)  # type: ignore[misc]
+    args, kwargs = fx.node.map_aggregate((node.source.args, node.source.kwargs), fill)
     kwargs = {name: each for name, each in kwargs.items() if name not in ("device", "pin_memory")}
     if not inputs and node.outputs[0].is_float:
         kwargs["dtype"] = working

@@ -1,6 +1,7 @@
 """The symbolic numbers of a traced graph."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -27,12 +28,14 @@ class Symbols:
         self._known: dict[Any, Any] = {}
         examples = [node.meta.get("example_value") for node in graph.nodes]
         given = (node.meta.get("example_value") for node in graph.find_nodes(op="placeholder"))
-        shapes = (each.shape for each in given if isinstance(each, torch.Tensor) and not each.is_nested)
+        shapes: Iterator[Any] = (
+            each.shape for each in given if isinstance(each, torch.Tensor) and not each.is_nested
+        )
         in_sizes = {
             str(symbol)
             for shape in shapes
             for size in shape
-            if isinstance(size, torch.SymInt)
+            if not isinstance(size, int)
             for symbol in size.node.expr.free_symbols
         }
         sizes = [
@@ -60,7 +63,7 @@ class Symbols:
         return found
 
     def _read(self, expression: Any, kind: type) -> tuple[Any, set[str], list[int]]:
-        import sympy
+        import sympy  # type: ignore[import-untyped]
 
         symbols = {str(each): each for each in expression.free_symbols}
         if not symbols.keys() <= self.sizes.keys() | self._others.keys() or kind is type(None):

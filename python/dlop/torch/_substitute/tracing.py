@@ -80,7 +80,7 @@ class Substitution:
                 return run(None, args, kwargs)
             if not torch.compiler.is_dynamo_compiling():
                 return run(running_callback(), args, kwargs)
-            # Dynamo cannot break a graph within a `try`. It then gives up this frame, which takes the path above.
+            # Dynamo cannot break a graph within a `try`. It then lets this frame take the path above.
             _mark(token, True)
             try:
                 return function(*args, **kwargs)
@@ -110,7 +110,7 @@ class Substitution:
         return compiled
 
     def _settings(self, is_alone: bool) -> dict[str, Any]:
-        """A graph break can cut a region in two, and one within a checkpoint hides all of that from Dynamo."""
+        """A graph break can cut a region in two, and one within a checkpoint hides it all from Dynamo."""
         settings = {
             "reorderable_logging_functions": self._loggers,
             "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
