@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dlop import _native
 from dlop._core.errors import ArgumentError, Error
 from dlop.library import Library
@@ -28,3 +30,14 @@ def as_text(value: Any) -> str:
     if isinstance(value, tuple):
         return "".join(f"{as_text(item)}\0" for item in value)
     return str(int(value) if isinstance(value, bool) else value)
+
+
+def as_onnx(value: Any) -> Any:
+    """In ONNX's own type where the bridge reads that back exactly, and otherwise as text."""
+    items = value if isinstance(value, tuple) else (value,)
+    with np.errstate(over="ignore"):
+        rounded = any(isinstance(x, float) and float(str(np.float32(x))) != x for x in items)
+    if rounded or not items or isinstance(items[0], str):
+        return as_text(value)
+    numbers = [int(x) if isinstance(x, bool) else x for x in items]
+    return numbers if isinstance(value, tuple) else numbers[0]

@@ -14,7 +14,7 @@ from pathlib import Path
 from dlop import __version__
 from dlop._core.errors import Error
 
-_COMMANDS: tuple[str, ...] = ("new", "build", "inspect", "run", "check", "bench", "kv-cache")
+_COMMANDS: tuple[str, ...] = ("new", "build", "inspect", "run", "check", "bench", "kv-cache", "substitute")
 
 
 class _PrintCMakeDir(argparse.Action):

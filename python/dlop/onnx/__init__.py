@@ -9,10 +9,11 @@ _ADVICE = {
 try:
     from dlop.onnx._kv_cache.injector import KeyValueCacheInjector
     from dlop.onnx._refusal import UnsupportedModelError
+    from dlop.onnx._substitute.substitution import substitute, substitute_file
 except ModuleNotFoundError as error:
     if error.name not in _ADVICE:
         raise
     message = f"dlop.onnx needs '{error.name}': {_ADVICE[error.name]}"
     raise ModuleNotFoundError(message, name=error.name) from error
 
-__all__ = ["KeyValueCacheInjector", "UnsupportedModelError"]
+__all__ = ["KeyValueCacheInjector", "UnsupportedModelError", "substitute", "substitute_file"]

@@ -10,6 +10,8 @@ import onnx_ir as ir
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
+from dlop.onnx._refusal import refusing_invalid
+
 Array: TypeAlias = npt.NDArray[Any]
 RUNTIME_DOMAIN = "com.microsoft"
 
@@ -26,6 +28,15 @@ class OperatorError(Exception):
 
 def is_plugin(node: ir.Node) -> bool:
     return node.domain not in ("", RUNTIME_DOMAIN)
+
+
+def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    """Unlike onnx_ir's get_const_tensor, does not rename the tensor, which belongs to the caller's model."""
+    node = value.producer()
+    if node is not None and node.op_type == "Constant" and "value" in node.attributes:
+        return node.attributes["value"].as_tensor()
+    with refusing_invalid(f"the tensor {value.name!r}"):
+        return ir.convenience.get_const_tensor(value)
 
 
 def _type(operand: Operand) -> onnx.TypeProto:
@@ -49,6 +60,7 @@ class Operator:
         self._imports = [onnx.helper.make_opsetid(*opset) for opset in opsets.items()]
         self._inferred: dict[tuple[Operand | None, ...], list[Operand | None]] = {}
         self._reference: ReferenceEvaluator | None = None
+        self._kernels: dict[tuple[object, ...], onnxruntime.InferenceSession | None] = {}
 
     def infer(self, operands: tuple[Operand | None, ...]) -> list[Operand | None]:
         """The outputs, with None for whatever cannot be told."""
@@ -62,6 +74,20 @@ class Operator:
         feeds = {name: each for name, each in zip(self._proto.input, arrays, strict=True) if each is not None}
         with np.errstate(all="ignore"):
             return [np.asarray(output) for output in self._guarded(lambda: self._run(feeds))]
+
+    def execute(self, arrays: Sequence[Array | None]) -> list[Array]:
+        """As `run`, but by ONNX Runtime's kernel, where it has one for these dtypes."""
+        feeds = {name: each for name, each in zip(self._proto.input, arrays, strict=True) if each is not None}
+        if (key := tuple((each.dtype, each.ndim) for each in feeds.values())) not in self._kernels:
+            types = {
+                name: Operand(ir.DataType.from_numpy(a.dtype), (None,) * a.ndim) for name, a in feeds.items()
+            }
+            try:
+                self._kernels[key] = self._session(types)
+            except Exception:
+                self._kernels[key] = None
+        kernel = self._kernels[key]
+        return self._guarded(lambda: kernel.run(None, feeds)) if kernel else self.run(arrays)
 
     @staticmethod
     def _guarded(work: Callable[[], Any]) -> list[Any]:

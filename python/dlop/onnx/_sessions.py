@@ -12,17 +12,21 @@ from dlop.onnx._operators import Array
 from dlop.onnxruntime import register
 
 
+def tolerance(is_quantized: bool, is_half: bool) -> float:
+    """Over the largest output. In a quantised model, one rounding may fall the other way."""
+    return 0.1 if is_quantized else 0.03 if is_half else 1e-3
+
+
 class Session:
-    def __init__(
-        self, label: str, model: Path | bytes, plugins: Sequence[Library], is_quantized: bool
-    ) -> None:
+    def __init__(self, label: str, model: Path | bytes, plugins: Sequence[Library], as_written: bool) -> None:
         self._label = label
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
-        # Fused integer kernels round in their own ways, and the two graphs would be fused differently.
-        if is_quantized:
+        # For one, fused integer kernels round in their own ways, and two graphs would be fused differently.
+        if as_written:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if isinstance(model, bytes):
             options.add_session_config_entry(
                 "session.model_external_initializers_file_folder_path", str(ROOT)
@@ -41,9 +45,13 @@ class Session:
         except Exception as error:
             raise self._failure("run", error) from error
 
+    @staticmethod
+    def _lacks_op(error: Exception) -> bool:
+        return "not a registered function/op" in str(error)
+
     def _failure(self, verb: str, error: Exception) -> Error:
         hint = "--no-verify skips this"
-        if "not a registered function/op" in str(error):
+        if self._lacks_op(error):
             hint = f"--with Y.so gives it a plugin's ops; {hint}"
         return Error(
             f"cannot verify the result, so nothing was written ({hint}): "

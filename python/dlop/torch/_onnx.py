@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, get_proxy_mode
 
@@ -113,20 +112,9 @@ def _held_to_its_sizes(tensor: MaybeTensor) -> MaybeTensor:
     return tensor if str(shape) == str([*tensor.shape]) else torch.ops.aten.view_copy(tensor, shape)
 
 
-def _attribute(value: Any) -> Any:
-    """In ONNX's own type where the bridge reads that back exactly, and otherwise as text."""
-    items = value if isinstance(value, tuple) else (value,)
-    with np.errstate(over="ignore"):
-        rounded = any(isinstance(x, float) and float(str(np.float32(x))) != x for x in items)
-    if rounded or not items or isinstance(items[0], str):
-        return _bridges.as_text(value)
-    numbers = [int(x) if isinstance(x, bool) else x for x in items]
-    return numbers if isinstance(value, tuple) else numbers[0]
-
-
 def _attributes(primitive: Primitive, plain: dict[str, Any], key: Sequence[int] | None) -> dict[str, Any]:
     _check_not_pinned(primitive.name, plain)
-    attributes = {name: _attribute(value) for name, value in plain.items() if value is not None}
+    attributes = {name: _bridges.as_onnx(value) for name, value in plain.items() if value is not None}
     if key is not None:
         if len(key) != 3 or key[2] != 0:
             raise _refusal(primitive.name, f"'key' must be a seed, an offset and 0; got {list(key)}")

@@ -5,7 +5,22 @@ from collections.abc import Iterable
 import onnx
 import onnx_ir as ir
 
-from dlop.onnx._refusal import refusing_invalid
+from dlop.onnx._refusal import UnsupportedModelError, refusing_invalid
+
+_OLDEST_OPSET = 11
+
+
+def accept(model: ir.Model) -> None:
+    """Sorts a model that is to be rewritten, or refuses it."""
+    if not model.graph.outputs:
+        raise UnsupportedModelError("the model is empty: its graph has no outputs")
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    if (opset := model.opset_imports.get("", 0)) < _OLDEST_OPSET:
+        raise UnsupportedModelError(f"the model's opset must be {_OLDEST_OPSET} or later; got {opset}")
+    with refusing_invalid():
+        model.graph.sort()  # ONNX Runtime takes nodes in any order, and its own tools leave them so.
+    check(model, "the model")
 
 
 def check(model: ir.Model, what: str) -> None:

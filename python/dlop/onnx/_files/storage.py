@@ -1,8 +1,10 @@
 """Models as protobufs and as files. Weights are shared or streamed, and never converted."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Self
 
 import onnx
 import onnx_ir as ir
@@ -39,6 +41,15 @@ class EditableModel:
             proto.graph.sparse_initializer.append(self._sparse[value.name])
         return proto
 
+    def as_bytes(self) -> bytes:
+        return bytes(self.serialize().SerializeToString())
+
+    def copy(self) -> Self:
+        """With a graph of its own, and the same weights."""
+        other = copy.copy(self)
+        other.model = self.model.clone()
+        return other
+
     def external_tensors(self) -> list[ir.ExternalTensor]:
         stored = [value.const_value for value in self._initializers()]
         stored += [attribute.value for node in self.nodes() for attribute in node.attributes.values()]
@@ -69,9 +80,6 @@ class ModelFile(EditableModel):
         if any(tensor.nbytes < _SMALLEST_EXTERNAL_BYTES for tensor in tensors):
             self._replace_external(_loaded_if_small)
             self.original = self.as_bytes()
-
-    def as_bytes(self) -> bytes:
-        return bytes(self.serialize().SerializeToString())
 
     def _replace_external(self, replace: Callable[[ir.ExternalTensor], ir.TensorProtocol]) -> None:
         for value in self._initializers():

@@ -11,24 +11,23 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from dlop._core.errors import ArgumentError
-from dlop.onnx._files.checker import check
+from dlop.onnx._files.checker import accept, check
 from dlop.onnx._files.storage import EditableModel
 from dlop.onnx._kv_cache.analysis.axes import ELEMENTWISE
 from dlop.onnx._kv_cache.analysis.cross import find_cross_attention
 from dlop.onnx._kv_cache.analysis.cut import choose_cuts
 from dlop.onnx._kv_cache.analysis.lengths import Conditions, find_conditions
 from dlop.onnx._kv_cache.analysis.tokens import Layout, Tokens
-from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.rewriting.caches import Cache, declare_caches
 from dlop.onnx._kv_cache.rewriting.rewrite import Rewrite
+from dlop.onnx._kv_cache.rewriting.substituted import Substituted
 from dlop.onnx._kv_cache.shapes.inference import infer_shapes
 from dlop.onnx._kv_cache.shapes.interface import Interface, find_interface
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand
 from dlop.onnx._operators import is_plugin
-from dlop.onnx._refusal import UnsupportedModelError, describe, refusing_invalid
+from dlop.onnx._refusal import UnsupportedModelError, describe
 
 _logger = logging.getLogger("dlop.onnx")
-_OLDEST_OPSET = 11
 
 
 class KeyValueCacheInjector:
@@ -94,7 +93,7 @@ class Injection:
 def inject(model: ir.Model, model_type: str | None = None) -> Injection:
     """Edits the model in place."""
     graph = model.graph
-    _prepare(model)
+    substituted = _prepare(model)
     trials = Trials(model, find_interface(graph))
     infer_shapes(graph, trials)
     tokens = Tokens(graph, trials)
@@ -111,8 +110,10 @@ def inject(model: ir.Model, model_type: str | None = None) -> Injection:
     caveats = [*_length_caveats(conditions, trials), *_caveats(dynamic, list(filter(is_plugin, nodes)))]
 
     Rewrite(graph, trials, tokens, caches).apply(conditions)
+    substituted.restore(tokens, trials)
     graph.sort()
     passes.RemoveUnusedNodesPass()(model)
+    caveats += substituted.finish()
     check(model, "the result")
 
     label = f" in the {model_type} model" if model_type else ""
@@ -139,17 +140,9 @@ def _vocabulary(nodes: list[ir.Node], trials: Trials) -> int:
     return next((table.dims[0][0] for table in tables if table.kind == Kind.CONSTANT), 2)
 
 
-def _prepare(model: ir.Model) -> None:
-    if not model.graph.outputs:
-        raise refusal("the model is empty: its graph has no outputs")
-    if "ai.onnx" in model.opset_imports:
-        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
-    opset = model.opset_imports.get("", 0)
-    if opset < _OLDEST_OPSET:
-        raise refusal(f"the model's opset must be {_OLDEST_OPSET} or later; got {opset}")
-    with refusing_invalid():
-        model.graph.sort()  # ONNX Runtime takes nodes in any order, and its own tools leave them so.
-    check(model, "the model")
+def _prepare(model: ir.Model) -> Substituted:
+    accept(model)
+    substituted = Substituted(model)
     if model.functions:
         passes.InlinePass(lambda function: not _treats_tokens_apart(function))(model)
     # An export may name its keys and values, and give them out, yet take none in. The cache takes over.
@@ -159,6 +152,7 @@ def _prepare(model: ir.Model) -> None:
                 model.graph.outputs.remove(value)
             value.name = f"kv_cache/new_{value.name}"
     passes.RemoveUnusedNodesPass()(model)
+    return substituted
 
 
 def _treats_tokens_apart(function: ir.Function) -> bool:

@@ -8,9 +8,9 @@ from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.shapes.interface import declared, reader
 from dlop.onnx._kv_cache.shapes.lowering import lower
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS, TRIALS, fixed, is_fixed
-from dlop.onnx._kv_cache.shapes.trials import Facts, Kind, Trials, operand, operands, stored_tensor
+from dlop.onnx._kv_cache.shapes.trials import Facts, Kind, Trials, operand, operands
 from dlop.onnx._kv_cache.shapes.unloaded import stated_dims
-from dlop.onnx._operators import Operand, OperatorError, is_plugin
+from dlop.onnx._operators import Operand, OperatorError, is_plugin, stored_tensor
 from dlop.onnx._refusal import UnsupportedModelError, describe
 
 # The operators whose output shapes depend on the values of their inputs, from this input on.

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from dlop.onnx._files.external import is_unloaded
 from dlop.onnx._kv_cache.refusal import refusal
 from dlop.onnx._kv_cache.shapes.sizes import Dim, is_fixed
-from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, stored_tensor
+from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand
+from dlop.onnx._operators import stored_tensor
 from dlop.onnx._refusal import describe
 
 

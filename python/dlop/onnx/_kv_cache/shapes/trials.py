@@ -23,7 +23,7 @@ from dlop.onnx._kv_cache.shapes.sizes import (
     fixed,
     is_tokens,
 )
-from dlop.onnx._operators import Array, OperatorError, Operators, is_plugin
+from dlop.onnx._operators import Array, OperatorError, Operators, is_plugin, stored_tensor
 from dlop.onnx._refusal import UnsupportedModelError, describe, refusing_invalid
 
 _MOST_ELEMENTS_COMPUTED = 1 << 26
@@ -216,15 +216,6 @@ class Trials:
             for trial in TRIALS:
                 row = np.arange(LENGTHS[trial]) if value is interface.positions else 1
                 self._values[value, trial] = np.full(facts.shape(trial), row, value.dtype.numpy())
-
-
-def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
-    """Unlike onnx_ir's get_const_tensor, does not rename the tensor, which belongs to the caller's model."""
-    node = value.producer()
-    if node is not None and node.op_type == "Constant" and "value" in node.attributes:
-        return node.attributes["value"].as_tensor()
-    with refusing_invalid(f"the tensor {value.name!r}"):
-        return ir.convenience.get_const_tensor(value)
 
 
 def _stored(value: ir.Value) -> Array | None:

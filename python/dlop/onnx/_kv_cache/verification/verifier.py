@@ -13,7 +13,7 @@ from dlop.onnx._kv_cache.injector import Injection
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS
 from dlop.onnx._kv_cache.verification.dequantize import dequantized
 from dlop.onnx._kv_cache.verification.scenarios import Scenario, plan
-from dlop.onnx._sessions import Session
+from dlop.onnx._sessions import Session, tolerance
 
 _LONGEST_RUN = 24
 _STANDARD_ERRORS = 3
@@ -57,7 +57,7 @@ def verify(
     outcomes = []
     for number, scenario in enumerate(scenarios, 1):
         say(f"verifying {number}/{len(scenarios)}: {scenario.name}")
-        outcomes.append(_compare(scenario, pair, _tolerance(injection)))
+        outcomes.append(_compare(scenario, pair, tolerance(injection.is_static, injection.is_half)))
     worst = max(outcomes, key=lambda outcome: (not outcome.is_acceptable, outcome.error))
     finding = f"{worst.error:.3g}, in {worst.scenario}, on outputs of up to {worst.largest_output:.3g}"
     finding += ", with both dequantised" * injection.is_dynamic
@@ -80,12 +80,7 @@ def _longest_run(injection: Injection, pair: _Pair) -> int:
     return _LONGEST_RUN
 
 
-def _tolerance(injection: Injection) -> float:
-    """Over the largest output. In a quantised model, one rounding may fall the other way."""
-    return 0.1 if injection.is_static else 0.03 if injection.is_half else 1e-3
-
-
-def _compare(scenario: Scenario, pair: _Pair, tolerance: float) -> _Outcome:
+def _compare(scenario: Scenario, pair: _Pair, limit: float) -> _Outcome:
     error = largest = 0.0
     for expected, got in zip(scenario.uncached(pair.original), scenario.cached(pair.cached), strict=True):
         known = np.isfinite(expected)
@@ -94,7 +89,7 @@ def _compare(scenario: Scenario, pair: _Pair, tolerance: float) -> _Outcome:
         largest = max(largest, np.abs(expected[known]).max(initial=0))
     if not largest:
         raise Error(f"cannot verify {scenario.name}: the original model yields only NaN, infinity or 0")
-    return _Outcome(scenario.name, error, largest, error < tolerance * largest)
+    return _Outcome(scenario.name, error, largest, error < limit * largest)
 
 
 def _compare_noise(scenarios: list[Scenario], exact: Session, pair: _Pair) -> str:

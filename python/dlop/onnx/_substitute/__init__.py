@@ -1,0 +1,5 @@
+"""Puts a plugin's ops into an ONNX model. `dlop._substitute` does the search, and this is its adapter.
+
+Imports point one way: `running`, `examples`, `terms`, `behaviour` and `rotary`; `survey`; `dataflow`;
+`writing`; `evaluation`, `rewrite` and `verification`; `substitution`.
+"""
