@@ -30,27 +30,27 @@ class _Expansion:
     def undo(self, graph: ir.Graph, tokens: Tokens, trials: Trials) -> None:
         """Unless the cache has changed more than what these nodes take."""
         products = {feed.node for attention in tokens.attention for feed in attention}
-        taken: dict[ir.Value, ir.Value | None] = {}
-        pending, seen = list(self._outputs), set()
-        while pending:
-            node = pending.pop().producer()
-            if node in seen:
-                continue
-            seen.add(node)
-            if not node or node.graph is not graph or node in products or node.op_type in ("Shape", "Size"):
-                return
-            for place, old in enumerate(self._wiring[node]):
-                new = node.inputs[place]
-                if old is None or (old not in self._inputs and _is_steady(node, place, old, trials)):
-                    continue
-                if old in self._inputs and taken.setdefault(old, new) is new:
-                    continue
-                if old in self._inputs or new is not old:
-                    return
-                pending.append(old)
-        if any(old not in tokens.layouts for old in self._outputs):
-            return
-        self._put_back(graph, [old and taken.get(old, old) for old in self._inputs], trials)
+        now: dict[ir.Value, ir.Value | None] = {}
+
+        def is_kept(old: ir.Value, new: ir.Value | None) -> bool:
+            if old in now or old in self._inputs:
+                return now.setdefault(old, new) is new
+            now[old] = new
+            # What depends on no token may be a copy, which is made for the new tokens only.
+            was, node = old.producer(), new.producer() if new else None
+            if not was or not node or node.graph is not graph or was in products or _differ(was, node):
+                return False
+            if len(node.inputs) != len(self._wiring[was]):
+                return False
+            return all(
+                before is None
+                or (before not in self._inputs and _is_steady(node, place, before, node is was, trials))
+                or is_kept(before, after)
+                for place, (before, after) in enumerate(zip(self._wiring[was], node.inputs, strict=True))
+            )
+
+        if all(old in tokens.layouts and is_kept(old, old) for old in self._outputs):
+            self._put_back(graph, [old and now.get(old, old) for old in self._inputs], trials)
 
     def _put_back(self, graph: ir.Graph, inputs: list[ir.Value | None], trials: Trials) -> None:
         node = self.node
@@ -65,10 +65,17 @@ class _Expansion:
         declare_ranks(list(known), [(facts.dtype, len(facts.dims)) for facts in known.values()])
 
 
-def _is_steady(node: ir.Node, place: int, value: ir.Value, trials: Trials) -> bool:
-    """Whether the op would come to the same without being told: a constant, or the shape of a result."""
-    is_target = place == 1 and node.op_type in ("Expand", "Reshape")
-    return is_target or trials[value].kind == Kind.CONSTANT
+def _differ(was: ir.Node, node: ir.Node) -> bool:
+    """A size that is read may now count the cached tokens too."""
+    before, after = ((each.op_type, dict(each.attributes)) for each in (was, node))
+    return before != after or node.op_type in ("Shape", "Size")
+
+
+def _is_steady(node: ir.Node, place: int, before: ir.Value, is_original: bool, trials: Trials) -> bool:
+    """Whether the op needs no telling of that input: a constant, or the shape of a result."""
+    if place == 1 and node.op_type in ("Expand", "Reshape"):
+        return True
+    return trials[before].kind == Kind.CONSTANT and (is_original or node.inputs[place] is before)
 
 
 class Substituted:
