@@ -29,16 +29,16 @@ class Step(NamedTuple):
 
 
 class Dataflow:
-    def __init__(self, model: ir.Model, members: set[ir.Value], survey: Survey) -> None:
+    def __init__(self, model: ir.Model, survey: Survey) -> None:
         self._values, self._opset = survey.values, model.opset_imports[""]
         self.sizes: Sizes = dict(survey.sizes.items())
         self._operators = Operators(model.opset_imports)
-        self.terms = Terms(members, self._values, self._operators, self.sizes)
+        self.terms = Terms(survey.terms, self._values, self._operators, self.sizes)
         for source, value in self._values.items():
             in_subgraph = any(node.graph is not model.graph for node in source.consumers())
             value.is_output = source.is_graph_output() or in_subgraph
         shown = (
-            node for node in model.graph if node.op_type != "Constant" and members.isdisjoint(node.outputs)
+            node for node in model.graph if node.op_type != "Constant" and survey.terms.isdisjoint(node.outputs)
         )
         self.graph = Graph([self._described(node) for node in shown], survey.sizes)
 

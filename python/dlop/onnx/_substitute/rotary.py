@@ -1,23 +1,29 @@
 """RotaryEmbedding takes half of each table, where an op may take all. So the search sees its formula."""
 
+from collections.abc import Callable
+
 import numpy as np
 import onnx_ir as ir
+
+from dlop.onnx._substitute.survey import Survey
+
+
+def _is_plain(node: ir.Node) -> bool:
+    special = (node.attributes.get_int(name) for name in ("interleaved", "rotary_embedding_dim"))
+    return (node.domain, node.op_type) == ("", "RotaryEmbedding") and not any(special)
 
 
 class SpelledRotations:
     """Spells out each that turns the two halves of whole heads."""
 
-    def __init__(self, graph: ir.Graph) -> None:
+    def __init__(self, graph: ir.Graph, survey: Callable[[], Survey]) -> None:
         self._graph = graph
         self._tables: dict[tuple[ir.Value | None, ...], ir.Value] = {}
         self._spelled: list[tuple[ir.Node, list[ir.Value | None], list[ir.Node]]] = []
-        for node in list(graph):
-            is_plain = not any(
-                node.attributes.get_int(name) for name in ("interleaved", "rotary_embedding_dim")
-            )
-            has_heads = (x := node.inputs[0] if node.inputs else None) and len(x.shape or ()) == 4
-            if (node.domain, node.op_type) == ("", "RotaryEmbedding") and is_plain and has_heads:
-                self._spell(node)
+        turned = {node: x for node in graph if _is_plain(node) and (x := node.inputs[0])}
+        surveyed = survey().values if any(x.shape is None for x in turned.values()) else {}
+        for node in [node for node, x in turned.items() if len(surveyed.get(x, x).shape or ()) == 4]:
+            self._spell(node)
 
     def _spell(self, node: ir.Node) -> None:
         inputs, tape, label = list(node.inputs), ir.tape.Tape(), node.name or node.outputs[0].name

@@ -1,5 +1,6 @@
 """The whole of a substitution: prepare, survey, search, rewrite and verify."""
 
+import functools
 import logging
 import os
 import re
@@ -26,7 +27,6 @@ from dlop.onnx._substitute.rewrite import rewrite
 from dlop.onnx._substitute.rotary import SpelledRotations
 from dlop.onnx._substitute.running import Loadable, loadable, unseeded
 from dlop.onnx._substitute.survey import Survey
-from dlop.onnx._substitute.terms import find_terms
 from dlop.onnx._substitute.verification import VerifiedReport, Verifier
 
 _logger = logging.getLogger("dlop.onnx")
@@ -118,11 +118,11 @@ class _Job:
             with refusing_invalid():
                 passes.InlinePass(lambda function: function.domain not in fallbacks)(model)
         passes.RemoveUnusedNodesPass()(model)
-        rotations = SpelledRotations(model.graph)
         self._say("running the model for its shapes")
-        terms = find_terms(model.graph)
-        survey = Survey(self._editable, terms, self.plugins, sizes)
-        flow = Dataflow(model, terms, survey)
+        surveyed = functools.partial(Survey, self._editable, self.plugins, sizes)
+        rotations = SpelledRotations(model.graph, surveyed)
+        survey = surveyed()
+        flow = Dataflow(model, survey)
         sites = self._search.run(flow.graph, Evaluator(model.opset_imports[""], flow.sizes))
 
         rotations.restore({node.source.node for region, _ in sites for node in region.nodes})

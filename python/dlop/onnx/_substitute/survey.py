@@ -16,7 +16,7 @@ from dlop.onnx._operators import Array, stored_tensor
 from dlop.onnx._substitute.behaviour import KNOWN
 from dlop.onnx._substitute.examples import find_examples
 from dlop.onnx._substitute.running import Run, loadable
-from dlop.onnx._substitute.terms import READERS
+from dlop.onnx._substitute.terms import READERS, find_terms
 
 _PREFIX = "dlop.survey/"
 _AXES_AS_INPUT = 13
@@ -26,12 +26,12 @@ class Survey:
     def __init__(
         self,
         editable: EditableModel,
-        terms: set[ir.Value],
         plugins: Sequence[Library],
         sizes: Mapping[str, int],
     ) -> None:
         graph = editable.model.graph
-        wanted = [value for value in dict.fromkeys(_wanted(graph)) if value not in terms]
+        self.terms = find_terms(graph)
+        wanted = [value for value in dict.fromkeys(_wanted(graph)) if value not in self.terms]
         stored = {value: tensor for value in wanted if (tensor := stored_tensor(value)) is not None}
         computed = [value for value in wanted if value not in stored and not _is_foreign(value)]
         probed = loadable(_with_probes(editable, {str(value.name) for value in computed}), plugins)
