@@ -38,7 +38,9 @@ class Dataflow:
             in_subgraph = any(node.graph is not model.graph for node in source.consumers())
             value.is_output = source.is_graph_output() or in_subgraph
         shown = (
-            node for node in model.graph if node.op_type != "Constant" and survey.terms.isdisjoint(node.outputs)
+            node
+            for node in model.graph
+            if node.op_type != "Constant" and survey.terms.isdisjoint(node.outputs)
         )
         self.graph = Graph([self._described(node) for node in shown], survey.sizes)
 
