@@ -1,4 +1,4 @@
-"""Bounds on a tensor's elements, at any length, over the pairs of a query and a later key, or its own."""
+"""Bounds on a tensor's elements, at any length, over one kind of pairs of a query and a key."""
 
 import enum
 import functools
@@ -39,14 +39,22 @@ class Pairs(enum.Enum):
     LATER = enum.auto()
     """A query, and any key that comes after it."""
     OWN = enum.auto()
-    """A query that is not padding, and its own key."""
+    """A query and its own key."""
+    PADDING = enum.auto()
+    """A query that is not padding, and an earlier key that is."""
+
+
+_KEYS = {Pairs.LATER: KEY, Pairs.OWN: QUERY, Pairs.PADDING: Bounds(-1, -1, per_query=1, per_gap=-1)}
+_ORDERS = {Pairs.LATER: np.greater, Pairs.OWN: np.equal, Pairs.PADDING: np.less}
 
 
 class PairBounds:
-    def __init__(self, trials: Trials, constant: Callable[[ir.Value], Array | None], pairs: Pairs) -> None:
-        """`constant` gives the values of a tensor that is the same for every input."""
+    def __init__(
+        self, trials: Trials, constant: Callable[[ir.Value], Array | None], pairs: Pairs, is_real: bool
+    ) -> None:
+        """`constant` gives the values of a tensor that no input changes. `is_real`: no query is padding."""
         self._trials, self._constant, self._pairs = trials, constant, pairs
-        self._key = KEY if pairs == Pairs.LATER else QUERY
+        self._key, self._is_real = _KEYS[pairs], is_real
         self.of = functools.cache(self._of)
         self.reduced_masks: dict[ir.Node, None] = {}
         """The bounds hold only if each real token sees itself in the masks that these nodes reduce."""
@@ -55,8 +63,8 @@ class PairBounds:
         interface, node, dtype = self._trials.interface, value.producer(), self._trials[value].dtype
         if (array := self._constant(value)) is not None:
             return self._of_table(array, axes)
-        if self._pairs == Pairs.OWN and self._is_own_padding_flag(value, axes):
-            return point(1)
+        if self._is_real and self._is_own_padding_flag(value, axes):
+            return point(self._pairs == Pairs.OWN or axes.query in self._trials.sequence_axes(value))
         if value is interface.mask or value in interface.context_masks:
             return TRUTH
         bounds = self._of_output(node, axes) if node and not node.domain else ANY
@@ -186,4 +194,4 @@ def elements(array: Array, axes: Axes, pairs: Pairs) -> Array:
         return array
     square = np.moveaxis(array, axes, (0, 1))  # type: ignore[arg-type]
     queries, keys = np.arange(square.shape[0])[:, None], np.arange(square.shape[1])
-    return np.asarray(square[keys > queries if pairs == Pairs.LATER else keys == queries])
+    return np.asarray(square[_ORDERS[pairs](keys, queries)])

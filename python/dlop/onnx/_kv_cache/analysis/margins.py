@@ -2,7 +2,8 @@
 
 A finite mask only lowers a score. A bias, a factor, another mask or the product itself may close that gap, so
 the nodes from the product to the softmax are evaluated on intervals. Where that proves nothing, their inputs
-are given limits, as wide as the mask allows, which each step then checks.
+are given limits, as wide as the mask allows, which each step then checks. Where `bounds` has
+the pairs with padding, a padded key's score must lie as far below.
 """
 
 import functools
@@ -32,6 +33,7 @@ _SLACKS = [2.0**power for power in range(24, 2, -1)]
 # Stands for an unknown finite number, which a mask of minus infinity still outweighs.
 _VAST = 1e100
 _DEEP = -1e9
+_PADDED = 1
 
 
 class Ceiling(NamedTuple):
@@ -56,6 +58,7 @@ class Margin:
         self._limits: dict[tuple[ir.Value, Pairs, int], float] = {}
         self._largest_product = math.inf
         self._known: dict[tuple[ir.Value, Pairs], Bounds] = {}
+        self._padded = functools.cache(self._with_padding)
 
     def prove(self) -> tuple[dict[Ceiling, ir.Node], float]:
         """What each step must check: ceilings, each with the node that it is for, and the largest product."""
@@ -83,10 +86,8 @@ class Margin:
 
     def _ceilings(self, slack: float, mask: ir.Value | None) -> Iterator[Ceiling]:
         """Each input stays near what the first trial has, or else near what its use suggests."""
-        for ((value, axes), user), pairs in itertools.product(self._inputs.items(), Pairs):
-            if (array := self._trials.value(value, 0)) is not None:
-                seen = elements(array.astype(np.float64), axes, pairs)
-            else:
+        for ((value, axes), user), pairs in itertools.product(self._inputs.items(), self._bounds):
+            if (seen := self._seen(value, axes, pairs)) is None:
                 seen = np.array(self._guess(value, user, pairs, value is mask))
             for sign in (-1, 1) if seen.size else ():
                 limit = float((sign * seen).max())
@@ -96,9 +97,32 @@ class Margin:
                     limit += slack
                 yield Ceiling(value, axes, pairs, sign, limit)
 
+    def _seen(self, value: ir.Value, axes: Axes, pairs: Pairs) -> Array | None:
+        is_padded = pairs == Pairs.PADDING and self._trials.interface.mask in self._trials[value].reads
+        if (array := self._padded(value) if is_padded else self._trials.value(value, 0)) is None:
+            return None
+        if not is_padded:
+            return elements(array.astype(np.float64), axes, pairs)
+        parts = {axes.query: slice(_PADDED + 1, None), axes.key: slice(_PADDED, _PADDED + 1)}
+        return array[tuple(parts.get(axis, slice(None)) for axis in range(array.ndim))].astype(np.float64)
+
+    def _with_padding(self, value: ir.Value) -> Array | None:
+        """What the first trial would have, if its token number `_PADDED` were padding."""
+        trials, node = self._trials, value.producer()
+        if trials.interface.mask not in trials[value].reads:
+            return trials.value(value, 0)
+        if node is None:
+            return np.asarray(np.indices(trials[value].shape(0))[1] != _PADDED, trials[value].dtype.numpy())
+        arrays = trials.run(node, {each: self._padded(each) for _, each in operands(node)})
+        return arrays[node.outputs.index(value)] if arrays else None
+
     def _guess(self, value: ir.Value, user: ir.Node, pairs: Pairs, is_mask: bool) -> list[float]:
         """A wrong guess makes a step fail, and never gives a wrong result."""
-        dtype, hides = self._trials[value].dtype, is_mask and pairs == Pairs.LATER
+        dtype, reads_padding = (
+            self._trials[value].dtype,
+            self._trials.interface.mask in self._trials[value].reads,
+        )
+        hides = is_mask and (pairs == Pairs.LATER or (pairs == Pairs.PADDING and reads_padding))
         if dtype == ir.DataType.BOOL:
             shows = user.op_type != "Where" or operand(user, 1) in self._layouts
             return [not shows] if hides else [shows] * (pairs == Pairs.OWN)
@@ -109,13 +133,15 @@ class Margin:
         self._limits = {(each.value, each.pairs, each.sign): each.limit for each in ceilings}
         self._largest_product, self._known = largest_product, {}
         if self._last is self._product:
-            later, own = map(self._of_operator, Pairs)
+            scores = {pairs: self._of_operator(pairs) for pairs in self._bounds}
         else:
-            later, own = (self._input(self._last, 0, pairs) for pairs in Pairs)
+            scores = {pairs: self._input(self._last, 0, pairs) for pairs in self._bounds}
+        own = scores.pop(Pairs.OWN)
+        hidden = hull(*scores.values())
         if self._last.op_type == "QLinearSoftmax":
             scale = self._input(self._last, 1, Pairs.OWN)
-            later, own = later.times(scale), own.times(scale)
-        return own.low - later.high > HIDING_GAP
+            hidden, own = hidden.times(scale), own.times(scale)
+        return own.low - hidden.high > HIDING_GAP
 
     def _of_operator(self, pairs: Pairs) -> Bounds:
         node = self._product
@@ -162,6 +188,9 @@ class Margin:
         layout = self._layouts[user.outputs[0]]
         is_transposed = bool(layout.keys and layout.queries and layout.keys.axis < layout.queries.axis)
         axes = Axes(*sorted(self._trials.sequence_axes(value), reverse=is_transposed))
+        from_end = layout.keys.axis - len(self._trials[user.outputs[0]].dims) if layout.keys else -1
+        if axes == Axes(len(self._trials[value].dims) + from_end):
+            axes = Axes(key=axes.query)
         self._inputs.setdefault((value, axes), user)
         low, high = self._bounds[pairs].of(value, axes).flat()[:2]
         high = min(high, self._limits.get((value, pairs, 1), _VAST))

@@ -1,5 +1,6 @@
 """Proves that the masks hide later tokens at every position, as in the trials, or says what to check."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from dlop.onnx._kv_cache.analysis.tokens import Feed, Tokens
 from dlop.onnx._kv_cache.shapes.sizes import LENGTHS
 from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 from dlop.onnx._operators import Array
+from dlop.onnx._refusal import UnsupportedModelError
 
 
 class MaskConditions(NamedTuple):
@@ -23,13 +25,33 @@ class MaskConditions(NamedTuple):
     """Each with the node that takes its tensor."""
     products: dict[Feed, float]
     """How large a query's product with those keys may be."""
+    hides_padding: bool = False
+    """No real token sees padding, and so padding may itself see anything."""
 
 
 def find_mask_conditions(
     tokens: Tokens, constant: Callable[[ir.Value], Array | None], trials: Trials
 ) -> MaskConditions:
-    bounds = {pairs: PairBounds(trials, constant, pairs) for pairs in Pairs}
-    found = MaskConditions({}, {})
+    """Padding must be hidden from real tokens, or else keep to the order of tokens as they do."""
+    proofs = []
+    if trials.interface.mask:
+        for hides_padding in (True, False):
+            with contextlib.suppress(UnsupportedModelError):
+                proofs.append(found := _find(tokens, constant, trials, hides_padding))
+                if not (found.ceilings or found.products):
+                    return found
+    return proofs[0] if proofs else _find(tokens, constant, trials, hides_padding=False)
+
+
+def _find(
+    tokens: Tokens, constant: Callable[[ir.Value], Array | None], trials: Trials, hides_padding: bool
+) -> MaskConditions:
+    bounds = {
+        pairs: PairBounds(trials, constant, pairs, is_real=hides_padding and pairs != Pairs.LATER)
+        for pairs in Pairs
+        if hides_padding or pairs != Pairs.PADDING
+    }
+    found = MaskConditions({}, {}, hides_padding)
     for attention in tokens.attention:
         product = attention.key.node
         uses = dict(_uses(product, tokens))
@@ -94,7 +116,7 @@ def _is_mask(value: ir.Value, is_transposed: bool, trials: Trials) -> bool:
         (value,) = sources
     axes = Axes(*sorted(trials.sequence_axes(value), reverse=is_transposed))
     array = np.asarray(trials.value(value, 0)).astype(np.float64)
-    later, own = (elements(array, axes, pairs) for pairs in Pairs)
+    later, own = (elements(array, axes, pairs) for pairs in (Pairs.LATER, Pairs.OWN))
     if later.min() == later.max():
         return bool(later.max() < own.min() or later.min() > own.max())
     return bool(later.max() < own.min() - HIDING_GAP)

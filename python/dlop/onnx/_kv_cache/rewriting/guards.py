@@ -22,6 +22,7 @@ from dlop.onnx._kv_cache.shapes.trials import Kind, Trials, operand, operands
 from dlop.onnx._refusal import describe
 
 _BOOL, _FLOAT, _INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64
+_ORDERS = {Pairs.LATER: "Greater", Pairs.OWN: "Equal", Pairs.PADDING: "Less"}
 
 
 def _along(axis: int, dims: tuple[Dim, ...]) -> list[int]:
@@ -62,15 +63,19 @@ class Guards:
         for (table, axis), user in conditions.even.items():
             self._require_even(table, axis, user)
         for ceiling, user in conditions.masks.ceilings.items():
-            self._require_below(ceiling, user, ceiling.value in conditions.shifting)
+            self._require_below(ceiling, user, conditions)
 
-    def require_counted(self, new: ir.Value, counted: ir.Value) -> None:
+    def require_counted(self, new: ir.Value, counted: ir.Value, spares_padding: bool) -> None:
         build, given = self._build, self._trials.interface.positions
         assert given is not None
+        faults = self._differs(given, new, build.slice(counted, 1, build.past, build.total))
+        if is_real := spares_padding and self._real_tokens(build.past, self._trials[given].dims, 1):
+            faults = build.op("And", faults, is_real)
+        padding = "" if is_real else " with 0 for padding,"
         self._require(
-            "needs position_ids that count the unmasked tokens from 0, with 0 for padding, because the model "
-            "reads the positions of cached tokens",
-            self._differs(given, new, build.slice(counted, 1, build.past, build.total)),
+            f"needs position_ids that count the unmasked tokens from 0,{padding} "
+            "because the model reads the positions of cached tokens",
+            faults,
         )
 
     def limit_product(self, keys: Feed, largest: float, inputs: list[ir.Value | None]) -> None:
@@ -140,15 +145,16 @@ class Guards:
         first = build.op("Where", build.op("Less", build.past, one), one, build.past)
         self._require(message, build.any_in_range(first, build.total, differs_at))
 
-    def _require_below(self, ceiling: Ceiling, user: ir.Node, is_shifting: bool) -> None:
-        """For the pairs that this step adds or changes. A query that is padding may see anything."""
+    def _require_below(self, ceiling: Ceiling, user: ir.Node, conditions: Conditions) -> None:
+        """For the pairs that this step adds or changes."""
         value, axes, pairs, sign, limit = ceiling
         build, facts = self._build, self._trials[value]
-        # The new keys, with all queries. A tensor with one axis of tokens has it as the queries'.
+        # The later token of a pair is a new one.
         spans = [axis for axis in axes if axis is not None and facts.dims[axis] == LENGTHS]
         starts = dict.fromkeys(spans, build.constant([0]))
-        if spans and not is_shifting:
-            value, starts[spans[-1]] = self._rows.of(value, Span(spans[-1])), build.past
+        if spans and value not in conditions.shifting:
+            new = spans[0 if pairs == Pairs.PADDING else -1]
+            value, starts[new] = self._rows.of(value, Span(new)), build.past
         pair = build.cast(value, _FLOAT, facts.dtype), build.constant(sign * limit, _FLOAT)
         faults = build.op("Greater" if sign > 0 else "Less", *pair)
         if len(spans) == 2:
@@ -156,15 +162,22 @@ class Guards:
                 build.reshape(build.count(starts[axis], build.total), _along(axis, facts.dims))
                 for axis in spans
             )
-            faults = build.op(
-                "And", faults, build.op("Equal" if pairs == Pairs.OWN else "Greater", keys, queries)
-            )
-        has_queries = len(spans) == 2 or (spans and pairs == Pairs.OWN)
-        if has_queries and (is_real := self._real_tokens(starts[spans[0]], facts.dims, spans[0])):
+            faults = build.op("And", faults, build.op(_ORDERS[pairs], keys, queries))
+        has_queries = axes.query in spans or (spans and pairs == Pairs.OWN)
+        spares_padding = has_queries and conditions.masks.hides_padding
+        if spares_padding and (is_real := self._real_tokens(starts[spans[0]], facts.dims, spans[0])):
             faults = build.op("And", faults, is_real)
-        self._require(
-            f"cannot take this input, for which {describe(user)} lets tokens see later ones", faults
-        )
+        if pairs == Pairs.PADDING:
+            is_real = self._real_tokens(starts[axes.key], facts.dims, axes.key) if axes.key in spans else None
+            faults = build.op("And", faults, build.op("Not", is_real or self._is_unpadded()))
+        seen = "padding" if pairs == Pairs.PADDING else "later ones"
+        self._require(f"cannot take this input, for which {describe(user)} lets tokens see {seen}", faults)
+
+    def _is_unpadded(self) -> ir.Value:
+        build, padding = self._build, self._trials.interface.mask
+        assert padding is not None
+        least = build.op("ReduceMin", build.cast(padding, _FLOAT, self._trials[padding].dtype), keepdims=0)
+        return build.cast(least, _BOOL, _FLOAT)
 
     def _real_tokens(self, start: ir.Value, dims: tuple[Dim, ...], axis: int) -> ir.Value | None:
         """Flags for the tokens from `start` on, laid out for a tensor of those dims, if it has the batch."""

@@ -1,7 +1,7 @@
 """The positions of the cached tokens, which the cache does not keep.
 
 Most models read only the new tokens' positions. For one that reads the others too, every step requires
-positions that count the tokens, and so each later step knows them.
+positions that count the real tokens, and so each later step knows them.
 """
 
 from collections.abc import Iterable
@@ -43,15 +43,19 @@ def reads_own_position(value: ir.Value, trials: Trials) -> bool:
         if value in seen or (node := value.producer()) is None:
             continue
         seen.add(value)
-        if len(trials.sequence_axes(value)) != 1:
+        if len(trials.sequence_axes(value)) != 1 or mixes_positions(node, trials):
             return False
-        for place, source in operands(node):
-            if given in trials[source].reads:
-                kept = axis_map(node, place, trials) or {}
-                if node.op_type not in RESHAPES and not kept.keys() >= set(trials.sequence_axes(source)):
-                    return False
-                stack.append(source)
+        stack += [source for _, source in operands(node) if given in trials[source].reads]
     return True
+
+
+def mixes_positions(node: ir.Node, trials: Trials) -> bool:
+    """Whether a token's position may reach the node's entries for other tokens."""
+    return node.op_type not in RESHAPES and any(
+        not (axis_map(node, place, trials) or {}).keys() >= set(trials.sequence_axes(source))
+        for place, source in operands(node)
+        if trials.interface.positions in trials[source].reads
+    )
 
 
 def reach(results: Iterable[ir.Value | None], given: ir.Value, harmless: set[ir.Value]) -> bool:

@@ -14,6 +14,7 @@ from dlop.onnx._kv_cache.rewriting.encoder import EncoderCache
 from dlop.onnx._kv_cache.rewriting.guards import Guards
 from dlop.onnx._kv_cache.rewriting.positions import (
     counted_positions,
+    mixes_positions,
     padded_positions,
     reach,
     reads_own_position,
@@ -181,5 +182,11 @@ class Rewrite:
         if not reach([*results, *guards.faults], given, harmless):
             return padded_positions(build, new)
         counted = counted_positions(build, interface.mask, build.total, self._trials)
-        guards.require_counted(new, counted)
-        return counted
+        # The position of padding does not matter if it stays in that token's row and column of the scores.
+        spares_padding = conditions.masks.hides_padding and not any(
+            facts.kind == Kind.AUXILIARY and given in facts.reads and mixes_positions(node, self._trials)
+            for node in self._nodes
+            for facts in [self._trials[node.outputs[0]]]
+        )
+        guards.require_counted(new, counted, spares_padding)
+        return build.op("Concat", build.slice(counted, 1, build.constant([0]), build.past), new, axis=1)
