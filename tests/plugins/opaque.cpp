@@ -43,7 +43,8 @@ void norm_backward(Input grad_y, Input w, Input x, float eps, Output grad_w, Out
 }
 
 void add_norm(Input x, Input residual, Input w, float eps, Output y, Output sum) {
-  for (int64_t i = 0; i < x.numel(); ++i) sum.data<float>()[i] = x.data<float>()[i] + residual.data<float>()[i];
+  for (int64_t i = 0; i < x.numel(); ++i)
+    sum.data<float>()[i] = x.data<float>()[i] + residual.data<float>()[i];
   each_row(x, [&](int64_t at, int64_t length) {
     const float* row = sum.data<float>() + at;
     const float scale = inverse_rms(row, length, eps);
@@ -111,6 +112,7 @@ DLOP_LIBRARY(opaque, lib) {
          " -> (new_q: f32[..., D], new_k: f32[..., D]) where D % 2 == 0")
       .compute<turn_both>();
   lib.def("power(x: f32[...], n: int, negate: bool = false) -> (y: f32[...])").compute<power>();
-  lib.def("hasty_standardise(x: f32[..., D], eps: float = 1e-5) -> (y: f32[..., D])").compute<hasty_standardise>();
+  lib.def("hasty_standardise(x: f32[..., D], eps: float = 1e-5) -> (y: f32[..., D])")
+      .compute<hasty_standardise>();
   lib.def("relu_squared(x: f32[...]) -> (y: f32[...])").compute<relu_squared>();
 }

@@ -100,6 +100,22 @@ def test_a_hook_that_is_added_later_runs(llm, x):
     assert_close(ours(x), 4 - before)
 
 
+def test_a_parameter_that_is_unfrozen_gets_the_models_own_gradient(llm, x):
+    class Detaching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate = nn.Parameter(torch.randn(8), requires_grad=False)
+
+        def forward(self, x):
+            return self.gate * self.gate.sigmoid().detach() * x
+
+    model = Detaching()
+    ours = dlop.torch.substitute(model, llm.swiglu)
+    assert ran(ours, x)[1] == {"swiglu": 1}
+    model.requires_grad_()
+    assert_same(ours, model, [x], [model.gate])
+
+
 @pytest.mark.parametrize("is_function", [False, True])
 def test_a_model_that_is_dropped_is_freed(llm, x, is_function):
     def use():

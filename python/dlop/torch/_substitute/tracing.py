@@ -119,7 +119,10 @@ class Substitution:
             "recompile_limit": _MOST_TRACES,
             "accumulated_recompile_limit": 16 * _MOST_TRACES,
             "specialize_float": self._rewrite.num_graphs < _MOST_GRAPHS_WITH_FIXED_FLOATS,
-            "skip_nnmodule_hook_guards": False,  # or a hook that is added later would never run
+            # Or a later hook would never run, and a parameter's new dtype or requires_grad would go unseen.
+            "skip_nnmodule_hook_guards": False,
+            "skip_tensor_guards_with_matching_dict_tags": False,
+            "use_recursive_dict_tags_for_guards": False,
             "optimize_ddp": False,  # it splits graphs for the sake of a compiled backward
         }
         return {**settings, **own} if is_alone else settings
