@@ -61,11 +61,10 @@ def test_an_architecture_trains_as_before(llm, name, kind, settings, counts):
         assert_same(ours, loss, batch(*sizes), list(model.parameters()))
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def place(request):
-    return request.param
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
+@pytest.mark.parametrize("place", ["cpu", CUDA])
 def test_generate_gives_the_same_tokens(llm, place):
     model = tiny("llama", **GROUPED).to(place).eval()
     ours = dlop.torch.substitute(model, [llm.rms_norm, llm.swiglu, llm.rope])
@@ -86,7 +85,7 @@ def test_generate_gives_the_same_tokens(llm, place):
     assert dlop.torch.report(ours).counts == {"rms_norm": 5, "swiglu": 2, "rope": 4}
 
 
-@full
+@pytest.mark.parametrize("place", [pytest.param("cpu", marks=full), CUDA])
 @pytest.mark.parametrize("precision", ["f32", "autocast", "bf16"])
 def test_training_in_each_precision(llm, place, precision):
     model = tiny("llama", **GROUPED).to(place, torch.bfloat16 if precision == "bf16" else torch.float32)

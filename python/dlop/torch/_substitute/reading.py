@@ -67,6 +67,7 @@ def _where(node: fx.Node) -> str:
     names = (".".join(re.findall(r"\b(?!_)\w+", path)) for path in paths)
     module = max(names, key=len, default="")
     lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    lines = [each for each in lines if Path(each[0]).parent != Path(__file__).parent]
     line = f"{Path(lines[-1][0]).name}:{lines[-1][1]}" if lines else node.name
     return f"{module} ({line})" if module else line
 
