@@ -8,7 +8,8 @@ using dlop::Input, dlop::Output;
 namespace {
 
 // Calls `row(offset, length)` for each row of x.
-void each_row(const Input& x, auto row) {
+template <class Row>
+void each_row(const Input& x, Row row) {
   const int64_t length = x.size(-1);
   for (int64_t at = 0; at < x.numel(); at += length) row(at, length);
 }

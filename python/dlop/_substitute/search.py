@@ -87,7 +87,9 @@ class Search:
                 yield _Candidate(region, op, key, known[op])
             elif known[op].error < math.inf and not spare:
                 why = f"the results differ on ordinary inputs: by {known[op].error:.1e}"
-                self._miss(op, region, why, 2, known[op].error)
+                # Among unlike regions an error says little, and a user expects to hear of the op's namesake.
+                is_namesake = any(node.operation.lower() in op.__name__.split("_") for node in region.nodes)
+                self._miss(op, region, why, 2, known[op].error > 0.1 and not is_namesake, known[op].error)
 
     def _candidates(self, graph: Graph, screen: Screen, looks: Sequence[int]) -> Iterator[_Candidate]:
         inputs = max(len(op._forms[0]["inputs"]) for op in self._usable)
