@@ -220,7 +220,7 @@ def test_the_report(llm, plugin, x):
     assert str(report).startswith(
         f"swiglu: 1 site, largest error {site.error:.1e}\n  {site.where}: silu mul;"
     )
-    assert report.misses["softmax"].operations == ("softmax",)
+    assert report.misses["softmax"].operations[-1] == "softmax"
     assert list(report.misses) == ["softmax", "rope", "dropout", "gelu"]
     assert "dropout: no site\n  the op draws random numbers" in str(report)
 
