@@ -68,9 +68,7 @@ def assert_as_in_pytorch(module, result, plugins, tolerance=1e-4):
     np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
-@pytest.mark.parametrize(
-    "architecture", [name if name in ("gemma", "gpt2") else full(name) for name in SITES]
-)
+@pytest.mark.parametrize("architecture", [name if name == "gpt2" else full(name) for name in SITES])
 def test_the_tracer(llm, architecture):
     module, model = both(architecture)
     result, report = substituted(model, llm)
@@ -98,7 +96,7 @@ def test_dynamo(llm, architecture, opset):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "exporter"), [("llama", "tracer"), full("gemma", "tracer"), full("llama", "dynamo")]
+    ("architecture", "exporter"), [full("llama", "tracer"), full("gemma", "tracer"), full("llama", "dynamo")]
 )
 def test_f16(llm, architecture, exporter):
     module, model = both(architecture, exporter, dtype=torch.float16)
