@@ -1,10 +1,10 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
 # It needs neither PyTorch's headers nor its libraries: shim.cpp finds what it calls at run time.
-nanobind_add_module(dlop_torch NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
+nanobind_add_module(dlop_torch STABLE_ABI NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
   attributes.cpp
   autograd.cpp
   call.cpp

@@ -59,15 +59,15 @@ void record(Call& call, nb::handle recorder) {
   const nb::object made = nb::steal(PyTuple_New(count));
   if (!made.is_valid()) throw nb::python_error();
   for (Py_ssize_t i = 0; i < count; ++i)
-    PyTuple_SET_ITEM(made.ptr(), i, to_python(outputs[i].get()).release().ptr());
+    NB_TUPLE_SET_ITEM(made.ptr(), i, to_python(outputs[i].get()).release().ptr());
   Arguments arguments;
   arguments.add(made);
   arguments.add(call, /*spread=*/true);
   const nb::object recorded = arguments.pass_to(recorder);
   // Autograd gives a new tensor its history in place, so the handles are nearly always good as they are.
   for (Py_ssize_t i = 0; i < count; ++i) {
-    PyObject* output = PyTuple_GET_ITEM(recorded.ptr(), i);
-    if (output != PyTuple_GET_ITEM(made.ptr(), i)) outputs[i] = from_python(output);
+    PyObject* output = NB_TUPLE_GET_ITEM(recorded.ptr(), i);
+    if (output != NB_TUPLE_GET_ITEM(made.ptr(), i)) outputs[i] = from_python(output);
   }
 }
 

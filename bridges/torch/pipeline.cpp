@@ -16,7 +16,7 @@ template <typename Item, typename Convert>
 nb::tuple tuple_of(const Item* items, int64_t count, Convert convert) {
   auto tuple = nb::steal<nb::tuple>(PyTuple_New(count));
   if (!tuple.is_valid()) throw nb::python_error();
-  for (int64_t i = 0; i < count; ++i) PyTuple_SET_ITEM(tuple.ptr(), i, convert(items[i]).release().ptr());
+  for (int64_t i = 0; i < count; ++i) NB_TUPLE_SET_ITEM(tuple.ptr(), i, convert(items[i]).release().ptr());
   return tuple;
 }
 

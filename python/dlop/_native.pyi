@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any, Literal, Self, TypedDict, type_check_only
+from typing import Any, Literal, Self, TypedDict, TypeVar, type_check_only
 
 @type_check_only
 class Library(TypedDict):
@@ -63,6 +63,10 @@ class Op:
     def vjp(self, /, *inputs_then_output_grads: Any, **attributes: Any) -> Any: ...
     # The results that a Wiring counts, saved outputs included. It writes to copies of the `mut` inputs.
     def _results(self, /, *arguments: Any, **named: Any) -> list[Any]: ...
+
+_OpClass = TypeVar("_OpClass", bound=type[Op])
+
+def called_natively(op_class: _OpClass, /) -> _OpClass: ...
 
 class Constant:
     def __init__(self, array: object, /) -> None: ...

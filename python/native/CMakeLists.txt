@@ -1,10 +1,11 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
+# STABLE_ABI has an effect only where scikit-build-core's `wheel.py-api` asks for it, as in scripts/wheel.
 # Link-time optimisation lets a call's path, which crosses most of these files, inline.
-nanobind_add_module(dlop_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
+nanobind_add_module(dlop_python STABLE_ABI NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
   attributes.cpp
   bodies.cpp
   bound_call.cpp

@@ -10,8 +10,11 @@
 namespace dlop::python {
 namespace {
 
+// A subclass of str may have another, which could fail.
+const auto kHashOfStr = reinterpret_cast<hashfunc>(PyType_GetSlot(&PyUnicode_Type, Py_tp_hash));
+
 [[noreturn]] void mismatch(const char* expected, nb::handle value) {
-  refuse("must be %s; got %s", expected, Py_TYPE(value.ptr())->tp_name);
+  refuse("must be %s; got %U", expected, name_of_type(value).ptr());
 }
 
 // An array of rank 0 stands for its number. PyTorch's tensors follow the rule of the op's operator.
@@ -33,10 +36,10 @@ int64_t to_int(nb::handle value) {
 }
 
 double to_float(nb::handle value) {
-  if (PyFloat_Check(value.ptr())) return PyFloat_AS_DOUBLE(value.ptr());
+  if (PyFloat_Check(value.ptr())) return PyFloat_AsDouble(value.ptr());
   const nb::object number = is_int(value) ? nb::borrow(value) : unwrapped(value, "float");
   if (!is_int(number) && !PyFloat_Check(number.ptr())) mismatch("a float", value);
-  return PyFloat_AS_DOUBLE(checked(PyNumber_Float(number.ptr())).ptr());
+  return PyFloat_AsDouble(checked(PyNumber_Float(number.ptr())).ptr());
 }
 
 int64_t to_bool(nb::handle value) {
@@ -64,8 +67,7 @@ DLDataType to_dtype(nb::handle value) {
   PyObject* known = PyDict_GetItem(kNames.ptr(), value.ptr());
   if (known != nullptr) return dlop_dtype_from_name(to_string(known));
   const nb::object name = imported("dlop._core.dtypes", "name_of")(value);
-  if (nb::len(kNames) < 64 && Py_TYPE(value.ptr())->tp_hash != PyObject_HashNotImplemented)
-    kNames[value] = name;
+  if (nb::len(kNames) < 64 && !value.attr("__hash__").is_none()) kNames[value] = name;
   return dlop_dtype_from_name(to_string(name));
 }
 
@@ -122,7 +124,7 @@ DlopAttr Attributes::convert(DlopAttrType type, nb::handle value) {
       break;
     case DLOP_ATTR_STRING:
       attr.as.string = to_string(value);
-      fingerprint_ = mix(fingerprint_, PyUnicode_Type.tp_hash(value.ptr()));
+      fingerprint_ = mix(fingerprint_, kHashOfStr(value.ptr()));
       return attr;
     default:
       return convert_list(type, value);

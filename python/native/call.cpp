@@ -126,8 +126,8 @@ void Call::join_queue(const Operand& operand) {
   } else if (!array.type().is(on_device_->values().array.type()) &&
              operand.kind->queue(operand.tensor.dl.device, array) != queue_) {
     refuse(
-        "is a %s, whose library works on another stream than that of the %s before it; convert one of them",
-        Py_TYPE(array.ptr())->tp_name, Py_TYPE(on_device_->values().array.ptr())->tp_name);
+        "is a %U, whose library works on another stream than that of the %U before it; convert one of them",
+        name_of_type(array).ptr(), name_of_type(on_device_->values().array).ptr());
   }
 }
 
@@ -142,8 +142,8 @@ void Call::add_all(TensorList& list, const DlopParam& param, nb::handle value, c
     return;
   }
   if (is_absent(value) || (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr()))) {
-    refuse("%s: '%s' must be a list of arrays; got %s", op_.name, name,
-           value.is_valid() ? Py_TYPE(value.ptr())->tp_name : "nothing");
+    refuse("%s: '%s' must be a list of arrays; got %V", op_.name, name,
+           value.is_valid() ? name_of_type(value).ptr() : nullptr, "nothing");
   }
   const nb::tuple items(value);
   if (is_input && first_list_ == nullptr) {
@@ -184,11 +184,13 @@ void Call::read_out(nb::handle out) {
   const int wanted = count_visible_outputs(op_);
   PyObject* single = out.ptr();
   const bool several = PyTuple_Check(single);
-  const Py_ssize_t given = several ? PyTuple_GET_SIZE(single) : 1;
+  const Py_ssize_t given = several ? NB_TUPLE_GET_SIZE(single) : 1;
   if (given != wanted) {
     refuse("%s: 'out' must have one entry for each of the op's %d outputs; got %zd", op_.name, wanted, given);
   }
-  add_visible(memory_->outputs, several ? PySequence_Fast_ITEMS(single) : &single, "out", Access::kWrite);
+  std::vector<PyObject*> entries(several ? given : 0);
+  for (Py_ssize_t i = 0; i < std::ssize(entries); ++i) entries[i] = NB_TUPLE_GET_ITEM(single, i);
+  add_visible(memory_->outputs, several ? entries.data() : &single, "out", Access::kWrite);
 }
 
 void Call::read_output_grads(PyObject* const* values) {

@@ -46,6 +46,14 @@ void blame(const nb::python_error& error, const char* op, const char* argument) 
   throw nb::python_error();
 }
 
+nb::object name_of_type(nb::handle object) {
+  PyTypeObject* type = Py_TYPE(object.ptr());
+  nb::object name = checked(PyType_GetName(type));
+  const nb::object module = nb::getattr(object.type(), "__module__", nb::str("builtins"));
+  if (!PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) || module.equal(nb::str("builtins"))) return name;
+  return checked(PyUnicode_FromFormat("%S.%U", module.ptr(), name.ptr()));
+}
+
 nb::object imported(const char* module, const char* name) { return nb::module_::import_(module).attr(name); }
 
 }  // namespace dlop::python

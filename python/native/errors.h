@@ -24,6 +24,9 @@ inline void check(DlopError* error) {
 // not know its name, so its messages start at the verb: "must be an array".
 [[noreturn, gnu::cold]] void blame(const nb::python_error& error, const char* op, const char* argument);
 
+// The name of an object's type, as Python's own messages give it: "list", or "numpy.ndarray".
+[[gnu::cold]] nb::object name_of_type(nb::handle object);
+
 // Takes over a new reference from Python's C API, and throws if there is none.
 inline nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();

@@ -19,6 +19,7 @@ void define(nb::module_& module) {
   import_numpy();
 
   module.attr("Op") = make_op_type();
+  module.def("called_natively", called_natively);
   nb::class_<Constant>(module, "Constant")
       .def(nb::init<nb::handle>())
       .def("_memory", [](const Constant& self) {

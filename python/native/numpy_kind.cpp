@@ -123,7 +123,7 @@ class NumpyKind final : public ArrayKind {
   nb::object make(const DLTensor& tensor, void* data, int flags) {
     if (tensor.device.device_type != kDLCPU) refuse("cannot be a NumPy array, since it is not on the CPU");
     PyArray_Descr* descr = descr_of(tensor.dtype);
-    Py_INCREF(descr);
+    Py_INCREF(reinterpret_cast<PyObject*>(descr));
     std::array<npy_intp, DLOP_MAX_RANK> strides;
     const bool strided = tensor.ndim > 1 && tensor.strides != nullptr && size_in_bytes(tensor) > 0;
     for (int i = 0; strided && i < tensor.ndim; ++i) strides[i] = tensor.strides[i] * (tensor.dtype.bits / 8);

@@ -37,8 +37,8 @@ class Keywords {
              count, op_.signature);
     }
     for (size_t i = 0; i < names_.size(); ++i) values[i] = i < count ? positional[i] : nullptr;
-    for (Py_ssize_t i = 0; names != nullptr && i < PyTuple_GET_SIZE(names); ++i) {
-      PyObject* name = PyTuple_GET_ITEM(names, i);
+    for (Py_ssize_t i = 0; names != nullptr && i < NB_TUPLE_GET_SIZE(names); ++i) {
+      PyObject* name = NB_TUPLE_GET_ITEM(names, i);
       const size_t place = find(name);
       if (values[place] != nullptr) refuse("%s: '%U' is given twice", op_.name, name);
       values[place] = named[i];
@@ -171,14 +171,10 @@ PyObject* call_for_results(PyObject* self, PyObject* const* args, Py_ssize_t cou
 PyObject* new_op(PyTypeObject* type, PyObject* args, PyObject* /*keywords*/) {
   return guarded([&] {
     const DlopOp& op = from_handle(nb::handle(args)[0]);
-    nb::object self = checked(type->tp_alloc(type, 0));
+    nb::object self = checked(PyType_GenericAlloc(type, 0));
     auto* object = reinterpret_cast<OpObject*>(self.ptr());
     object->vectorcall = call_op;
     object->state = new OpState{op, Keywords(op), {}};
-    // A subclass written in Python loses this flag. dlop's own has a __call__ only for tracers to read.
-    if (nb::hasattr(nb::handle(self).type().attr("__call__"), "only_for_tracers")) {
-      type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
-    }
     return self;
   });
 }
@@ -186,7 +182,7 @@ PyObject* new_op(PyTypeObject* type, PyObject* args, PyObject* /*keywords*/) {
 void delete_op(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
   delete reinterpret_cast<OpObject*>(self)->state;
-  type->tp_free(self);
+  reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
   Py_DECREF(type);
 }
 
@@ -217,6 +213,15 @@ nb::object make_op_type() {
   PyType_Spec spec{"dlop._native.Op", sizeof(OpObject), 0,
                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL, slots};
   return checked(PyType_FromSpec(&spec));
+}
+
+nb::object called_natively(nb::handle op_class) {
+  PyType_Slot slots[] = {{}};
+  PyType_Spec spec{"dlop.library.Op", 0, 0,
+                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL, slots};
+  nb::object subclass = checked(PyType_FromSpecWithBases(&spec, op_class.ptr()));
+  subclass.attr("__doc__") = op_class.attr("__doc__");
+  return subclass;
 }
 
 nb::capsule to_handle(const DlopOp& op) { return nb::capsule(&op, kHandleName); }

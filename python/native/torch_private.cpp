@@ -66,8 +66,8 @@ bool open(nb::handle probe) {
       find(found.bump_version, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE") &&
       find(found.has_callbacks, "_ZN2at12hasCallbacksEv") &&
       find(found.wrap, "_Z16THPVariable_WrapRKN2at10TensorBaseE") &&
-      find_word(sample.ptr(), Py_TYPE(sample.ptr())->tp_basicsize, nb::cast<uint64_t>(probe[2]),
-                found.handle_offset) &&
+      find_word(sample.ptr(), nb::cast<size_t>(sample.type().attr("__basicsize__")),
+                nb::cast<uint64_t>(probe[2]), found.handle_offset) &&
       find_word(impl_of(handle_of(sample.ptr())), kMostImplBytes, found.plain_keys[0], found.keys_offset);
   if (!usable) return false;
   Handle handle = handle_of(sample.ptr());

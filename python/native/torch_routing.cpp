@@ -50,7 +50,7 @@ nb::object TorchRoute::call(nb::handle op, PyObject* const* args, size_t count, 
 
 nb::object TorchRoute::call_unwatched(nb::handle op, PyObject* const* args, size_t count, PyObject* names) {
   if (!operator_.is_valid()) operator_ = TorchRuntime::get().python("plain_operator")(op);
-  const std::span values(args, count + (names != nullptr ? PyTuple_GET_SIZE(names) : 0));
+  const std::span values(args, count + (names != nullptr ? NB_TUPLE_GET_SIZE(names) : 0));
   const bool plain = std::ranges::all_of(values, [](PyObject* value) {
     return is_ordinary(value) || PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value);
   });

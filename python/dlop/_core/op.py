@@ -17,10 +17,9 @@ def _documentation(form: "Form") -> str:
     return f"{form['signature']}\n\n{form['doc']}".strip()
 
 
+@_native.called_natively
 class Op(_native.Op):
     """An operator from a library: `op(*inputs, *attributes, out=None)`. A random one takes `key=` too."""
-
-    __module__ = "dlop.library"
 
     def __init__(self, handle: object, library: Any) -> None:
         self._handle = handle
@@ -31,13 +30,12 @@ class Op(_native.Op):
         self.__qualname__ = f"{library.__name__}.{self.__name__}"
         self.__doc__ = "\n\n".join(map(_documentation, self._forms))
 
+    # Only tracers run this. Python itself calls the extension.
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         for framework in frameworks.by_name.values():
             if framework.is_tracing():
                 return framework.load().route(self)(*arguments, **named)
         return super().__call__(*arguments, **named)
-
-    __call__.only_for_tracers = True  # type: ignore[attr-defined]  # Python itself calls the extension
 
     def infer(self, /, *inputs: Any, **attributes: Any) -> Any:
         """The type of each output, as a `dlop.TensorType`, without running the op.
