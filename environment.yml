@@ -6,6 +6,7 @@ dependencies:
   - dlpack >=1.2,<2
   - fmt >=11
   - onednn >=3.11,<4 omp*
+  - liblief 0.17.*  # the build adapts oneDNN's file to an older libstdc++ with it
   - gtest >=1.14
   - ccache
   - libcxx-devel 17.*  # a test builds a plugin on libc++, in a release that GCC 12 can compile

@@ -28,7 +28,11 @@ function(dlop_fetch environment prefix)
 endfunction()
 
 if(DLOP_FETCH)
-  dlop_fetch(environment.yml ${native_prefix}
+  # Only conda-forge's oneDNN needs LIEF.
+  if(EXISTS ${native_prefix}/conda-meta)
+    set(lief LIEF/version.h "define LIEF_VERSION")
+  endif()
+  dlop_fetch(environment.yml ${native_prefix} ${lief}
     dlpack/dlpack.h "DLPackExchangeAPI"
     fmt/base.h "define FMT_VERSION"
     oneapi/dnnl/dnnl_version.h "define DNNL_VERSION_MINOR (1[1-9]|[2-9][0-9])"

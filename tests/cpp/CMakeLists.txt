@@ -14,6 +14,7 @@ add_executable(host_tests
   ${support}/stepping.cpp
   backend/test_kept_weights.cpp
   backend/test_parallel_for.cpp
+  backend/test_substitutes.cpp
   backend/test_warm_helpers.cpp
   capi/test_fuzzer_finds.cpp
   capi/test_limits.cpp

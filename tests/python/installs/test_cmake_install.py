@@ -1,5 +1,6 @@
 """`cmake --install` of the development build, which costs no build of its own."""
 
+import re
 import shutil
 
 import pytest
@@ -41,6 +42,13 @@ def test_it_holds_what_users_need_and_no_more(prefix, lib):
         assert (prefix / "share/doc/dlop/licenses" / library / "LICENSE").stat().st_size > 1000
     version = run("pkg-config", "--modversion", "dlop", cwd=prefix, PKG_CONFIG_PATH=lib / "pkgconfig")
     assert version == f"{dlop.__version__}\n"
+
+
+def test_onednn_loads_under_gcc_7s_runtime_and_prefers_its_own_symbols(lib):
+    listing = run("readelf", "--dynamic", "--version-info", lib / "dlop/libdnnl.so.3", cwd=lib)
+    assert max(map(int, re.findall(r"GLIBCXX_3\.4\.(\d+)", listing))) <= 24
+    assert max(map(int, re.findall(r"CXXABI_1\.3\.(\d+)", listing))) <= 11
+    assert "SYMBOLIC" in listing
 
 
 def test_the_checker_is_a_command(prefix, basics, tmp_path):

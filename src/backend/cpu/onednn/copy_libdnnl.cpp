@@ -1,130 +1,70 @@
-// A build tool: copy_libdnnl FROM TO writes a copy of oneDNN that suits dlop's module.
+// A build tool: copy_libdnnl FROM TO writes a copy of conda-forge's oneDNN that loads under an old libstdc++.
 //
-// A oneDNN that GCC 14 built needs CXXABI_1.3.15 for one function, __cxa_call_terminate, so it does not
-// load under an older libstdc++. The copy takes that function from any library, and the module has it.
-// The copy also prefers its own symbols to those of another oneDNN in the process, such as PyTorch's.
-#include <elf.h>
-
+// Neither patchelf nor auditwheel can remove a symbol version from what a library requires, so LIEF does.
+#include <LIEF/ELF.hpp>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
-#include <span>
-#include <stdexcept>
-#include <string_view>
-#include <vector>
+#include <map>
+#include <set>
 
 namespace {
 
-class ElfFile {
- public:
-  explicit ElfFile(const char* path) : bytes_(std::filesystem::file_size(path)) {
-    std::ifstream(path, std::ios::binary).read(bytes_.data(), std::ssize(bytes_));
-    const auto& header = at<Elf64_Ehdr>(0);
-    if (std::string_view(bytes_.data(), SELFMAG) != ELFMAG || header.e_ident[EI_CLASS] != ELFCLASS64) {
-      throw std::runtime_error("it is not a 64-bit ELF file");
-    }
-    sections_ = array<Elf64_Shdr>(header.e_shoff, header.e_shnum);
-  }
+namespace elf = LIEF::ELF;
 
-  template <typename T>
-  T& at(size_t offset) {
-    return array<T>(offset, 1)[0];
-  }
-
-  template <typename T>
-  std::span<T> entries(Elf64_Word type) {
-    return array<T>(section(type).sh_offset, section(type).sh_size / sizeof(T));
-  }
-
-  const Elf64_Shdr& section(Elf64_Word type) const {
-    for (const Elf64_Shdr& section : sections_) {
-      if (section.sh_type == type) return section;
-    }
-    throw std::runtime_error("it lacks a section that a shared library has");
-  }
-
-  std::string_view dynamic_name(size_t offset) {
-    return &at<char>(sections_[section(SHT_DYNSYM).sh_link].sh_offset + offset);
-  }
-
-  // By way of a new file, since a process may have the old one mapped.
-  void write(const std::filesystem::path& path) const {
-    const std::filesystem::path partial = path.string() + ".partial";
-    std::filesystem::create_directories(path.parent_path());
-    std::ofstream file;
-    file.exceptions(std::ios::failbit | std::ios::badbit);
-    file.open(partial, std::ios::binary);
-    file.write(bytes_.data(), std::ssize(bytes_));
-    file.close();
-    std::filesystem::rename(partial, path);
-  }
-
- private:
-  template <typename T>
-  std::span<T> array(size_t offset, size_t count) {
-    if (offset > bytes_.size() || count > (bytes_.size() - offset) / sizeof(T)) {
-      throw std::runtime_error("it is truncated");
-    }
-    return {reinterpret_cast<T*>(bytes_.data() + offset), count};
-  }
-
-  std::vector<char> bytes_;
-  std::span<Elf64_Shdr> sections_;
+// All that oneDNN takes from a libstdc++ later than GCC 7's, and the functions of substitutes.cpp that serve.
+const std::map<std::string, std::string> kSubstitutes = {
+    {"__cxa_call_terminate", "dlop_call_terminate"},
+    {"_ZSt28__throw_bad_array_new_lengthv", "dlop_throw_bad_array_length"},
+    {"_ZNSt15__exception_ptr13exception_ptr9_M_addrefEv", "dlop_retain_exception"},
+    {"_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv", "dlop_release_exception"},
 };
 
-Elf64_Vernaux* find_needed_version(ElfFile& elf, std::string_view name) {
-  const Elf64_Shdr& needs = elf.section(SHT_GNU_verneed);
-  size_t need = needs.sh_offset;
-  for (size_t i = 0; i < needs.sh_info; ++i, need += elf.at<Elf64_Verneed>(need).vn_next) {
-    size_t entry = need + elf.at<Elf64_Verneed>(need).vn_aux;
-    for (size_t j = 0; j < elf.at<Elf64_Verneed>(need).vn_cnt; ++j) {
-      auto& version = elf.at<Elf64_Vernaux>(entry);
-      if (elf.dynamic_name(version.vna_name) == name) return &version;
-      entry += version.vna_next;
-    }
+void import_substitutes(elf::Binary& library) {
+  std::set<std::string> unused;
+  for (elf::Symbol& symbol : library.dynamic_symbols()) {
+    const auto substitute = kSubstitutes.find(symbol.name());
+    if (substitute == kSubstitutes.end()) continue;
+    unused.insert(symbol.symbol_version()->symbol_version_auxiliary()->name());
+    symbol.symbol_version()->as_global();
+    symbol.name(substitute->second);
   }
-  return nullptr;
+  // If a later oneDNN takes more of these versions, they stay, and auditwheel refuses the wheel.
+  for (const elf::SymbolVersion& version : library.symbols_version()) {
+    if (version.has_auxiliary_version()) unused.erase(version.symbol_version_auxiliary()->name());
+  }
+  for (const std::string& version : unused) {
+    library.find_version_requirement("libstdc++.so.6")->remove_aux_requirement(version);
+  }
 }
 
-void drop_new_cxxabi(ElfFile& elf) {
-  Elf64_Vernaux* newest = find_needed_version(elf, "CXXABI_1.3.15");
-  const Elf64_Vernaux* oldest = find_needed_version(elf, "CXXABI_1.3");
-  if (newest == nullptr || oldest == nullptr) return;
-  const auto symbols = elf.entries<Elf64_Sym>(SHT_DYNSYM);
-  const auto versions = elf.entries<Elf64_Versym>(SHT_GNU_versym);
-  for (size_t i = 0; i < versions.size(); ++i) {
-    if (versions[i] != newest->vna_other) continue;
-    if (const auto name = elf.dynamic_name(symbols[i].st_name); name != "__cxa_call_terminate") {
-      throw std::runtime_error(std::string(name) + " needs CXXABI_1.3.15, and dlop does not supply it");
+// PyTorch exports some of the same symbols, from another version of oneDNN.
+void prefer_own_symbols(elf::Binary& library) {
+  for (elf::DynamicEntry& entry : library.dynamic_entries()) {
+    // DT_FLAGS_1 repeats DT_BIND_NOW, so that entry is spare.
+    if (entry.tag() == elf::DynamicEntry::TAG::BIND_NOW) entry.tag(elf::DynamicEntry::TAG::SYMBOLIC);
+    if (auto* flags = entry.cast<elf::DynamicEntryFlags>(); entry.tag() == elf::DynamicEntry::TAG::FLAGS) {
+      flags->add(elf::DynamicEntryFlags::FLAG::SYMBOLIC);
     }
-    versions[i] = VER_NDX_GLOBAL;
-  }
-  // No symbol uses the entry now, and it repeats a requirement that every libstdc++ meets.
-  newest->vna_name = oldest->vna_name;
-  newest->vna_hash = oldest->vna_hash;
-}
-
-void prefer_own_symbols(ElfFile& elf) {
-  for (Elf64_Dyn& entry : elf.entries<Elf64_Dyn>(SHT_DYNAMIC)) {
-    if (entry.d_tag == DT_FLAGS) entry.d_un.d_val |= DF_SYMBOLIC;
-    if (entry.d_tag == DT_BIND_NOW) entry.d_tag = DT_SYMBOLIC;  // DT_FLAGS_1 says the same
   }
 }
 
 }  // namespace
 
 int main(int count, char** arguments) {
-  if (count != 3) {
-    std::fputs("usage: copy_libdnnl FROM TO\n", stderr);
+  const auto library = count == 3 ? elf::Parser::parse(arguments[1]) : nullptr;
+  if (library == nullptr) {
+    std::fputs("usage: copy_libdnnl FROM TO, where FROM is a shared library\n", stderr);
     return 2;
   }
-  try {
-    ElfFile elf(arguments[1]);
-    drop_new_cxxabi(elf);
-    prefer_own_symbols(elf);
-    elf.write(arguments[2]);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "cannot copy %s: %s\n", arguments[1], error.what());
-    return 1;
-  }
+  import_substitutes(*library);
+  prefer_own_symbols(*library);
+  // By way of a new file, since a process may have the old one mapped.
+  const std::string partial = std::string(arguments[2]) + ".partial";
+  std::ofstream file;
+  file.exceptions(std::ios::failbit | std::ios::badbit);
+  file.open(partial, std::ios::binary);
+  library->write(file);
+  file.close();
+  std::filesystem::rename(partial, arguments[2]);
 }

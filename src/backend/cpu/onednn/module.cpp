@@ -1,4 +1,3 @@
-#include <cxxabi.h>
 #include <oneapi/dnnl/dnnl.h>
 
 #include "backend/cpu/modules.h"
@@ -33,12 +32,3 @@ Instructions allowed_instructions() {
 }  // namespace dlop::impl::cpu
 
 const void* dlop_cpu_module_entry() { return &dlop::impl::cpu::kModule; }
-
-// For oneDNN, under a libstdc++ that is too old to have it: see copy_libdnnl.cpp.
-extern "C" [[noreturn, gnu::visibility("default")]] void call_terminate(void* exception) noexcept
-    asm("__cxa_call_terminate");
-
-void call_terminate(void* exception) noexcept {
-  if (exception != nullptr) abi::__cxa_begin_catch(exception);
-  std::terminate();
-}
