@@ -2,6 +2,9 @@
 if(SKBUILD)
   set(CMAKE_INSTALL_LIBDIR lib)
   set(CMAKE_INSTALL_DOCDIR .)
+  if(POLICY CMP0177)
+    cmake_policy(SET CMP0177 NEW)
+  endif()
 endif()
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
@@ -74,6 +77,17 @@ dlop_install_licence(dlpack ${DLOP_DLPACK_DIR}/../../share/licenses/dlpack/*)
 dlop_install_licence(fmt ${fmt_include}/../share/licenses/fmt/*)
 dlop_install_licence(onednn ${dnnl_include}/../share/doc/dnnl/[LT]*)
 install(FILES cmake/onednn-changes.txt DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses/onednn RENAME CHANGES)
+
+# It keeps its name, which PyTorch's copy has too. So the loader takes whichever comes first, and only that one.
+set(DLOP_OPENMP_PREFIX "" CACHE PATH "A conda prefix whose libgomp the install holds, so that it needs no system's")
+if(DLOP_OPENMP_PREFIX)
+  file(REAL_PATH ${DLOP_OPENMP_PREFIX}/lib/libgomp.so.1 libgomp)
+  install(PROGRAMS ${libgomp} DESTINATION ${CMAKE_INSTALL_LIBDIR}/dlop RENAME libgomp.so.1)
+  # Its package has only the exception to the GPL, and not the GPL's text.
+  dlop_install_licence(libgomp ${DLOP_OPENMP_PREFIX}/share/licenses/gcc/RUNTIME*
+    ${DLOP_OPENMP_PREFIX}/share/licenses/binutils*/COPYING3)
+endif()
+
 if(SKBUILD)
   dlop_install_licence(nanobind ${nanobind_DIR}/../../nanobind-*.dist-info/licenses/*)
 endif()

@@ -11,15 +11,18 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+import auditwheel
 import nanobind
 from commands import COMMANDS
 
+import dlop
 from dlop._build.files import move_into_place, scratch_beside
 from dlop._core.errors import Error
 
 ROOT = Path(__file__).resolve().parents[2]
 NATIVE = ROOT / "build/native"
 NATIVE_PACKAGES = ("dlpack", "fmt", "onednn")
+ADAPTED_ONEDNN = Path(dlop.__file__).parent / "lib/dlop/libdnnl.so.3"
 # Every file is from 2020, since ninja never finishes with one that is ahead of that machine's clock.
 DATE = 1_577_836_800
 
@@ -41,7 +44,12 @@ def members() -> Iterator[tuple[Path, Path]]:
     for record in (NATIVE / "conda-meta").glob("*.json"):
         package = json.loads(record.read_bytes())
         if package["name"] in NATIVE_PACKAGES:
-            yield from ((NATIVE / name, Path("build/native", name)) for name in package["files"])
+            for name in package["files"]:
+                # oneDNN goes as this build has adapted it, so that the other needs no LIEF.
+                is_onednn = name.startswith("lib/libdnnl.so") and not (NATIVE / name).is_symlink()
+                yield ADAPTED_ONEDNN if is_onednn else NATIVE / name, Path("build/native", name)
+    policies = "auditwheel/policy/manylinux-policy.json"
+    yield Path(auditwheel.__file__).parents[1] / policies, Path("build/carried", policies)
     package = Path(nanobind.__file__).parent
     for path in package.rglob("*"):
         if path.is_file() and path.suffix != ".pyc":

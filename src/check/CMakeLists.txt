@@ -61,6 +61,10 @@ target_link_libraries(dlop_check PRIVATE dlop::dlop dlop_rules)
 target_compile_options(dlop_check PRIVATE -O1 -UFMT_HEADER_ONLY)
 set_source_files_properties(base/text.cpp running/guarded_memory.cpp PROPERTIES COMPILE_OPTIONS -DFMT_HEADER_ONLY=1)
 set_source_files_properties(base/tensor.cpp running/bandwidth.cpp PROPERTIES COMPILE_OPTIONS -O3)
+include(ManylinuxPolicies.cmake)
+dlop_read_manylinux_policies(policies)
+file(CONFIGURE OUTPUT generated/manylinux_policies.inc CONTENT "${policies}")
+set_source_files_properties(judging/linkage.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
 set_target_properties(dlop_check PROPERTIES
   OUTPUT_NAME dlop-check
   RUNTIME_OUTPUT_DIRECTORY ${DLOP_PACKAGE_DIR}/lib

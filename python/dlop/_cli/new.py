@@ -16,6 +16,7 @@ _FILES = {
     ".gitignore": "gitignore.in",
     "CMakeLists.txt": "CMakeLists.txt.in",
     "README.md": "README.md.in",
+    "build_backend.py": "backend.py.in",
     "pyproject.toml": "pyproject.toml.in",
     "python/@NAME@/__init__.py": "init.py.in",
     "src/@NAME@.cpp": "plugin.cpp.in",
@@ -25,8 +26,9 @@ _FILES = {
 _MAX_NAME = 64
 # A package of such a name would hide, or be hidden by, one that is used with it. `dlop` is a library too.
 _TAKEN = frozenset(
-    {"dlop", "numpy", "scipy", "torch", "aten", "prim", "jax", "jaxlib", "onnx", "onnxruntime"}
-    | {"pip", "pytest", "setuptools", "build", "cmake", "ninja", "lib", "np", "test", "tests"}
+    {"dlop", "dlop_sdk", "numpy", "scipy", "torch", "aten", "prim", "jax", "jaxlib", "onnx", "onnxruntime"}
+    | {"pip", "pytest", "setuptools", "build", "build_backend"}
+    | {"cmake", "ninja", "lib", "np", "test", "tests"}
     | {*keyword.kwlist, *sys.stdlib_module_names}
 )
 

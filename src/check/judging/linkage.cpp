@@ -14,31 +14,37 @@
 namespace dlop::impl::check {
 namespace {
 
-// The newest symbol version of each runtime that a wheel may need, from auditwheel's policies for x86-64.
+// The newest symbol version of each runtime that a wheel may need.
 struct Policy {
-  std::string_view name;
-  std::array<const char*, 4> newest;
+  std::string name;
+  std::vector<std::string> newest;
 };
-constexpr Policy kPolicies[] = {
-    {"2_17", {"GLIBC_2.17", "GLIBCXX_3.4.19", "CXXABI_1.3.7", "GCC_4.8.0"}},
-    {"2_24", {"GLIBC_2.24", "GLIBCXX_3.4.22", "CXXABI_1.3.10", "GCC_4.8.0"}},
-    {"2_27", {"GLIBC_2.27", "GLIBCXX_3.4.24", "CXXABI_1.3.11", "GCC_7.0.0"}},
-    {"2_28", {"GLIBC_2.28", "GLIBCXX_3.4.24", "CXXABI_1.3.11", "GCC_7.0.0"}},
-    {"2_31", {"GLIBC_2.31", "GLIBCXX_3.4.28", "CXXABI_1.3.12", "GCC_7.0.0"}},
-    {"2_34", {"GLIBC_2.34", "GLIBCXX_3.4.29", "CXXABI_1.3.13", "GCC_7.0.0"}},
-    {"2_35", {"GLIBC_2.35", "GLIBCXX_3.4.30", "CXXABI_1.3.13", "GCC_12.0.0"}},
-    {"2_36", {"GLIBC_2.36", "GLIBCXX_3.4.30", "CXXABI_1.3.13", "GCC_12.0.0"}},
-    {"2_38", {"GLIBC_2.38", "GLIBCXX_3.4.30", "CXXABI_1.3.13", "GCC_12.0.0"}},
-    {"2_39", {"GLIBC_2.39", "GLIBCXX_3.4.33", "CXXABI_1.3.15", "GCC_14.0.0"}},
-    {"2_41", {"GLIBC_2.41", "GLIBCXX_3.4.33", "CXXABI_1.3.15", "GCC_14.0.0"}},
+
+// auditwheel's, as the build has read them.
+const std::vector<Policy> kPolicies = {
+#include "manylinux_policies.inc"
 };
+
+Policy find_policy(const std::string& name) {
+  if (kPolicies.empty()) {
+    // A policy is named after its glibc.
+    if (name.size() > 2 && name.starts_with("2_") && name.find_first_not_of("0123456789", 2) == name.npos)
+      return {name, {"GLIBC_2." + name.substr(2)}};
+    refuse("--manylinux must be a version of glibc, such as 2_28; got '{}'", name);
+  }
+  const auto policy = std::ranges::find(kPolicies, name, &Policy::name);
+  if (policy != kPolicies.end()) return *policy;
+  std::vector<std::string> names(kPolicies.size());
+  std::ranges::transform(kPolicies, names.begin(), &Policy::name);
+  refuse("--manylinux must be one of {}; got '{}'", join(names), name);
+}
 
 bool allows(const Policy& policy, std::string version) {
   if (version == "GLIBC_ABI_DT_RELR") version = "GLIBC_2.36";
   if (version == "CXXABI_TM_1" || version == "CXXABI_FLOAT128") return true;
-  return std::ranges::none_of(policy.newest, [&](const char* newest) {
-    const std::string_view runtime(newest, std::strchr(newest, '_') + 1);
-    return version.starts_with(runtime) && strverscmp(version.c_str(), newest) > 0;
+  return std::ranges::none_of(policy.newest, [&](const std::string& newest) {
+    const std::string runtime = newest.substr(0, newest.find('_') + 1);
+    return version.starts_with(runtime) && strverscmp(version.c_str(), newest.c_str()) > 0;
   });
 }
 
@@ -155,7 +161,11 @@ Linkage examine(ElfFile& file, const Policy& policy) {
   for (uint64_t at = 0; at < dynamic.sh_size; at += sizeof(Elf64_Dyn)) {
     const auto entry = file.read<Elf64_Dyn>(dynamic.sh_offset + at);
     if (entry.d_tag != DT_NEEDED) continue;
-    if (const std::string library = file.string(dynamic, entry.d_un.d_val); !is_runtime(library)) {
+    const std::string library = file.string(dynamic, entry.d_un.d_val);
+    if (kPolicies.empty() && library.starts_with("libstdc++")) {
+      linkage.notes.push_back(
+          "its needs of libstdc++ were not judged, since dlop was built without auditwheel");
+    } else if (!is_runtime(library)) {
       linkage.notes.push_back(text("it needs {}, which is not a part of the C and C++ runtimes", library));
     }
   }
@@ -165,15 +175,10 @@ Linkage examine(ElfFile& file, const Policy& policy) {
 }  // namespace
 
 Linkage check_linkage(const std::string& path, const std::string& manylinux) {
-  const Policy* policy = std::ranges::find(kPolicies, manylinux, &Policy::name);
-  if (policy == std::end(kPolicies)) {
-    std::vector<std::string> names;
-    for (const Policy& known : kPolicies) names.emplace_back(known.name);
-    refuse("--manylinux must be one of {}; got '{}'", join(names), manylinux);
-  }
+  const Policy policy = find_policy(manylinux);
   try {
     ElfFile file(examine_plugin_file(path.c_str()).path);
-    return examine(file, *policy);
+    return examine(file, policy);
   } catch (const Error&) {
     rethrow_about(text("cannot check '{}'", path));
   }

@@ -132,15 +132,30 @@ def test_no_process_outlives_the_command(own, tmp_path, ending):
     assert ready
 
 
+def plugin_that_needs(version, own, folder):
+    (folder / "versions.map").write_text(f"{version} {{ global: fresh; }};")
+    flags = [f"-Wl,--version-script={folder}/versions.map", "-nostdlib"]
+    runtime = own("int fresh(void) { return 0; }", *flags, name="libfresh.so")
+    code = """int fresh(void);
+        static DlopStatus f(const DlopCall* call) { return fresh(); }
+        PLUGIN({"f() -> ()", f})"""
+    return own(code, runtime)
+
+
 def test_the_default_policy_is_manylinux_2_35(check, own, tmp_path):
     for version, findings in [("2.35", []), ("2.36", ["newer-library"]), ("2.4", [])]:
-        (tmp_path / "versions.map").write_text(f"GLIBC_{version} {{ global: fresh; }};")
-        flags = [f"-Wl,--version-script={tmp_path}/versions.map", "-nostdlib"]
-        runtime = own("int fresh(void) { return 0; }", *flags, name="libfresh.so")
-        code = """int fresh(void);
-            static DlopStatus f(const DlopCall* call) { return fresh(); }
-            PLUGIN({"f() -> ()", f})"""
-        assert [finding.kind for finding in check(own(code, runtime)).findings] == findings
+        report = check(plugin_that_needs(f"GLIBC_{version}", own, tmp_path))
+        assert [finding.kind for finding in report.findings] == findings
+
+
+@pytest.mark.parametrize(
+    ("policy", "allowed", "newer"),
+    [("2_28", "GLIBCXX_3.4.24", "GLIBCXX_3.4.25"), ("2_35", "CXXABI_1.3.13", "CXXABI_1.3.14")],
+)
+def test_a_policy_limits_the_cpp_runtime_too(check, own, tmp_path, policy, allowed, newer):
+    for version, findings in [(allowed, []), (newer, ["newer-library"])]:
+        report = check(plugin_that_needs(version, own, tmp_path), "--manylinux", policy)
+        assert [finding.kind for finding in report.findings] == findings
 
 
 def test_other_plugins_can_be_loaded_first(check, dlop_command, own, basics, tmp_path):
@@ -192,9 +207,7 @@ def test_a_file_that_is_no_plugin_is_refused(dlop_command, basics, tmp_path):
         status, _, err = dlop_command("check", path)
         assert status == 1
         assert err.startswith(f"dlop: error: cannot check '{path}': {message}")
-    assert (
-        "--manylinux must be one of 2_17, " in dlop_command("check", basics.__file__, "--manylinux", "1")[2]
-    )
+    assert ", 2_17, 2_24, " in dlop_command("check", basics.__file__, "--manylinux", "1")[2]
 
 
 def test_a_call_that_the_signature_refuses_does_not_pass(dlop_command, basics):

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,7 @@ def test_a_build_that_finds_no_dlop_says_what_to_do():
         ("lambda", "lambda_ops"),
         ("random", "random_ops"),
         ("dlop", "dlop_ops"),
+        ("dlop-sdk", "dlop_sdk_ops"),
         ("_x_", "x"),
         ("算子", "my_ops"),
         ('$(x) "y";\n@NAME@', "x_y_name"),
@@ -69,10 +71,12 @@ def test_the_folder_gives_the_name(given, name, capsys):
     assert not any(re.search("@[A-Z]+@", path.read_text()) for path in Path(given).rglob("*.*"))
 
 
-def test_pip_is_never_sent_to_an_index_for_dlop():
+def test_the_project_requires_the_distribution_that_is_installed():
     main(["new", "p"])
     project = tomllib.loads(Path("p/pyproject.toml").read_text())
-    assert "dlop" not in str([project["build-system"]["requires"], project["project"]["dependencies"]])
+    assert project["project"]["dependencies"] == [f"dlop-sdk>={metadata.version('dlop-sdk')}"]
+    # An isolated build would look for it in an index.
+    assert "dlop" not in str(project["build-system"]["requires"])
 
 
 def test_the_working_folder_serves_if_it_is_empty(tmp_path):

@@ -18,9 +18,9 @@ TUTORIALS = sorted((ROOT / "docs/tutorials").glob("*.md"))
 
 
 @pytest.fixture(scope="module")
-def user(wheel, tmp_path_factory):
+def user(wheels, tmp_path_factory):
     venv = Venv(tmp_path_factory.mktemp("newcomer"))
-    venv.run("pip", "install", wheel)
+    venv.install_dlop(wheels)
     # It lends the frameworks, which are large to download.
     (venv.packages / "frameworks.pth").write_text(f"{DEVELOPMENT_PACKAGES}\n")
     assert venv.run("python", "-c", "import dlop; print(dlop.__path__[0])") == f"{venv.dlop}\n"
@@ -54,7 +54,7 @@ def test_it_trains_as_the_frameworks_own_norm_does(user, project, framework):
         assert curve == pytest.approx(expected, rel=1e-3), way
 
 
-def test_a_system_without_openmp_is_told_what_it_lacks(user, project, tmp_path):
+def test_a_missing_openmp_is_named(user, project, tmp_path):
     shutil.copytree(user.dlop, tmp_path / "dlop", copy_function=os.link)
     module = tmp_path / "dlop/lib/dlop/openmp.so"
     patched = module.read_bytes().replace(b"libgomp.so.1", b"libgone.so.1")

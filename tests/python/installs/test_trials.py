@@ -2,37 +2,17 @@
 
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 from installs import outside
 from installs.outside import BUILD, CMAKE, GENERATOR, run
-from installs.venvs import DEVELOPMENT_PACKAGES, Venv, through_ccache
+from installs.venvs import DEVELOPMENT_PACKAGES, IN_FRAMEWORKS, Venv, conda_python, through_ccache
 from toolchain import ROOT, needs_toolkit
 
 pytestmark = pytest.mark.full
 
 NO_TOOLKIT = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
-
-IN_FRAMEWORKS = """
-import sys
-import dlop
-sys.path.append(sys.argv[1])
-import jax, onnx.parser, onnxruntime, torch
-lib = dlop.library.compile("basics.c")
-
-x = torch.tensor([3.0], requires_grad=True)
-dlop.torch.register(lib).square(x).backward()
-options = onnxruntime.SessionOptions()
-dlop.onnxruntime.register(lib, options)
-model = onnx.parser.parse_model(
-    '<ir_version: 10, opset_import: ["": 18, "basics": 1]>'
-    'g (float[1] x) => (float[1] y) { y = basics.square(x) }'
-)
-(y,) = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x.detach().numpy()})
-print(x.grad.item(), jax.grad(dlop.jax.register(lib).square)(4.0), y.item())
-"""
 
 LOAD_CUDA_MODULES = """
 import ctypes, dlop, pathlib
@@ -42,22 +22,16 @@ print(pathlib.Path("/proc/self/maps").read_text())
 """
 
 
-@pytest.fixture(scope="module")
-def installed(wheel, tmp_path_factory):
-    user = Venv(tmp_path_factory.mktemp("user"))
-    user.run("pip", "install", wheel)
-    return user
-
-
 def test_the_wheel_needs_only_numpy(installed):
-    assert re.search("^Requires: numpy$", installed.run("pip", "show", "dlop"), re.MULTILINE)
+    assert re.search("^Requires: numpy$", installed.run("pip", "show", "dlop-sdk"), re.MULTILINE)
     installed.assert_gemm_relu_runs_tuned()
 
 
 def test_the_wheel_stands_alone(installed):
-    outside.assert_stands_alone(installed.dlop, ROOT, "pip-build-env")
-    assert outside.names_in(installed.dlop / "lib/dlop") - outside.CUDA_MODULES == outside.CPU_MODULES
-    assert outside.names_in(installed.dlop / "licenses") == {"dlpack", "fmt", "nanobind", "onednn"}
+    outside.assert_stands_alone(installed.dlop, ROOT)
+    modules = outside.CPU_MODULES | {"libgomp.so.1"}
+    assert outside.names_in(installed.dlop / "lib/dlop") - outside.CUDA_MODULES == modules
+    assert outside.names_in(installed.dlop / "licenses") == {"dlpack", "fmt", "libgomp", "nanobind", "onednn"}
 
 
 def test_the_wheel_serves_c_projects(installed, tmp_path):
@@ -66,7 +40,8 @@ def test_the_wheel_serves_c_projects(installed, tmp_path):
 
 
 def test_the_wheel_serves_each_framework(installed):
-    assert installed.run("python", "-c", IN_FRAMEWORKS, DEVELOPMENT_PACKAGES) == "6.0 8.0 9.0\n"
+    installed.run("dlop", "build", "basics.c", "-o", "basics.so")
+    assert installed.run("python", "-c", IN_FRAMEWORKS, DEVELOPMENT_PACKAGES, "basics.so") == "6.0 8.0 9.0\n"
 
 
 @needs_toolkit
@@ -86,35 +61,11 @@ def test_the_wheel_prefers_nvidias_wheels_to_the_system(installed):
         (installed.packages / "nvidia").unlink()
 
 
-@pytest.fixture(scope="module")
-def project(installed):
-    project = installed.folder / "Mes Opérateurs"
-    installed.run("dlop", "new", project)
-    installed.run("pip", "wheel", project, "-w", project / "dist")
-    return project
-
-
-def assert_passes_its_tests(project, venv):
-    (wheel,) = (project / "dist").iterdir()
-    assert wheel.name == "mes_operateurs-0.1.0-py3-none-linux_x86_64.whl"
-    venv.run("pip", "install", wheel, "pytest")
-    assert "3 passed" in run(venv.bin / "pytest", cwd=project)
-
-
-def test_a_new_project_builds_a_wheel(project, installed):
-    assert_passes_its_tests(project, installed)
-
-
-def test_a_later_python_builds_dlop_and_takes_the_same_wheel_of_a_project(project, tmp_path):
-    environment = tmp_path / "environment.yml"
-    environment.write_text("channels: [conda-forge]\ndependencies: [python 3.14.* *_cp314]\n")
-    run(sys.executable, ROOT / "scripts/install_native.py", environment, tmp_path / "python", cwd=tmp_path)
-    venv = Venv(tmp_path, tmp_path / "python/bin/python")
-    wheel = venv.build_dlop()
-    assert "-cp314-cp314-" in wheel.name
-    venv.run("pip", "install", wheel)
+def test_a_later_python_builds_dlop(tmp_path):
+    venv = Venv(tmp_path, conda_python("3.14.*", tmp_path) / "bin/python")
+    venv.run("pip", "install", ROOT, **through_ccache(ROOT))
+    assert (venv.dlop / "_native.cpython-314-x86_64-linux-gnu.so").is_file()
     venv.assert_gemm_relu_runs_tuned()
-    assert_passes_its_tests(project, venv)
 
 
 def test_pip_installs_the_last_commit_with_no_toolkit(tmp_path):
@@ -123,7 +74,7 @@ def test_pip_installs_the_last_commit_with_no_toolkit(tmp_path):
     settings = {"TMPDIR": tmp_path, "CMAKE_ARGS": NO_TOOLKIT, **through_ccache(tmp_path)}
     venv.run("pip", "install", f"git+{ROOT.as_uri()}", **settings)
     venv.assert_gemm_relu_runs_tuned()
-    outside.assert_stands_alone(venv.dlop, ROOT, tmp_path)
+    outside.assert_stands_alone(venv.dlop, ROOT, tmp_path, "pip-build-env")
     assert outside.names_in(venv.dlop / "lib/dlop") == outside.CPU_MODULES
     assert {"libdlop_onnxruntime.so", "libdlop_xla.so"} <= outside.names_in(venv.dlop / "lib")
 

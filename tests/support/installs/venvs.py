@@ -1,5 +1,6 @@
 """Fresh virtual environments, into which the trials install dlop."""
 
+import json
 import sys
 import sysconfig
 from pathlib import Path
@@ -15,6 +16,26 @@ import dlop, numpy as np
 lib = dlop.library.compile("gemm_relu.cpp")
 y = lib.gemm_relu(np.float32([[1, 2], [3, 4]]), np.float32([[1, -3], [2, 1.5]]))
 print("\\ny =", *(f"{value:g}" for value in y.flat))
+"""
+
+IN_FRAMEWORKS = """
+import json
+import sys
+import dlop
+sys.path.append(sys.argv[1])
+import jax, onnx.parser, onnxruntime, torch
+lib = dlop.library.load(sys.argv[2])
+
+x = torch.tensor([3.0], requires_grad=True)
+dlop.torch.register(lib).square(x).backward()
+options = onnxruntime.SessionOptions()
+dlop.onnxruntime.register(lib, options)
+model = onnx.parser.parse_model(
+    '<ir_version: 10, opset_import: ["": 18, "basics": 1]>'
+    'g (float[1] x) => (float[1] y) { y = basics.square(x) }'
+)
+(y,) = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x.detach().numpy()})
+print(x.grad.item(), jax.grad(dlop.jax.register(lib).square)(4.0), y.item())
 """
 
 
@@ -37,6 +58,15 @@ def system_python():
     return "/usr/bin/python3"
 
 
+def conda_python(wanted, folder):
+    """Installs conda-forge's Python of those versions, and gives its prefix."""
+    environment = folder / "environment.yml"
+    with_gil = f"python[version='{wanted}', build='^.*_(cpython|cp3[0-9]+)$']"
+    environment.write_text(json.dumps({"channels": ["conda-forge"], "dependencies": [with_gil, "pip"]}))
+    run(sys.executable, ROOT / "scripts/install_native.py", environment, folder / "python", cwd=folder)
+    return folder / "python"
+
+
 class Venv:
     def __init__(self, folder, python=None):
         run(python or system_python(), "-m", "venv", "venv", cwd=folder)
@@ -48,10 +78,10 @@ class Venv:
     def run(self, command, *arguments, **settings):
         return run(self.bin / command, *arguments, cwd=self.folder / "sources", PIP_COMPILE="0", **settings)
 
-    def build_dlop(self):
-        self.run("pip", "wheel", "--no-deps", "-w", self.folder, ROOT, **through_ccache(ROOT))
-        (wheel,) = self.folder.glob("dlop-*.whl")
-        return wheel
+    def install_dlop(self, wheels):
+        """pip chooses among the wheels in that folder, as the manual has it."""
+        self.run("pip", "install", "numpy")
+        self.run("pip", "install", "--no-index", "--find-links", wheels, "dlop-sdk")
 
     def assert_gemm_relu_runs_tuned(self):
         outside.assert_gemm_relu_runs_tuned(self.bin / "python", "-c", GEMM_RELU, cwd=self.folder / "sources")
