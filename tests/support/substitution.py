@@ -26,6 +26,16 @@ def dented_silu(x):
     return 0.0 if abs(x - 2.37) < 1e-5 else x / (1 + math.exp(-x))
 
 
+@dlop.elementwise
+def timid_sigmoid(x):
+    return 1e-12 + 1 / (1 + math.exp(-x))
+
+
+@dlop.elementwise
+def quick_gate(gate, up):
+    return gate / (1 + math.exp(-1.001 * gate)) * up
+
+
 def ran(function, *args, **kwargs):
     """A call's result, and how often it ran each operator that is not PyTorch's own."""
     function(*args, **kwargs)  # tracing and searching run operators too

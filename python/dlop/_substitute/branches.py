@@ -1,7 +1,8 @@
 """Finds inputs on each side of each boundary in a region. Samples alone would miss a narrow branch."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,15 +16,41 @@ _HALVINGS, _HALVINGS_TO_NEAR = 40, 6
 _Point = tuple[list[Array], bool]  # inputs, and whether gradients can be compared there
 
 
+def _shifts(node: Node) -> list[Edge]:
+    """Where `x - c` is 0. A smooth region needs such a step to single out a narrow interval."""
+    varying = [value for value in node.inputs if not value.is_constant]
+    is_shift = node.operation.lower() in ("add", "sub", "subtract", "rsub") and len(varying) == 1
+    return [Edge(node.outputs[0], 0)] if is_shift and node.outputs[0].is_float else []
+
+
+def at_shifts(
+    region: Region, sizes: Sizes, floats: str | None, adapter: Adapter, sampler: Sampler
+) -> Iterator[Trial]:
+    """No branch changes there, so such a point need not exist."""
+    if shifts := Branches(region, sizes, floats, adapter, sampler, _shifts):
+        for scale in 1, 1e-3, 0.1, 10, 1e3:
+            shifts.note(sampler.about(scale))
+        for trial in shifts.trials("gives 0"):
+            yield dataclasses.replace(trial, gradient_scale=None, is_exact=False)
+
+
 class Branches:
     """An edge's margin is its value less its threshold, so the margin's sign tells the branch."""
 
     def __init__(
-        self, region: Region, sizes: Sizes, floats: str | None, adapter: Adapter, sampler: Sampler
+        self,
+        region: Region,
+        sizes: Sizes,
+        floats: str | None,
+        adapter: Adapter,
+        sampler: Sampler,
+        edges_of: Callable[[Node], Sequence[Edge]] = lambda node: node.edges,
     ) -> None:
         self._region, self._sizes, self._floats = region, sizes, floats
         self._adapter, self._sampler = adapter, sampler
-        self._edges = [(node, edge) for node in region.nodes for edge in node.edges if self._sources(edge)]
+        self._edges = [
+            (node, edge) for node in region.nodes for edge in edges_of(node) if self._sources(edge)
+        ]
         self._truths = [
             value
             for node in region.nodes
@@ -91,13 +118,13 @@ class Branches:
             ends = seen[below[:, element].argmin()][0], seen[above[:, element].argmin()][0]
             yield from self._halve(index, element, *ends)
 
-    def trials(self) -> Iterator[Trial]:
+    def trials(self, event: str = "changes branch") -> Iterator[Trial]:
         """Each must be noted once it has passed, since it may lie within a later edge's narrow branch."""
         for index, (node, edge) in enumerate(self._edges):
             if edge.value.is_float:
                 for inputs, has_slope in self._crossings(index):
                     scale = max(float(np.abs(each).max()) for each in inputs)
-                    name = f"where its {node.operation} changes branch"
+                    name = f"where its {node.operation} {event}"
                     yield Trial(
                         name, inputs, self._sizes, max(scale, 1), 1 if has_slope else None, is_exact=True
                     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlop._substitute.adapter import Array
-from dlop._substitute.trials import FORMATS, Trial
+from dlop._substitute.trials import FORMATS, TAIL, Trial
 
 
 class Difference(NamedTuple):
@@ -35,6 +35,18 @@ class Measure:
         # take another order, a polynomial that is a few units off, and a plain loop for a sum.
         self._factor = 2 if self.unit > FORMATS["f32"].unit else 4
         self._arithmetic = (8 + math.sqrt(length) / 2) * min(self.unit, FORMATS["f32"].unit)
+
+    def has_a_floor(self, got: Array, exact: Array, own: Array, trial: Trial) -> bool:
+        """Whether one side has died away where the other has not, as with `softmax(x) + 1e-12`.
+
+        Beside the largest element that is less than a rounding, but a logarithm that follows would show it.
+        """
+        if trial.scale != TAIL or trial.is_exact or exact.dtype != np.float64:
+            return False
+        is_lost = (got == 0) & (np.abs(exact) > self._format.least)
+        # A kernel's exp may stop at the least normal number, which the inputs then multiply.
+        is_added = (exact == 0) & (own == 0) & (np.abs(got) > self._format.least * TAIL**2)
+        return bool(((is_lost | is_added) & np.isfinite(exact) & np.isfinite(own)).sum() > exact.size / 8)
 
     def compare(
         self, got: Array, exact: Array, own: Array, trial: Trial, is_gradient: bool, noise: float

@@ -98,6 +98,7 @@ class Node:
     totals: bool = False  # it is a loss that also sums or averages its terms
     autocast: str | None = None  # the dtype of the autocast that it runs under
     scope: Hashable = None  # a region's nodes all have the same
+    fault: str = ""  # for the report: why it is opaque, as in "draws random numbers"
     source: Any = None  # the adapter's own
     position: int = -1  # `Graph` fills it in
 

@@ -1,6 +1,7 @@
 """What was replaced, and why an op was not used."""
 
 import collections
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,7 +49,7 @@ class Report:
 
     @property
     def sites(self) -> list[Site]:
-        """Each place once, however often it was traced."""
+        """Each place once, as it was last traced, with its largest error so far."""
         return list(self._sites.values())
 
     @property
@@ -70,8 +71,8 @@ class Report:
         for site in sites:
             self._repeats[site.op, site.where] += 1
             key = site.op, site.where, self._repeats[site.op, site.where]
-            if key not in self._sites or site.error > self._sites[key].error:
-                self._sites[key] = site
+            error = max(site.error, self._sites.get(key, site).error)
+            self._sites[key] = dataclasses.replace(site, error=error)
 
     def _add_miss(self, miss: Miss) -> None:
         if miss.op not in self._nearest or miss.distance < self._nearest[miss.op].distance:

@@ -43,7 +43,7 @@ class Screen:
     """For the regions of one graph."""
 
     def __init__(self, adapter: Adapter, examples: Mapping[str, int]) -> None:
-        self._adapter, self._examples = adapter, examples
+        self._adapter, self.examples = adapter, examples
         self._sampled: Region | None = None
         self._samples: dict[int, Sample | None] = {}
         self._fits: dict[Hashable, list[Call]] = {}
@@ -60,7 +60,7 @@ class Screen:
             repr(fitting.settings(op, region, free=False)),
         )
         if key not in self._fits:
-            self._fits[key] = fitting.fitting_calls(op, region, dict(self._examples.items()))
+            self._fits[key] = fitting.fitting_calls(op, region, dict(self.examples.items()))
         return self._fits[key]
 
     def _sample(self, region: Region, at: Sizes) -> Sample | None:
@@ -69,7 +69,8 @@ class Screen:
             for inputs in sampler.inputs({}), sampler.fractions():
                 outputs = self._adapter.run(region, inputs, region.outputs, at, "f64")
                 fits = [each.shape for each in outputs] == [value.shape_at(at) for value in region.outputs]
-                if fits and all(np.isfinite(each).all() for each in outputs):
+                is_empty = not all(each.size for each in (*inputs, *outputs))  # then any op would agree
+                if fits and not is_empty and all(np.isfinite(each).all() for each in outputs):
                     return Sample(at, inputs, outputs)
         return None
 
@@ -77,7 +78,7 @@ class Screen:
         """At the first sizes that both the region and the op take."""
         if self._sampled is not region:  # all ops are tried on one region before the next
             self._sampled, self._samples = region, {}
-        for place, at in enumerate(sizes.first_sizes(region, self._examples)):
+        for place, at in enumerate(sizes.first_sizes(region, self.examples)):
             if any(fitting.takes(call, region, at) for call in calls):
                 if place not in self._samples:
                     self._samples[place] = self._sample(region, at)

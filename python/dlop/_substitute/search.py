@@ -4,13 +4,13 @@ import collections
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dlop._core.op import Op
-from dlop._substitute import fitting, regions
+from dlop._substitute import fitting, regions, sizes
 from dlop._substitute.adapter import Adapter, Call
 from dlop._substitute.graph import Graph, Kind, Node, Region
 from dlop._substitute.ops import obstacle, shown_outputs, unusable
@@ -19,6 +19,9 @@ from dlop._substitute.screening import Screen, Screened
 from dlop._substitute.verification import Verdict, verify
 
 _MOST_NODES_TO_EXPLAIN = 13  # larger regions that leak a value are too many to list
+_MOST_OVERLAPS_TO_EXPLAIN = 3  # for each op, since each takes a verification
+
+_Choice = tuple[Region, Call, Verdict]
 
 
 class _Candidate(NamedTuple):
@@ -38,6 +41,21 @@ def _rank(candidate: _Candidate) -> tuple[int, ...]:
     last = region.nodes[-1]
     ends_in_view = last.kind is Kind.MOVE and all(each.dtype == last.outputs[0].dtype for each in last.inputs)
     return -len(_computing(region)), steps, ends_in_view, -len(region.nodes)
+
+
+def _is_padded(candidate: _Candidate, core: _Candidate) -> bool:
+    """Whether it is the same call as `core`, in the place of more operations.
+
+    Those then do less than a rounding, as `+ 1e-12` does, but what follows may rely on them.
+    """
+
+    def arguments(each: _Candidate) -> object:
+        call = each.screened.alike[0]
+        inputs = [x and (each.region.inputs[x.at], x.steps) for x in call.inputs]
+        return inputs, call.attributes, sorted(y.at for y in call.outputs)
+
+    is_larger = set(_computing(candidate.region)) > set(_computing(core.region))
+    return is_larger and arguments(candidate) == arguments(core)
 
 
 def _suits(call: Call, region: Region, graph: Graph) -> bool:
@@ -72,6 +90,19 @@ class Search:
             Miss(self._names[op], why, region.nodes[-1].where, operations, (*distance, size))
         )
 
+    def _unlike(self, op: Op, region: Region, error: float, examples: Mapping[str, int]) -> None:
+        why = f"the results differ on ordinary inputs: by {error:.1e}"
+        walls = [value.producer for value in region.inputs if value.producer and value.producer.fault]
+        if spelled := {examples[symbol] for symbol in sizes.lengths(region)}.intersection(region.numbers):
+            why += f"; its {min(spelled)} is a constant, but the length of a row may change"
+        elif walls:
+            why += f"; it cannot take in the {walls[0].operation} before it, which {walls[0].fault}"
+        # Among unlike regions an error says little. A user expects to hear of the op's namesake, or else of a
+        # whole formula and not of one product in it.
+        is_namesake = any(node.operation.lower() in op.__name__.split("_") for node in region.nodes)
+        size = min(len(_computing(region)) + len(walls), 8) or 1
+        self._miss(op, region, why, 2, error > 0.02 and not is_namesake, error / math.sqrt(size))
+
     def _alike(self, region: Region, screen: Screen, ops: Sequence[Op], spare: int) -> Iterator[_Candidate]:
         """With `spare`, that many intermediate values are read outside, which the op would not give."""
         key = region.key
@@ -86,10 +117,7 @@ class Search:
             if known[op].alike:
                 yield _Candidate(region, op, key, known[op])
             elif known[op].error < math.inf and not spare:
-                why = f"the results differ on ordinary inputs: by {known[op].error:.1e}"
-                # Among unlike regions an error says little, and a user expects to hear of the op's namesake.
-                is_namesake = any(node.operation.lower() in op.__name__.split("_") for node in region.nodes)
-                self._miss(op, region, why, 2, known[op].error > 0.1 and not is_namesake, known[op].error)
+                self._unlike(op, region, known[op].error, screen.examples)
 
     def _candidates(self, graph: Graph, screen: Screen, looks: Sequence[int]) -> Iterator[_Candidate]:
         inputs = max(len(op._forms[0]["inputs"]) for op in self._usable)
@@ -141,31 +169,51 @@ class Search:
                     self._verdicts[key, op] = None, verdict
         return self._verdicts[key, op]
 
-    def _choose(self, graph: Graph, adapter: Adapter) -> list[tuple[Region, Call, Verdict]]:
+    def _accepted(self, candidate: _Candidate, graph: Graph, adapter: Adapter) -> _Choice | None:
+        """Notes a miss if it is not."""
+        region, op, _, screened = candidate
+        if why := obstacle(region, screened.alike[0]):
+            self._miss(op, region, why, 0 if screened.error < 1e-5 else 1.5, 0)
+            return None
+        call, verdict = self._verdict(candidate, graph, adapter)
+        why = verdict.why_not if call is None else obstacle(region, call)
+        if call and not _suits(call, region, graph):
+            why = "the op does not serve the sizes that the model has"
+        if call is None or why:
+            self._miss(op, region, why or "", 1, -verdict.passed)
+            return None
+        return region, call, verdict
+
+    def _choose(self, graph: Graph, adapter: Adapter) -> list[_Choice]:
         screen, looks = Screen(adapter, graph.sizes), regions.neighbourhoods(graph)
         candidates = sorted(self._candidates(graph, screen, looks), key=_rank)
-        taken: set[Node] = set()
+        kin = collections.defaultdict(list)
+        for each in candidates:
+            kin[each.op, frozenset(each.region.inputs)].append(each)
+        taken: dict[Node, Op] = {}
+        overlaps: dict[Op, list[tuple[_Candidate, Op]]] = collections.defaultdict(list)
         chosen = []
         for done, candidate in enumerate(candidates, 1):
             self._progress("verifying", done, len(candidates))
-            region, op, _, screened = candidate
-            nodes = {node for node in region.nodes if not node.outputs[0].is_constant}
-            if nodes & taken:
-                self._miss(op, region, "it overlaps a region that another op has taken", 1.2)
-            elif why := obstacle(region, screened.alike[0]):
-                self._miss(op, region, why, 0 if screened.error < 1e-5 else 1.5, 0)
-            else:
-                call, verdict = self._verdict(candidate, graph, adapter)
-                why = verdict.why_not if call is None else obstacle(region, call)
-                if call and not _suits(call, region, graph):
-                    why = "the op does not serve the sizes that the model has"
-                if call is None or why:
-                    self._miss(op, region, why or "", 1, -verdict.passed)
-                else:
-                    taken |= nodes
-                    chosen.append((region, call, verdict))
-        used = {call.op for _, call, _ in chosen}
-        if unused := [op for op in self._usable if op not in used and self._names[op] in self.report.misses]:
+            region, op = candidate.region, candidate.op
+            nodes = [node for node in region.nodes if not node.outputs[0].is_constant]
+            cores = (each for each in kin[op, frozenset(region.inputs)] if _is_padded(candidate, each))
+            if rival := next((taken[node] for node in nodes if node in taken), None):
+                overlaps[op].append((candidate, rival))
+            elif any(self._verdict(core, graph, adapter)[0] for core in cores):
+                continue
+            elif choice := self._accepted(candidate, graph, adapter):
+                taken |= dict.fromkeys(nodes, op)
+                chosen.append(choice)
+        missing = self.report.misses
+        unused = [op for op in self._usable if op not in taken.values() and self._names[op] in missing]
+        for op in unused:
+            for candidate, rival in overlaps[op][:_MOST_OVERLAPS_TO_EXPLAIN]:
+                if self._accepted(candidate, graph, adapter):
+                    why = f"it overlaps a region that {self._names[rival]} has taken"
+                    self._miss(op, candidate.region, why, 0, 2)
+                    break
+        if unused:
             self._explain(graph, screen, looks, unused)
         return sorted(chosen, key=lambda each: each[0].place.position)
 

@@ -8,6 +8,7 @@ from dlop._substitute.graph import Kind, Region, Sizes, Varying
 
 _USUAL = 2**14  # elements in the largest tensor of most trials
 MOST = 2**21  # and of a trial that is about sizes
+_FAR = 2**14  # for a size that enters the values, whose effect may grow slowly
 _LAST_RESORT = 2**25  # for a region that runs at no smaller sizes
 
 
@@ -25,6 +26,12 @@ def lengths(region: Region) -> set[str]:
     """The symbols in the last sizes of its float inputs."""
     ends = [value.shape[-1] for value in region.inputs if value.is_float and value.shape]
     return {symbol for size in ends if isinstance(size, Varying) for symbol in size.symbols}
+
+
+def _as_numbers(region: Region) -> list[str]:
+    """The symbols that enter its values, and not only its shapes."""
+    readers = (node for node in region.nodes if node.kind is Kind.COMPUTE or not node.inputs)
+    return list(dict.fromkeys(symbol for node in readers for symbol in node.symbols))
 
 
 def _fixed(region: Region) -> set[int]:
@@ -108,6 +115,7 @@ def other_sizes(region: Region, first: Sizes, examples: Mapping[str, int], least
     odd = _distinct(region, itertools.count(3, 2), itertools.count(13, 2))
     found: list[Sizes] = [{**first, **odd}, *({**first, symbol: least} for symbol in symbols)]
     wanted: list[tuple[str | int, int]] = [(each, examples[each] * n) for each in symbols for n in (1, 2)]
+    wanted += [(symbol, _FAR) for symbol in _as_numbers(region)]
     wanted += [(size, size) for size in first if isinstance(size, int) and size not in _products(region)]
     for name, size in wanted:
         while largest(region, sizes := _with_products(region, {**first, name: size})) > MOST and size > 1:

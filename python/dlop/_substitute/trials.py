@@ -29,8 +29,9 @@ FORMATS = {
     "f32": Format(2.0**-24, 2.0**-120, 3.4e38),
     "f64": Format(2.0**-53, 2.0**-1000, 1.79e308),
 }
-_SCALES = 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-15, 4, 16, 100, 1e3, 1e4, 1e6, 1e9, 1e15
-_SCALES_ALONE = 1e-3, 1e-7, 30, 1e4, 1e9
+TAIL = 1e9  # a scale at which all spellings of a function have died away alike, and few have overflowed
+_SCALES = 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-15, 4, 16, 100, 1e3, 1e4, 1e6, TAIL, 1e15
+_SCALES_ALONE = 1e-3, 1e-7, 30, 1e4, TAIL
 _GRADIENTS_UP_TO = 1e6  # past it, the products in a backward overflow
 
 
@@ -143,17 +144,22 @@ class Sampler:
     def _reaches(self, scale: float) -> bool:
         return 1 / self._reach <= scale <= self._reach
 
+    def about(self, scale: float) -> Trial:
+        given = {at: x * scale for at, x in self._draws(self._float_places)}
+        return self._scaled(f"on inputs of about {scale:g}", given, scale)
+
     def scales(self) -> Iterator[Trial]:
         places = self._float_places
-        for scale in filter(self._reaches, _SCALES):
-            given = {at: x * scale for at, x in self._draws(places)}
-            yield self._scaled(f"on inputs of about {scale:g}", given, scale)
+        yield from map(self.about, filter(self._reaches, _SCALES))
         for scale, at in itertools.product(filter(self._reaches, _SCALES_ALONE), places * (len(places) > 1)):
             given = {at: x * scale for at, x in self._draws([at])}
             yield self._scaled(f"where one input is about {scale:g}", given, scale)
         for scale in filter(self._reaches, (1e-3, 3, 1e3)):
             given = {at: np.abs(x) * scale for at, x in self._draws(places)}
             yield self._scaled(f"on positive inputs of about {scale:g}", given, scale)
+        for at, x in self._draws(places if self._reaches(TAIL) else ()):  # where a bare exp does not overflow
+            given = {at: np.where(self.random.random(x.shape) < 0.5, x, -TAIL * np.abs(x))}
+            yield self._scaled(f"where half of an input is about {-TAIL:g}", given, TAIL)
         for at, x in self._draws(places):
             yield self._scaled("where an input is near 300, and varies by 1", {at: x + 300}, 300)
         for scale in 1e-4, 1e3:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dlop._substitute import fitting, sizes
 from dlop._substitute.adapter import Adapter, Array, Call
-from dlop._substitute.branches import Branches
+from dlop._substitute.branches import Branches, at_shifts
 from dlop._substitute.comparison import Difference, Measure, largest
 from dlop._substitute.graph import Kind, Region, Sizes
 from dlop._substitute.trials import FORMATS, Sampler, Trial
@@ -127,6 +127,8 @@ class _Check:
                     within = f" in {self._floats}" if self._floats else ""
                     raise _Refusal(f"{self._subjects[at]} differ{within} {trial.name}: {difference}")
                 nudged.append(self._nudged(trial, measure.unit, cotangents))
+            if at < count and measure.has_a_floor(results[0][at], results[1][at], results[2][at], trial):
+                raise _Refusal(f"the results differ {trial.name}: one is 0 where the other is only small")
             if trial.is_ordinary:
                 self._usual_leeway.setdefault(at, difference.leeway)
                 self.error = max(self.error, difference.error)
@@ -168,8 +170,9 @@ class _Check:
         for trial in itertools.chain(sampler.ordinary(), sampler.integers(call), sampler.scales()):
             self._try(trial)
         if not is_about_rounding:
+            shifts = at_shifts(self._region, self._first, self._floats, self._adapter, sampler)
             for trial in itertools.chain(
-                sampler.special(call), sampler.non_finite(), self._branches.trials()
+                sampler.special(call), sampler.non_finite(), self._branches.trials(), shifts
             ):
                 self._try(trial)
             if node := self._branches.untried():

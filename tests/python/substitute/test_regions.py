@@ -7,7 +7,7 @@ import re
 
 import pytest
 import torch
-from substitution import assert_same, dented_silu, gelu, ran, shrunk_square
+from substitution import assert_same, dented_silu, gelu, quick_gate, ran, shrunk_square, timid_sigmoid
 from torch.nn import functional as F
 
 import dlop
@@ -155,15 +155,21 @@ STAYING = [
     case("eps outside", "llm.rms_norm", lambda x, w: x / (x.square().mean(-1, True).sqrt() + 1e-9) * w, [X, W], "inputs of about"),
     case("unbiased", "llm.layer_norm", lambda x, w, b: standardised(x, True) * w + b, [(3, 4096), (4096,), (4096,)], "results differ", marks=full),
     case("a far clamp", "llm.softmax", lambda x: (lambda e: e / e.sum(-1, True))((x - x.amax(-1, True)).exp().clamp(min=1e-4)), [X], "results differ", marks=full),
+    case("a clamp in the tail", "llm.swiglu", lambda a, b: a * a.clamp(min=-30).sigmoid() * b, [X, X], "one is 0 where"),
+    case("a floor", "llm.softmax", lambda x: (lambda e: e / e.sum(-1, True))((x - x.amax(-1, True)).exp() + 1e-15), [X], "one is 0 where"),
+    case("a floor in the op", timid_sigmoid, torch.sigmoid, [X], "one is 0 where", marks=full),
     case("a far branch", gelu, lambda x: 0.5 * x * (1 + torch.where(x > 1e25, 0, (0.7978845608 * (x + 0.044715 * x**3)).tanh())), [X], "its gt|results differ"),
     case("a narrow branch", "llm.swiglu", lambda a, b: a * torch.where((3 * a - 1.7).abs() < 1e-5, 0, a.sigmoid()) * b, [X, X], "results differ"),
     case("a narrower one", "llm.swiglu", lambda a, b: a * torch.where((a.exp() - 1.7) ** 2 < 1e-12, 0, a.sigmoid()) * b, [X, X], "each branch of its lt"),
     case("one point", "llm.swiglu", lambda a, b: a * a.sigmoid().masked_fill(a == 0.3, 0) * b, [X, X], "results differ", marks=full),
     case("two narrow branches", "llm.swiglu", lambda a, b: a * (a.sigmoid() + (1e-3 - (a.exp() - 1.3).abs()).relu() * (1e-3 - (b.exp() - 2.9).abs()).relu() * 1e6) * b, [X, X], "each branch|differ", marks=full),
     case("a smooth bump", "llm.swiglu", lambda a, b: a * (a.sigmoid() + (-(((a - 2.2) * 1e5) ** 2)).exp()) * b, [X, X], "results differ at", marks=full),
+    case("a bump in a computed value", "llm.rms_norm", lambda x, w: (lambda v: x * (v + 1e-5 + v * (-(((v - 3.3) * 1e5) ** 2)).exp()).rsqrt() * w)(x.square().mean(-1, True)), [X, W], "where its sub gives 0"),
     case("a dent in the op", dented_silu, F.silu, [X], "results differ at"),
     case("an axis", "llm.softmax", lambda x: x.softmax(0), [(8, 8)], "results differ on ordinary"),
-    case("a size as a number", "llm.rms_norm", lambda x, w: x * (x.square().sum(-1, True) / 16 + 1e-5).rsqrt() * w, [X, W], "results differ"),
+    case("a size as a number", "llm.rms_norm", lambda x, w: x * (x.square().sum(-1, True) / 16 + 1e-5).rsqrt() * w, [X, W], "its 16 is a constant"),
+    case("a size's slow effect", "llm.rms_norm", lambda x, w: x * (x.square().mean(-1, True) * (1 + 1e-10 * x.shape[0] ** 2) + 1e-5).rsqrt() * w, [X, W], "inputs of shapes"),
+    case("a position's slow effect", "llm.swiglu", lambda a, b: a * (a + 1e-10 * torch.arange(a.shape[1])[:, None] ** 2).sigmoid() * b, [X, X], "inputs of shapes", marks=full),
     case("a fixed bound", "llm.rms_norm", lambda x, w: x * (x[..., :500].square().mean(-1, True) + 1e-5).rsqrt() * w, [X, W], "inputs of shapes"),
     case("a size's formula", "llm.rms_norm", lambda x, w: x * (x.square().mean(-1, True) + 1e-5 + x.shape[0] // 300).rsqrt() * w, [X, W], "inputs of shapes", marks=full),
     case("a detach", "llm.swiglu", lambda a, b: a * a.sigmoid().detach() * b, [X, X], "gradients of 'gate' differ"),
@@ -175,7 +181,8 @@ STAYING = [
     case("a hasty op", "opaque.hasty_standardise", standardised, [X], "results differ", **NO_GRAD),
     case("rounding on purpose", "llm.swiglu", lambda a, b: F.silu(a).half().float() * b, [X, X], "rounds an intermediate", marks=full),
     case("read outside", "llm.rms_norm", norm_with_its_variance, [X, W], "needs the result of its mean"),
-    case("random", "llm.swiglu", lambda a, b: F.dropout(F.silu(a), 1e-9) * b, [X, X], "", marks=full),
+    case("random", "llm.swiglu", lambda a, b: F.dropout(F.silu(a), 1e-9) * b, [X, X], "the dropout before it, which draws random numbers"),
+    case("in place", "llm.swiglu", lambda a, b: F.silu(2 * a, inplace=True) * b, [X, X], "the silu before it, which writes in place", marks=full),
     case("written", "llm.swiglu", written_between, [X, X], "writes the tensor that would be 'gate'", **NO_GRAD),
     case("no kernel", "opaque.norm", lambda x, w: w * rms(x), [X, W], "no kernel from f64, f64 to f64", dtype=torch.double),
     case("no kernel for the ends", "opaque.norm", lambda x, w: w * rms(x.float()).bfloat16(), [X, W], "no kernel from", **BF16),
@@ -201,6 +208,44 @@ def test_a_slope_that_differs_at_a_boundary_counts_only_where_a_gradient_is_need
     assert ran(ours, *make(shapes))[1] == {}
     assert "the gradients of" in dlop.torch.report(ours).misses["gemm_relu"].why
     assert ran(ours, *make(shapes, grad=False))[1] == {"gemm_relu": 1}
+
+
+@pytest.mark.parametrize(
+    "guarded",
+    [lambda p: (p + 1e-12).log(), lambda p: (1 - p.clamp(max=1 - 1e-7)).log()],
+    ids=["add", "clamp"],
+)
+def test_a_guard_that_does_less_than_a_rounding_stays_after_the_op(op, guarded):
+    def function(x):
+        return guarded(x.softmax(-1))
+
+    ours, x = dlop.torch.substitute(function, op("llm.softmax")), 500 * torch.eye(16)[:5]
+    assert ran(ours, x)[1] == {"softmax": 1}
+    assert ours(x).isfinite().all()
+    assert_same(ours, function, [x])
+
+
+def test_the_nearest_miss_is_a_whole_formula_and_names_a_rival_only_if_it_would_pass(op):
+    def function(x, w):
+        return w * x * (x.square().mean(-2, True) + 1e-5).rsqrt()
+
+    ours = dlop.torch.substitute(function, op("llm.rms_norm"))
+    ours(*make([X, W]))
+    assert "mean" in dlop.torch.report(ours).misses["rms_norm"].operations
+
+    ours = dlop.torch.substitute(lambda a, b: a * (1.001 * a).sigmoid() * b, [op("llm.swiglu"), quick_gate])
+    ours(*make([X, X]))
+    assert dlop.torch.report(ours).counts == {"quick_gate": 1}
+    assert "results differ" in dlop.torch.report(ours).misses["swiglu"].why
+
+
+def test_a_site_has_the_callers_line_and_the_latest_attributes(op):
+    ours = dlop.torch.substitute(lambda x, w, eps: F.rms_norm(x, W, w, eps), op("llm.rms_norm"))
+    for eps in 1e-5, 0.5, 1e-3:
+        ours(*make([X, W]), eps)
+        (site,) = dlop.torch.report(ours).sites
+        assert site.attributes == {"eps": eps}
+        assert site.where.startswith("test_regions.py:")
 
 
 def test_sizes_that_the_op_refuses_or_that_take_another_branch_are_traced_anew(op):
@@ -231,6 +276,9 @@ def test_the_larger_region_wins_unless_the_logits_are_read(plugin):
     assert ran(ours, *inputs, True)[1] == {"cross_entropy": 1}
     assert "needs the result of its matmul" in dlop.torch.report(ours).misses["linear_cross_entropy"].why
     assert ran(ours, *inputs, False)[1] == {"linear_cross_entropy": 1}
+    only_fused = dlop.torch.substitute(function, plugin("llm"))
+    only_fused(*inputs, False)
+    assert "that linear_cross_entropy has taken" in dlop.torch.report(only_fused).misses["cross_entropy"].why
     for ignored in slice(1, 3), slice(None):
         inputs[2][ignored] = -100
         assert_same(ours, function, [*inputs, False])

@@ -118,6 +118,12 @@ def arguments_of(node: fx.Node) -> dict[int | str, Any]:
     return found
 
 
+def _is_in_place(node: fx.Node) -> bool:
+    name = name_of(node)
+    is_named_so = name in _WRITING_OPERATORS or (name.endswith("_") and name not in KNOWN)
+    return is_named_so or arguments_of(node).get("inplace") is True
+
+
 def written_by(node: fx.Node) -> list[fx.Node]:
     """The arguments that a node may write."""
     if node.op not in ("call_function", "call_method", "call_module"):
@@ -125,8 +131,7 @@ def written_by(node: fx.Node) -> list[fx.Node]:
     name, arguments = name_of(node), arguments_of(node)
     written: list[fx.Node] = []
     fx.map_arg(node.kwargs.get("out"), written.append)
-    in_place = name.endswith("_") and name not in KNOWN
-    if in_place or name in _WRITING_OPERATORS or arguments.get("inplace") is True:
+    if _is_in_place(node):
         fx.map_arg(arguments.get(0), written.append)
         return written
     if is_known(node) or node.op == "call_method":
@@ -142,6 +147,17 @@ def written_by(node: fx.Node) -> list[fx.Node]:
     return (
         written if is_pure and node.op != "call_module" and "batch_norm" not in name else node.all_input_nodes
     )
+
+
+def fault_of(node: fx.Node) -> str:
+    """Why the node stays out of every region, if it is not just unknown."""
+    name = name_of(node)
+    tags = getattr(getattr(getattr(torch.ops.aten, name, None), "default", None), "tags", ())
+    if name in DROPOUTS or torch.Tag.nondeterministic_seeded in tags:
+        return "draws random numbers"
+    if name == "autograd_function_apply":
+        return "has a backward of its own"
+    return "writes in place" if _is_in_place(node) else ""
 
 
 def subgraphs_of(node: fx.Node) -> list[fx.GraphModule]:

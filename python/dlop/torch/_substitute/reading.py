@@ -17,6 +17,7 @@ from dlop.torch._substitute.describing import Describer
 from dlop.torch._substitute.symbols import Symbols, Unknown
 
 _DTYPES = {dtypes.to_torch(name): name for name in dtypes.LONG_NAMES if not name.startswith(("c", "f8"))}
+_TORCH = Path(torch.__file__).parent
 # They read no element of a tensor.
 _QUERIES = {"size", "sym_size", "shape", "numel", "sym_numel", "dim"}
 
@@ -68,6 +69,7 @@ def _where(node: fx.Node) -> str:
     module = max(names, key=len, default="")
     lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     lines = [each for each in lines if Path(each[0]).parent != Path(__file__).parent]
+    lines = [each for each in lines if not Path(each[0]).is_relative_to(_TORCH)] or lines
     line = f"{Path(lines[-1][0]).name}:{lines[-1][1]}" if lines else node.name
     return f"{module} ({line})" if module else line
 
@@ -138,6 +140,7 @@ class Reader:
                 return found
         inputs = [self._values[each] for each in node.all_input_nodes if each in self._values]
         opaque = Node(operations.name_of(node), Kind.OPAQUE, inputs, made)
+        opaque.fault = operations.fault_of(node) if is_allowed else ""
         for each in written:
             self._writers[operations.memory_of(each)].append(opaque)
         return opaque

@@ -20,6 +20,10 @@ LENGTH = constant("one", 1, "int64") + "shape = Shape(x) length = Gather(shape, 
 SWIGLUS = {
     "a constant that is 0.1% off": gated_by(constant("c", 1.001) + "t = Mul(x, c)"),
     "a distant clamp": SWIGLU.replace("silu = Mul(x,", constant("c", 1e4) + "t = Min(x, c) silu = Mul(t,"),
+    "a clamp in the tail": gated_by(constant("c", -30) + "t = Max(x, c)"),
+    "a factor that grows slowly with the length": gated_by(
+        LENGTH + constant("c", 1e-12) + "n = Cast <to = 1> (length) m = Mul(n, n) e = Mul(m, c) t = Add(x, e)"
+    ),
     "a narrow interval": gated_by(
         constant("low", 3.14159)
         + constant("high", 3.1416)
