@@ -8,7 +8,7 @@ import numpy as np
 
 from dlop._substitute.adapter import Adapter, Array
 from dlop._substitute.graph import Edge, Node, Region, Sizes, Value
-from dlop._substitute.trials import Sampler, Trial, rounded
+from dlop._substitute.trials import FORMATS, Sampler, Trial, rounded
 
 _CROSSINGS = 6  # that are followed for each edge
 _HALVINGS, _HALVINGS_TO_NEAR = 40, 6
@@ -72,8 +72,8 @@ class Branches:
             found.update(node.inputs if found.intersection(node.outputs) else ())
         return found.intersection(self._region.inputs)
 
-    def _evaluate(self, inputs: list[Array]) -> tuple[list[Array], dict[Value, Array]]:
-        arrays = self._adapter.run(self._region, inputs, self._wanted, self._sizes, self._floats)
+    def _evaluate(self, inputs: list[Array], sizes: Sizes) -> tuple[list[Array], dict[Value, Array]]:
+        arrays = self._adapter.run(self._region, inputs, self._wanted, sizes, self._floats)
         found = dict(zip(self._wanted, arrays, strict=True))
         margins = []
         for _, (value, threshold, _) in self._edges:
@@ -85,9 +85,15 @@ class Branches:
     def note(self, trial: Trial) -> None:
         """Of a trial that has passed."""
         if self._wanted and trial.sizes == self._sizes:
-            margins, found = self._evaluate(trial.inputs)
+            margins, found = self._evaluate(trial.inputs, self._sizes)
             self._seen.append((trial.inputs, margins))
             self._outcomes.update((each, bool(x)) for each in self._truths for x in np.unique(found[each]))
+
+    def is_touched(self, trial: Trial) -> bool:
+        """Whether an element lies so near an edge that rounding decides its slope."""
+        margins = self._evaluate(trial.inputs, trial.sizes)[0] if self._edges else []
+        distances = (np.abs(each) for each in margins)
+        return any(((x > 0) & (x < 16 * FORMATS["f32"].unit * np.median(x))).any() for x in distances)
 
     def _halve(self, index: int, element: int, below: list[Array], above: list[Array]) -> Iterator[_Point]:
         """Inputs between these two on either side of an edge: first near it, and then the nearest there are.
@@ -99,7 +105,7 @@ class Branches:
                 yield from ((below, True), (above, True))
             ends = zip(self._region.inputs, below, above, strict=True)
             middle = [self._sampler.fit(value, (a + b) / 2) if value.is_float else a for value, a, b in ends]
-            margin = self._evaluate(middle)[0][index].flat[element]
+            margin = self._evaluate(middle, self._sizes)[0][index].flat[element]
             below, above = (middle, above) if margin <= 0 else (below, middle)
         yield from ((below, False), (above, False))
 

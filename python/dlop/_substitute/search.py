@@ -100,8 +100,10 @@ class Search:
         # Among unlike regions an error says little. A user expects to hear of the op's namesake, or else of a
         # whole formula and not of one product in it.
         is_namesake = any(node.operation.lower() in op.__name__.split("_") for node in region.nodes)
-        size = min(len(_computing(region)) + len(walls), 8) or 1
-        self._miss(op, region, why, 2, error > 0.02 and not is_namesake, error / math.sqrt(size))
+        steps = [node.operation.lower() for node in _computing(region) + walls]
+        is_bare = steps in (["add"], ["mul"])
+        distance = error / math.sqrt(min(len(steps), 8) or 1)
+        self._miss(op, region, why, 2, error > 0.02 and not is_namesake, is_bare, distance)
 
     def _alike(self, region: Region, screen: Screen, ops: Sequence[Op], spare: int) -> Iterator[_Candidate]:
         """With `spare`, that many intermediate values are read outside, which the op would not give."""

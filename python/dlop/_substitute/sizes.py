@@ -102,8 +102,11 @@ def first_sizes(region: Region, examples: Mapping[str, int]) -> Iterator[Sizes]:
     small = _distinct(region, itertools.count(2), itertools.count(32, 16))
     seen: dict[str | int, int] = {symbol: examples[symbol] for symbol in _symbols(region)}
     mixed = small | {symbol: examples[symbol] for symbol in lengths(region)}
+    shrunk = [_shrunk(region, each) for each in (small, mixed, seen)]
+    # Many long axes, as a convolution has, multiply.
+    shrunk[:2] = sorted(shrunk[:2], key=lambda each: max(largest(region, each), 8 * _USUAL))
     tried = []
-    for sizes in *(_shrunk(region, each) for each in (small, mixed, seen)), small, mixed, seen:
+    for sizes in *shrunk, small, mixed, seen:
         if sizes not in tried and largest(region, sizes) <= _LAST_RESORT:
             tried.append(sizes)
             yield sizes

@@ -123,6 +123,8 @@ class _Check:
 
         for at in range(len(results[0]) if is_finite else count):
             while not (difference := compare(at)).passes:
+                if at >= count and not trial.is_exact and self._branches.is_touched(trial):
+                    return True  # by chance, and the trials at the edges compare the slopes there
                 if len(nudged) == _NUDGES or trial.is_exact:
                     within = f" in {self._floats}" if self._floats else ""
                     raise _Refusal(f"{self._subjects[at]} differ{within} {trial.name}: {difference}")
@@ -170,13 +172,14 @@ class _Check:
         for trial in itertools.chain(sampler.ordinary(), sampler.integers(call), sampler.scales()):
             self._try(trial)
         if not is_about_rounding:
-            shifts = at_shifts(self._region, self._first, self._floats, self._adapter, sampler)
             for trial in itertools.chain(
-                sampler.special(call), sampler.non_finite(), self._branches.trials(), shifts
+                sampler.special(call), sampler.non_finite(), self._branches.trials()
             ):
                 self._try(trial)
             if node := self._branches.untried():
                 raise _Refusal(f"no trial took each branch of its {node.operation}")
+            for trial in at_shifts(self._region, self._first, self._floats, self._adapter, sampler):
+                self._try(trial)
         self._try_sizes(examples)
         if not self._was_finite:
             raise _Refusal("no trial gave finite results")

@@ -128,6 +128,7 @@ FOUND = [
     case("two nodes", "llm.cross_entropy", lambda z, y: F.nll_loss(z.log_softmax(1), y, reduction="sum"), [(5, 16), [5]], {"ignore": -100}, marks=full),
     case("shifted", "llm.linear_cross_entropy", shifted_loss, [X, (11, 16), [3, 5]], {"ignore": 3}),
     case("transposed weight", "gemm_relu.gemm_relu", lambda x, w, b: F.linear(x, w, b).relu(), [X, (16, 16), W], {}),
+    case("a convolution", "conv_relu.conv_relu", lambda x, w, b: F.conv2d(x, w, b, padding=1).relu(), [(2, 4, 8, 8), (6, 4, 4, 4), (6,)], {"stride": 1, "padding": 1, "groups": 1}, marks=full),
     case("gelu", gelu, tanh_gelu, [X], {}, marks=full),
     case("gelu's node", gelu, lambda x: F.gelu(x, approximate="tanh"), [X], {}, marks=full, **BF16),
     case("a clamp", shrunk_square, lambda x: x.clamp(-2.5, 2.5) ** 2 * (x * x - 6.25), [X], {"limit": 2.5}, **NO_GRAD),

@@ -131,6 +131,14 @@ def test_a_branch_reads_an_intermediate_value(llm):
     assert_stays(parsed(SWIGLU + branches, f"{PAIR}, bool flag", f"{ROWS} y, {ROWS} z"), llm.swiglu)
 
 
+def test_empty_tensors_vouch_for_no_op(llm):
+    model = parsed(
+        gated_by(constant("c", 2) + "t = Mul(x, c)"), "float[B, 0] x, float[B, 0] u", "float[B, 0] y"
+    )
+    assert_stays(model, llm.swiglu)
+    assert substituted(parsed(NORM), llm.rms_norm, sizes={"B": 0})[1].counts == {}
+
+
 def test_a_given_size_is_not_taken_for_a_fixed_one(llm):
     body = NORM.replace(
         "mean = ReduceMean <axes = [-1]> (square)",
