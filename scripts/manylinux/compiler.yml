@@ -3,7 +3,7 @@ name: dlop-manylinux-compiler
 channels:
   - conda-forge
 dependencies:
-  - gxx_impl_linux-64 13.*  # the package `gxx` would write its own folder into every run path
+  - gxx_impl_linux-64 13.*
   - sysroot_linux-64 2.28.*
   - libgomp  # the newest, since the wheel's copy must serve PyTorch too
   - ccache

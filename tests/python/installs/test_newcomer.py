@@ -60,7 +60,7 @@ def test_a_missing_openmp_is_named(user, project, tmp_path):
     patched = module.read_bytes().replace(b"libgomp.so.1", b"libgone.so.1")
     module.unlink()
     module.write_bytes(patched)
-    script = "import numpy as np, rms_norm; x = np.ones((99, 2), 'f'); rms_norm.lib.rms_norm(x, x[0])"
+    script = "import numpy as np, rms_norm; x = np.ones((999, 999), 'f'); rms_norm.lib.rms_norm(x, x[0])"
     with pytest.raises(AssertionError, match=r"dlop\.Error: rms_norm: libgone\.so\.1: cannot open"):
         run(user.bin / "python", "-c", script, cwd=tmp_path)
 
