@@ -189,8 +189,8 @@ void delete_op(PyObject* self) {
 constexpr const char* kVjpDoc =
     "vjp($self, /, *inputs_then_output_grads, **attributes)\n--\n\n"
     "The gradient of the op's input, or a tuple with one for each input if it has several.\n\n"
-    "Give the inputs, and then the gradient of each output, with None for zeros. After those come the\n"
-    "gradients of the written inputs that the backward takes; no input is written here. An input that is\n"
+    "Pass the inputs, and then the gradient of each output, or None for zeros. If the backward takes the\n"
+    "gradients of `mut` inputs, pass those last. This method modifies no input. An input that is\n"
     "absent or has no gradient gets None. A random op needs the `key` that its forward was given.";
 
 }  // namespace

@@ -9,7 +9,8 @@ namespace dlop::impl::cpu {
 inline constexpr int64_t kGrainBytes = int64_t{128} << 10;
 
 // For generated ops: the least work that is worth one, in elements times their cost, and the most elements in
-// a tile. The first is where a second thread was measured to break even: see performance.md.
+// a tile. The first is where a second thread breaks even: near 2^15 elements for relu3, and 2^14 for GELU. To
+// measure that again, set it to 1 and run the `threads` part of benchmarks/bench_elementwise.py.
 inline constexpr int64_t kWorkPerThread = int64_t{1} << 18;
 inline constexpr int64_t kLongestTile = 1024;
 
