@@ -42,6 +42,8 @@ if(DLOP_HAS_CUDA)
     set(CMAKE_CUDA_ARCHITECTURES OFF)
   endif()
   enable_language(CUDA)
+  # nvcc's host compiler may be older than the one that links, whose C++ runtime must be found first.
+  list(FILTER CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES EXCLUDE REGEX "/lib/gcc/")
   if(CMAKE_VERSION VERSION_LESS 3.25.2) # Debian 12's does not know that nvcc has C++20
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
     set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
