@@ -57,7 +57,7 @@ def test_the_bundle_names_nothing_of_the_checkout(there):
 def test_one_command_builds_tests_and_times(there, first_run):
     assert re.search(r"^Parts: (\d+) of \1 passed", first_run, re.MULTILINE), first_run
     assert int(re.search(r"^Tests: (\d+) passed, 0 failed, 0 not run$", first_run, re.MULTILINE)[1]) > 900
-    assert len(re.findall(r"^benchmark \w+ +passed", first_run, re.MULTILINE)) == 5
+    assert len(re.findall(r"^benchmark \w+ +passed", first_run, re.MULTILINE)) == 6
     assert "CXX compiler identification is GNU 13." in (there.folder / "first/build.log").read_text()
     settings = (there.folder / "dlop/build/offline/CMakeCache.txt").read_text()
     assert re.search(
