@@ -31,7 +31,8 @@ FORMATS = {
 }
 TAIL = 1e9  # a scale at which all spellings of a function have died away alike, and few have overflowed
 _SCALES = 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-15, 4, 16, 100, 1e3, 1e4, 1e6, TAIL, 1e15
-_SCALES_ALONE = 1e-3, 1e-7, 30, 1e4, TAIL
+_FAR_SCALES = 1e-30, 1e30, 1e-100, 1e100
+_SCALES_ALONE = 1e-3, 1e-7, 30, 1e4, TAIL, *_FAR_SCALES
 _GRADIENTS_UP_TO = 1e6  # past it, the products in a backward overflow
 
 
@@ -150,7 +151,7 @@ class Sampler:
 
     def scales(self) -> Iterator[Trial]:
         places = self._float_places
-        yield from map(self.about, filter(self._reaches, _SCALES))
+        yield from map(self.about, filter(self._reaches, _SCALES + _FAR_SCALES))
         for scale, at in itertools.product(filter(self._reaches, _SCALES_ALONE), places * (len(places) > 1)):
             given = {at: x * scale for at, x in self._draws([at])}
             yield self._scaled(f"where one input is about {scale:g}", given, scale)

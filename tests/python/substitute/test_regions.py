@@ -160,6 +160,7 @@ STAYING = [
     case("a floor", "llm.softmax", lambda x: (lambda e: e / e.sum(-1, True))((x - x.amax(-1, True)).exp() + 1e-15), [X], "one is 0 where"),
     case("a floor in the op", timid_sigmoid, torch.sigmoid, [X], "one is 0 where", marks=full),
     case("a far branch", gelu, lambda x: 0.5 * x * (1 + torch.where(x > 1e25, 0, (0.7978845608 * (x + 0.044715 * x**3)).tanh())), [X], "its gt|results differ"),
+    case("a smooth change far out", "llm.swiglu", lambda a, b: a * (a / (1 + (a / 1e9 / 1e9 / 1e9) ** 16)).sigmoid() * b, [X, X], "about 1e\\+30"),
     case("a narrow branch", "llm.swiglu", lambda a, b: a * torch.where((3 * a - 1.7).abs() < 1e-5, 0, a.sigmoid()) * b, [X, X], "results differ"),
     case("a narrower one", "llm.swiglu", lambda a, b: a * torch.where((a.exp() - 1.7) ** 2 < 1e-12, 0, a.sigmoid()) * b, [X, X], "each branch of its lt"),
     case("one point", "llm.swiglu", lambda a, b: a * a.sigmoid().masked_fill(a == 0.3, 0) * b, [X, X], "results differ", marks=full),
