@@ -8,6 +8,7 @@ namespace loss {
 struct Gpu {
   // This many threads share a row. Each keeps its own sum through all the blocks, and `finish` joins them.
   static constexpr int kLanes = 128;
+  static constexpr int64_t kCachedLogits = 1 << 23;
 
   template <class Body>
   static void each(OpResource& res, int64_t count, const Body& body) {

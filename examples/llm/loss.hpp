@@ -47,9 +47,12 @@ struct Block {
   int64_t ignore;
 };
 
-// About 32 MiB of f32 logits, which a GPU's cache holds. A narrower block would slow the products down.
-inline int64_t block_width(int64_t tokens, int64_t words) {
-  return std::min(words, 256 * std::clamp<int64_t>((1 << 15) / std::max<int64_t>(tokens, 1), 1, 16));
+// A block has about as many logits as the device's cache holds. A narrower one would slow the products down.
+template <class Device>
+int64_t block_width(int64_t tokens, int64_t words) {
+  constexpr int64_t kStep = 256;
+  const int64_t steps = Device::kCachedLogits / kStep / std::max<int64_t>(tokens, 1);
+  return std::min(words, kStep * std::clamp<int64_t>(steps, 1, 16));
 }
 
 template <class Device, class To, class From>
@@ -103,7 +106,7 @@ void forward(OpResource& res, Input x, Input weight, Input label, OptionalInput 
     using W = Wide<T>;
     const int64_t tokens = label.numel();
     const int64_t words = weight.size(0);
-    const auto room = res.tensor(loss.dtype(), {tokens, block_width(tokens, words)});
+    const auto room = res.tensor(loss.dtype(), {tokens, block_width<Device>(tokens, words)});
     auto* const sums = res.workspace<ExpSum<W>>(tokens * Device::kLanes);
     for_each_block<Device, T>(res, x, weight, label, bias, ignore, room, [&](const Block<W>& block) {
       Device::fold(res, block, sums, loss.as<W, 1>());
@@ -124,7 +127,7 @@ void backward(OpResource& res, Input grad_loss, Input x, Input weight, Input lab
     constexpr bool kNarrow = !std::is_same_v<T, W>;
     const int64_t tokens = label.numel();
     const int64_t features = x.size(-1);
-    const auto room = res.tensor(dlop::dtype_of<W>(), {tokens, block_width(tokens, weight.size(0))});
+    const auto room = res.tensor(dlop::dtype_of<W>(), {tokens, block_width<Device>(tokens, weight.size(0))});
     const auto grad_room = kNarrow ? res.tensor(x.dtype(), room.shape()) : room;
     const auto total_x = grad_x && !kNarrow ? grad_x->reshaped({tokens, features})
                                             : res.tensor(room.dtype(), {grad_x ? tokens : 0, features});

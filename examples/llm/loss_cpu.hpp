@@ -9,6 +9,7 @@ namespace loss {
 
 struct Cpu {
   static constexpr int kLanes = 1;  // how many sums each token has
+  static constexpr int64_t kCachedLogits = 1 << 21;
 
   template <class Body>
   static void each(OpResource& res, int64_t count, const Body& body) {
