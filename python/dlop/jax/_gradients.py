@@ -67,7 +67,9 @@ def jvp_rule(operands: Sequence[Any], tangents: Sequence[Any], **params: Any) ->
     likes = tuple(None if x is None else (jnp.shape(x), jax.typeof(x).dtype) for x in inputs)
     facts = _Forward(likes, tuple(keeping.padded_outputs(inputs).items()))
     linear, tree = jax.tree.flatten((*kept, words, moving, facts))
-    found = _tangent_p.bind(*linear, call=call, in_tree=tree, out_tree=params["out_tree"], types=types)
+    # From the forward's jaxpr, JAX learns that it must know the devices to lower the tangent op.
+    shared = {name: params[name] for name in ("call", "out_tree", "jaxpr")}
+    found = _tangent_p.bind(*linear, in_tree=tree, types=types, **shared)
     return leaves, [
         ad.Zero(t) if t.dtype == jax.dtypes.float0 else x for x, t in zip(found, types, strict=True)
     ]
@@ -151,7 +153,9 @@ def _fitted(grad: Any, like: Any) -> Any:
     return jnp.asarray(grad, like.dtype)
 
 
-def _push_forward(*operands: Any, call: Call, in_tree: Any, out_tree: Any, types: Sequence[Any]) -> list[Any]:
+def _push_forward(
+    *operands: Any, call: Call, in_tree: Any, out_tree: Any, types: Sequence[Any], **_unused: Any
+) -> list[Any]:
     _, kept, words, moving, facts = in_tree.unflatten(operands)
     name, wiring = call.op.__name__, call.wiring(moving, tangent=True)
     if (op := call.derived("tangent")) is None:

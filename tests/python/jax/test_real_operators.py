@@ -108,6 +108,7 @@ def test_derivatives_through_a_write(real):
         lambda f: jax.jit(jax.hessian(lambda x: f(x).prod())),
         lambda f: jax.vmap(jax.jacfwd(jax.grad(f))),
         lambda f: lambda x: jax.linearize(f, x)[1](x),
+        lambda f: lambda x: jax.jit(jax.linearize(f, x)[1])(x),
     ],
 )
 def test_forward_mode_agrees_with_jaxs(real, transform):
