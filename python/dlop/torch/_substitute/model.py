@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 
@@ -11,12 +11,20 @@ from dlop._core.op import Op
 from dlop._substitute.ops import ops_of
 from dlop._substitute.report import Report
 from dlop.torch._runtime import ArgumentError
-from dlop.torch._substitute.tracing import Substitution
+
+if TYPE_CHECKING:
+    from dlop.torch._substitute.tracing import Substitution
 
 Model = TypeVar("Model", bound=Callable[..., Any])
 
 # A wrapper that is put there, as by `Module.compile`, is meant for one of the two modules alone.
 _CALLS = "forward", "_compiled_call_impl"
+
+
+def _substitution(function: Callable[..., Any], ops: list[Op]) -> "Substitution":
+    from dlop.torch._substitute.tracing import Substitution  # it may import Dynamo, which takes seconds
+
+    return Substitution(function, ops)
 
 
 def _module(original: torch.nn.Module, ops: list[Op]) -> torch.nn.Module:
@@ -34,7 +42,7 @@ def _module(original: torch.nn.Module, ops: list[Op]) -> torch.nn.Module:
             setattr(original, name, value)
         base.__setattr__(self, name, value)
 
-    substitution = Substitution(forward, ops)
+    substitution = _substitution(forward, ops)
     members = {
         "__module__": base.__module__,
         "__qualname__": base.__qualname__,
@@ -68,7 +76,7 @@ def substitute(model: Model, ops: object) -> Model:
         )
     if isinstance(model, torch.nn.Module):
         return cast(Model, _module(model, found))
-    substitution = Substitution(model, found)
+    substitution = _substitution(model, found)
     function = functools.wraps(model, updated=())(substitution.call)
     function._dlop_report = substitution.report  # type: ignore[attr-defined]
     return cast(Model, function)
