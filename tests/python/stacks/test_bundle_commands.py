@@ -64,6 +64,7 @@ def test_crash_at_exit(): atexit.register(os._exit, 7)
     "benchmarks/bench_rowwise.py": "",
     "benchmarks/bench_elementwise.py": "print('b  target <= 1  met'); print('c  target <= 1  MISSED')",
     "benchmarks/bench_sequential.py": "",
+    "benchmarks/bench_substitute.py": "",
     # As the real one, it tells of its findings only by its exit status.
     "bin/compute-sanitizer": """#!/bin/bash
 tool=$2
@@ -138,6 +139,7 @@ def test_no_failure_stops_or_spoils_another_part(bundle, command):
         "benchmark rowwise": "passed",
         "benchmark elementwise": "passed targets: 1 met, 1 missed",
         "benchmark sequential": "passed",
+        "benchmark substitute": "passed",
     }, done.output
     assert done.output.endswith((done.logs / "summary.txt").read_text().rpartition("Parts")[2])
     log = (done.logs / "tests.log").read_text()
@@ -235,7 +237,7 @@ def test_nothing_passes_by_not_running(command):
         (["run-gpu-tests", "@/dev/null"], "'/dev/null' names nothing to run"),
         (
             ["run-gpu-bench", "gemm"],
-            "must be one of cuda, standard_ops, elementwise, rowwise, sequential; got 'gemm'",
+            "must be one of cuda, standard_ops, elementwise, rowwise, sequential, substitute; got 'gemm'",
         ),
         (["run-gpu", "--minutes", "0"], "expected a number above 0; got 0"),
         (

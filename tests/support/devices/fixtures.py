@@ -36,7 +36,8 @@ def pytest_runtest_makereport():
 
 
 def pytest_itemcollected(item):
-    where = getattr(item, "callspec", SimpleNamespace(params={})).params.get("device")
+    params = getattr(item, "callspec", SimpleNamespace(params={})).params
+    where = params.get("device") or params.get("runtime")
     if where == "simulated" and item.get_closest_marker("slow_to_simulate"):
         item.add_marker("full")
 
