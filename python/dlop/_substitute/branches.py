@@ -78,7 +78,7 @@ class Branches:
         margins = []
         for _, (value, threshold, _) in self._edges:
             limit = found[threshold] if isinstance(threshold, Value) else np.asarray(threshold)
-            limit = rounded(limit, self._floats or value.dtype) if value.is_float else limit
+            limit = rounded(limit, value.dtype_with(self._floats)) if value.is_float else limit
             margins.append(np.asarray(np.subtract(found[value], limit, dtype=np.float64)))
         return margins, found
 

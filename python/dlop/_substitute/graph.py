@@ -44,6 +44,10 @@ class Value:
     def is_float(self) -> bool:
         return self.dtype in ("f16", "bf16", "f32", "f64")
 
+    def dtype_with(self, floats: str | None) -> str:
+        """Its dtype in a trial that gives every float the dtype `floats`, or with None its own."""
+        return floats if floats and self.is_float else self.dtype
+
     def shape_at(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(
             sizes.get(each, each) if isinstance(each, int) else each.at(sizes) for each in self.shape

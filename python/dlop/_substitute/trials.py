@@ -81,7 +81,7 @@ class Sampler:
         self._float_places = [at for at, value in enumerate(region.inputs) if value.is_float]
         self._others = {value: self._small(value, sizes) for value in region.inputs if not value.is_float}
         most = min(
-            (FORMATS[floats or each.dtype].most for each in region.values if each.is_float), default=1e38
+            (FORMATS[each.dtype_with(floats)].most for each in region.values if each.is_float), default=1e38
         )
         self._reach: float = most**0.87  # of the scales that are tried
 
@@ -90,7 +90,7 @@ class Sampler:
         return self.random.integers(0, 2, value.shape_at(sizes)).astype(dtypes.to_numpy(value.dtype))
 
     def fit(self, value: Value, array: Array) -> Array:
-        return rounded(array, self._floats or value.dtype) if value.is_float else array
+        return rounded(array, value.dtype_with(self._floats)) if value.is_float else array
 
     def normal(self, value: Value, sizes: Sizes | None = None) -> Array:
         if not value.is_float:

@@ -41,7 +41,7 @@ class Evaluator:
         cotangents: Sequence[Array] | None = None,
     ) -> list[Array]:
         known = {
-            value: _held(array, _dtype(value, floats))
+            value: _held(array, value.dtype_with(floats))
             for value, array in zip(region.inputs, inputs, strict=True)
         }
         for node in region.nodes:
@@ -57,7 +57,7 @@ class Evaluator:
         floats: str | None,
         cotangents: Sequence[Array] | None = None,
     ) -> list[Array]:
-        held = [_dtype(value, floats) for value in region.inputs]
+        held = [value.dtype_with(floats) for value in region.inputs]
         if not self._last_call or self._last_call[0] != (region, call, floats):
             self._last_call = (region, call, floats), self._load(region, call, held)
         feeds = {f"input_{at}": _held(*each) for at, each in enumerate(zip(inputs, held, strict=True))}
@@ -73,10 +73,6 @@ class Evaluator:
         graph = ir.Graph(inputs, written.outputs, nodes=written.nodes, opset_imports=opsets, name="call")
         model = ir.serde.serialize_model(ir.Model(graph, ir_version=_IR_VERSION)).SerializeToString()
         return Run("the op", Loadable(model, {}), [library], as_written=True)
-
-
-def _dtype(value: Value, floats: str | None) -> str:
-    return floats if floats and value.is_float else value.dtype
 
 
 def _held(array: Array, dtype: str) -> Array:
@@ -102,7 +98,7 @@ def _results(node: Node, known: dict[Value, Array], sizes: Sizes, floats: str | 
     output, op_type = node.outputs[0], step.node.op_type
     if op_type == "ConstantOfShape":
         return [
-            _held(np.full(output.shape_at(sizes), step.attributes.get("value", 0)), _dtype(output, floats))
+            _held(np.full(output.shape_at(sizes), step.attributes.get("value", 0)), output.dtype_with(floats))
         ]
     operands = step.operands[:1] if op_type in ("Expand", "Reshape") else step.operands
     arrays = [
@@ -114,9 +110,9 @@ def _results(node: Node, known: dict[Value, Array], sizes: Sizes, floats: str | 
     if op_type == "Reshape":
         return [first.reshape(output.shape_at(sizes))]
     if op_type == "Expand":
-        return [_held(np.broadcast_to(first, output.shape_at(sizes)), _dtype(output, floats))]
+        return [_held(np.broadcast_to(first, output.shape_at(sizes)), output.dtype_with(floats))]
     if op_type in ("Cast", "CastLike", "Dropout", "Identity"):
-        return [_held(first, _dtype(output, floats))]
+        return [_held(first, output.dtype_with(floats))]
     if op_type in behaviour.LOSSES:
         labels = np.asarray(arrays[1])
         # ONNX leaves that undefined, where ONNX Runtime would count from the end.

@@ -17,7 +17,7 @@ from dlop.torch._substitute.describing import Input, ResultShape
 
 
 def _dtype(value: Value, floats: str | None) -> Any:
-    return dtypes.to_torch(floats if floats and value.is_float else value.dtype)
+    return dtypes.to_torch(value.dtype_with(floats))
 
 
 def _array(tensor: torch.Tensor) -> Array:
@@ -151,9 +151,7 @@ class Runner:
         floats: str | None,
         cotangents: Sequence[Array] | None = None,
     ) -> list[Array]:
-        types = [
-            (floats if floats and each.is_float else each.dtype, len(each.shape)) for each in region.inputs
-        ]
+        types = [(each.dtype_with(floats), len(each.shape)) for each in region.inputs]
         made = made_dtypes(call, [np.shape(each) for each in inputs])
 
         def function(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
