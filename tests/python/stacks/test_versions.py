@@ -101,6 +101,8 @@ def test_the_newest_frameworks(by_gcc):
 @pytest.mark.full
 def test_the_newest_clang_with_the_newest_jaxlibs_header():
     """Unoptimised, which is faster. Unlike GCC's, Clang's warnings do not depend on that."""
-    tree = build_all("newest-clang", "clang", "clang++", "-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG")
+    # Clang warns of a deprecated call inside libstdc++ 12's stable_sort. GCC finds any such call of ours.
+    flags = "-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG -Wno-error=deprecated-declarations"
+    tree = build_all("newest-clang", "clang", "clang++", flags)
     run(tree / "tests/cpp/host_tests", cwd=tree, LD_LIBRARY_PATH=stack("newest").runtime)
     assert_tests_pass(stack("newest"), tree / "python", ["tests/python/jax/test_calls.py"])
