@@ -18,9 +18,16 @@ function(dlop_find_cudnn)
     HINTS ${CUDNN_INCLUDE_DIR}/.. ${cublas_dir} PATH_SUFFIXES lib)
 endfunction()
 
+# The target calls `file` through src/backend/cuda/imports.h. `package` is its name on PyPI.
+function(dlop_import target file package)
+  target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src/backend/cuda/imports.cpp)
+  target_compile_definitions(${target} PRIVATE DLOP_IMPORTED_FILE="${file}" DLOP_IMPORTED_PACKAGE="${package}")
+endfunction()
+
 if(DLOP_CUDA)
   find_package(CUDAToolkit 13 QUIET)
   get_filename_component(cublas_dir "${CUDA_cublasLt_LIBRARY}" DIRECTORY)
+  get_filename_component(nvrtc_dir "${CUDA_nvrtc_LIBRARY}" DIRECTORY)
   if(CUDAToolkit_FOUND)
     dlop_find_cudnn()
   endif()

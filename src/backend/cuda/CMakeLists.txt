@@ -3,11 +3,13 @@ dlop_add_module(backend_cuda GROUP cuda
 target_link_libraries(dlop_backend_cuda PRIVATE CUDA::cudart_static)
 
 dlop_add_module(cuda_gemm GROUP cuda cublaslt.cpp nan_probe.cpp)
-target_link_libraries(dlop_cuda_gemm PRIVATE CUDA::cublasLt CUDA::cudart_static)
+target_link_libraries(dlop_cuda_gemm PRIVATE CUDA::cudart_static)
+dlop_import(dlop_cuda_gemm libcublasLt.so.${CUDAToolkit_VERSION_MAJOR} nvidia-cublas)
 
 dlop_add_module(cuda_conv GROUP cuda cudnn.cpp)
 target_include_directories(dlop_cuda_conv SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
-target_link_libraries(dlop_cuda_conv PRIVATE ${CUDNN_LIBRARY} CUDA::cudart_static)
+target_link_libraries(dlop_cuda_conv PRIVATE CUDA::cudart_static)
+dlop_import(dlop_cuda_conv libcudnn.so.9 nvidia-cudnn-cu${CUDAToolkit_VERSION_MAJOR})
 
 # A library that the process has loaded already is used as it is. Next come NVIDIA's wheels, if they are
 # installed beside the package, and then the Toolkit.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "backend/cuda/imports.h"
 #include "backend/cuda/libraries.h"
 #include "backend/cuda/nan_probe.h"
 #include "backend/cuda/operations.h"
@@ -10,6 +11,20 @@
 
 namespace dlop::impl::cuda {
 namespace {
+
+DLOP_IMPORT(cublasLtCreate);
+DLOP_IMPORT(cublasLtGetStatusString);
+DLOP_IMPORT(cublasLtMatmul);
+DLOP_IMPORT(cublasLtMatmulAlgoGetHeuristic);
+DLOP_IMPORT(cublasLtMatmulDescCreate);
+DLOP_IMPORT(cublasLtMatmulDescDestroy);
+DLOP_IMPORT(cublasLtMatmulDescSetAttribute);
+DLOP_IMPORT(cublasLtMatmulPreferenceCreate);
+DLOP_IMPORT(cublasLtMatmulPreferenceDestroy);
+DLOP_IMPORT(cublasLtMatmulPreferenceSetAttribute);
+DLOP_IMPORT(cublasLtMatrixLayoutCreate);
+DLOP_IMPORT(cublasLtMatrixLayoutDestroy);
+DLOP_IMPORT(cublasLtMatrixLayoutSetAttribute);
 
 // What NVIDIA advises for Hopper. A run takes only what its algorithm needs.
 constexpr uint64_t kMostWorkspace = uint64_t{32} << 20;
@@ -239,4 +254,7 @@ std::unique_ptr<Plan<MatmulData>> plan_matmul(Launch& launch, const Matmul& matm
 }  // namespace
 }  // namespace dlop::impl::cuda
 
-dlop::impl::cuda::MatmulPlanner dlop_matmul_planner() { return dlop::impl::cuda::plan_matmul; }
+dlop::impl::cuda::MatmulPlanner dlop_matmul_planner() {
+  dlop::impl::cuda::open_imports();
+  return dlop::impl::cuda::plan_matmul;
+}

@@ -2,12 +2,37 @@
 
 #include <algorithm>
 
+#include "backend/cuda/imports.h"
 #include "backend/cuda/libraries.h"
 #include "backend/cuda/operations.h"
 #include "backend/cuda/per_device.h"
 
 namespace dlop::impl::cuda {
 namespace {
+
+DLOP_IMPORT(cudnnConvolutionBackwardData);
+DLOP_IMPORT(cudnnConvolutionBackwardFilter);
+DLOP_IMPORT(cudnnConvolutionForward);
+DLOP_IMPORT(cudnnCreate);
+DLOP_IMPORT(cudnnCreateConvolutionDescriptor);
+DLOP_IMPORT(cudnnCreateFilterDescriptor);
+DLOP_IMPORT(cudnnCreateTensorDescriptor);
+DLOP_IMPORT(cudnnDestroyConvolutionDescriptor);
+DLOP_IMPORT(cudnnDestroyFilterDescriptor);
+DLOP_IMPORT(cudnnDestroyTensorDescriptor);
+DLOP_IMPORT(cudnnGetConvolutionBackwardDataAlgorithm_v7);
+DLOP_IMPORT(cudnnGetConvolutionBackwardDataWorkspaceSize);
+DLOP_IMPORT(cudnnGetConvolutionBackwardFilterAlgorithm_v7);
+DLOP_IMPORT(cudnnGetConvolutionBackwardFilterWorkspaceSize);
+DLOP_IMPORT(cudnnGetConvolutionForwardAlgorithm_v7);
+DLOP_IMPORT(cudnnGetConvolutionForwardWorkspaceSize);
+DLOP_IMPORT(cudnnGetErrorString);
+DLOP_IMPORT(cudnnSetConvolutionGroupCount);
+DLOP_IMPORT(cudnnSetConvolutionMathType);
+DLOP_IMPORT(cudnnSetConvolutionNdDescriptor);
+DLOP_IMPORT(cudnnSetFilterNdDescriptor);
+DLOP_IMPORT(cudnnSetStream);
+DLOP_IMPORT(cudnnSetTensorNdDescriptor);
 
 // An algorithm that wants more is taken only if there is no other.
 constexpr size_t kMostWorkspace = size_t{1} << 30;
@@ -190,4 +215,7 @@ std::unique_ptr<Plan<DlopConv>> plan_products(Launch& launch, const DlopConv& co
 }  // namespace
 }  // namespace dlop::impl::cuda
 
-dlop::impl::cuda::ConvPlanner dlop_conv_planner() { return dlop::impl::cuda::plan_products; }
+dlop::impl::cuda::ConvPlanner dlop_conv_planner() {
+  dlop::impl::cuda::open_imports();
+  return dlop::impl::cuda::plan_products;
+}

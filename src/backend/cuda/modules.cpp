@@ -3,29 +3,16 @@
 #include "base/shared_library.h"
 
 namespace dlop::impl::cuda {
-namespace {
-
-template <typename Entry>
-auto open_planner(const char* module, const char* entry, const char* library, const char* package) {
-  try {
-    return SharedLibrary(module).find<Entry>(entry)();
-  } catch (const Error& error) {
-    fail(DLOP_UNSUPPORTED, "cannot load {}, which comes with PyTorch and as the package {}: {}", library,
-         package, error.what());
-  }
-}
-
-}  // namespace
 
 MatmulPlanner matmul_planner() {
-  static const MatmulPlanner kPlanner = open_planner<decltype(dlop_matmul_planner)>(
-      "cuda_gemm.so", "dlop_matmul_planner", "cuBLASLt 13", "nvidia-cublas");
+  static const MatmulPlanner kPlanner =
+      SharedLibrary("cuda_gemm.so").find<decltype(dlop_matmul_planner)>("dlop_matmul_planner")();
   return kPlanner;
 }
 
 ConvPlanner conv_planner() {
-  static const ConvPlanner kPlanner = open_planner<decltype(dlop_conv_planner)>(
-      "cuda_conv.so", "dlop_conv_planner", "cuDNN 9", "nvidia-cudnn-cu13");
+  static const ConvPlanner kPlanner =
+      SharedLibrary("cuda_conv.so").find<decltype(dlop_conv_planner)>("dlop_conv_planner")();
   return kPlanner;
 }
 

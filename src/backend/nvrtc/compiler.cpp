@@ -1,21 +1,47 @@
 #include "backend/nvrtc/compiler.h"
 
+#include <dlfcn.h>
 #include <fmt/ranges.h>
 #include <nvrtc.h>
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <memory>
 #include <vector>
 
+#include "backend/cuda/imports.h"
 #include "backend/nvrtc/disk_cache.h"
 #include "base/error.h"
+#include "base/shared_library.h"
 
 namespace dlop::impl::nvrtc {
 namespace {
 
+DLOP_IMPORT(nvrtcCompileProgram);
+DLOP_IMPORT(nvrtcCreateProgram);
+DLOP_IMPORT(nvrtcDestroyProgram);
+DLOP_IMPORT(nvrtcGetCUBIN);
+DLOP_IMPORT(nvrtcGetCUBINSize);
+DLOP_IMPORT(nvrtcGetErrorString);
+DLOP_IMPORT(nvrtcGetNumSupportedArchs);
+DLOP_IMPORT(nvrtcGetPTX);
+DLOP_IMPORT(nvrtcGetPTXSize);
+DLOP_IMPORT(nvrtcGetProgramLog);
+DLOP_IMPORT(nvrtcGetProgramLogSize);
+DLOP_IMPORT(nvrtcGetSupportedArchs);
+DLOP_IMPORT(nvrtcVersion);
+
 void check(nvrtcResult result) {
   if (result != NVRTC_SUCCESS) fail(DLOP_FAILED, "NVRTC failed: {}", nvrtcGetErrorString(result));
+}
+
+// NVRTC asks the loader for this library by name, and not every build of it has a run path.
+void open_builtins(int major, int minor) {
+  Dl_info info{};
+  dladdr(cuda::imported_address("nvrtcVersion"), &info);
+  const std::string name = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  const SharedLibrary builtins(std::filesystem::path(info.dli_fname).replace_filename(name));
 }
 
 int nearest_known(int capability) {
@@ -28,7 +54,7 @@ int nearest_known(int capability) {
   return std::ranges::max(known);
 }
 
-std::string fetch(nvrtcProgram program, decltype(nvrtcGetPTXSize)* get_size, decltype(nvrtcGetPTX)* get) {
+std::string fetch(nvrtcProgram program, decltype(nvrtcGetPTXSize) get_size, decltype(nvrtcGetPTX) get) {
   size_t size = 0;
   check(get_size(program, &size));
   std::string text(size, '\0');
@@ -51,9 +77,10 @@ std::string compile(const std::string& source, int capability) {
   const std::string key = fmt::format("NVRTC {}.{} {}\n{}", major, minor, fmt::join(options, " "), source);
   if (std::optional<std::string> cached = read_cached(key)) return *std::move(cached);
 
+  open_builtins(major, minor);
   nvrtcProgram program = nullptr;
   check(nvrtcCreateProgram(&program, source.c_str(), "elementwise.cu", 0, nullptr, nullptr));
-  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, nvrtcDestroyProgram);
+  const std::unique_ptr<nvrtcProgram, decltype(nvrtcDestroyProgram)> owner(&program, nvrtcDestroyProgram);
   if (nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
     fail(DLOP_FAILED, "NVRTC could not compile its kernel:\n{}",
          fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str());

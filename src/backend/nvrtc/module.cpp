@@ -2,6 +2,7 @@
 #include <map>
 #include <mutex>
 
+#include "backend/cuda/imports.h"
 #include "backend/cuda/status.h"
 #include "backend/nvrtc/compiler.h"
 #include "backend/nvrtc/invocation.h"
@@ -122,5 +123,12 @@ std::unique_ptr<RowPlan> plan_rows(const expr::Schedule& schedule, std::span<con
 }  // namespace
 }  // namespace dlop::impl::nvrtc
 
-dlop::impl::ElementwisePlanner dlop_elementwise_planner() { return dlop::impl::nvrtc::plan; }
-dlop::impl::RowPlanner dlop_row_planner() { return dlop::impl::nvrtc::plan_rows; }
+dlop::impl::ElementwisePlanner dlop_elementwise_planner() {
+  dlop::impl::cuda::open_imports();
+  return dlop::impl::nvrtc::plan;
+}
+
+dlop::impl::RowPlanner dlop_row_planner() {
+  dlop::impl::cuda::open_imports();
+  return dlop::impl::nvrtc::plan_rows;
+}

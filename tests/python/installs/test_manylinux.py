@@ -1,6 +1,7 @@
 """What the wheels of scripts/wheel promise: an old system, each Python, and one OpenMP with PyTorch."""
 
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -71,6 +72,12 @@ def test_there_is_one_wheel_for_python_3_11_and_one_for_the_rest(wheels):
             *(f"dlop/{name}.{suffix}.so" for name in ("_native", "_torch_bridge")),
             *(f"dlop/lib/{name}.so" for name in ("libdlop", "libdlop_onnxruntime", "libdlop_xla")),
         }
+
+
+def test_auditwheel_finds_their_tag_right(wheels):
+    for wheel in wheels.iterdir():
+        verdict = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel, cwd=wheels).split())
+        assert int(re.search(r'following platform tag: "manylinux_2_(\d+)_x86_64"', verdict)[1]) <= 28
 
 
 @needs_toolkit

@@ -16,8 +16,8 @@ NO_TOOLKIT = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
 
 LOAD_CUDA_MODULES = """
 import ctypes, dlop, pathlib
-for name in ("backend_cuda", "ops_device2", "cuda_gemm", "cuda_conv", "elementwise_cuda"):
-    ctypes.CDLL(f"{dlop.__path__[0]}/lib/dlop/{name}.so")
+for name, planner in {"cuda_gemm": "matmul", "cuda_conv": "conv", "elementwise_cuda": "elementwise"}.items():
+    ctypes.CDLL(f"{dlop.__path__[0]}/lib/dlop/{name}.so")[f"dlop_{planner}_planner"]()
 print(pathlib.Path("/proc/self/maps").read_text())
 """
 

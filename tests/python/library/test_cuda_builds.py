@@ -93,14 +93,49 @@ def test_curand_states_have_counters_of_their_own(plugin, where):
 
 
 @needs_backend
-def test_each_of_nvidias_libraries_is_loaded_only_for_its_helper():
-    nvidia = {
-        name: {library for library in needed(MODULES / f"{name}.so") if library.startswith("libcu")}
-        for name in ("backend_cuda", "cuda_gemm", "cuda_conv")
-    }
-    assert nvidia == {"backend_cuda": set(), "cuda_gemm": {"libcublasLt"}, "cuda_conv": {"libcudnn"}}
-    for name in nvidia:
-        run(sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", MODULES / f"{name}.so")
+def test_no_module_links_a_library_of_nvidias():
+    linked = set().union(*map(needed, MODULES.glob("*.so")))
+    assert "libc" in linked and [name for name in linked if name.startswith(("libcu", "libnv"))] == []
+
+
+@needs_backend
+@pytest.mark.parametrize(
+    ("module", "planner", "source", "library"),
+    [
+        ("cuda_gemm", "matmul", "cuda/cublaslt.cpp", "cublasLt"),
+        ("cuda_conv", "conv", "cuda/cudnn.cpp", "cudnn"),
+        ("elementwise_cuda", "elementwise", "nvrtc/compiler.cpp", "nvrtc"),
+        ("elementwise_cuda", "row", "nvrtc/compiler.cpp", "nvrtc"),
+    ],
+)
+def test_a_module_loads_only_its_own_library_which_has_all_that_it_imports(module, planner, source, library):
+    script = (
+        "import ctypes, sys; ctypes.CDLL(sys.argv[1])[sys.argv[2]](); print(open('/proc/self/maps').read())"
+    )
+    maps = run(sys.executable, "-c", script, MODULES / f"{module}.so", f"dlop_{planner}_planner")
+    ((path, name),) = set(re.findall(r"(/\S*/lib(cublasLt|cudnn|nvrtc)\.so\S*)", maps))
+    imports = set(re.findall(r"^DLOP_IMPORT\((\w+)\)", (ROOT / "src/backend" / source).read_text(), re.M))
+    assert name == library and len(imports) > 10
+    assert imports <= set(re.findall(r"(\w+)@@", run("nm", "-D", "--defined-only", path)))
+
+
+@needs_backend
+def test_a_library_that_does_not_load_is_named_with_its_package(tmp_path, monkeypatch):
+    source = tmp_path / "caller.cpp"
+    source.write_text("""
+        #include <cstdio>
+        #include <exception>
+        extern "C" void report(void (*call)()) {
+          try { call(); } catch (const std::exception& error) { std::puts(error.what()); }
+        }""")
+    caller = build(source, tmp_path / "caller.so")
+    (tmp_path / "libcudnn.so.9").touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    script = "import ctypes as c, sys; c.CDLL(sys.argv[1]).report(c.CDLL(sys.argv[2]).dlop_conv_planner)"
+    assert run(sys.executable, "-c", script, caller, MODULES / "cuda_conv.so") == (
+        "cannot load NVIDIA's library, which comes with PyTorch and as the package nvidia-cudnn-cu13: "
+        f"{tmp_path}/libcudnn.so.9: file too short\n"
+    )
 
 
 def first_error(**settings):
