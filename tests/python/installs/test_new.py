@@ -30,6 +30,9 @@ def test_the_project_builds_and_passes_its_own_tests(monkeypatch):
     shutil.copytree("python", "site")
     run("cmake", "--install", "build", "--prefix", "site")
     monkeypatch.setenv("PYTHONPATH", "site")
+    # Python looks in the current folder first, where the README's `dlop build` leaves a plugin.
+    built = re.search(r"^dlop build src -o (\S+)", Path("README.md").read_text(), re.MULTILINE)[1]
+    shutil.copy("build/mes_operateurs.so", built)
     assert "3 passed" in run(sys.executable, "-m", "pytest")
     script = re.search(r"```python\n(.*?)```", Path("README.md").read_text(), re.DOTALL)[1]
     assert run(sys.executable, "-c", script) == script.rpartition("# ")[2]
