@@ -141,14 +141,20 @@ class Search:
                 pair = look, looks[other.position], node.position - other.position
                 yield from unless_barren(pair, regions.side_by_side(other, node, limits), several)
 
-    def _explain(self, graph: Graph, screen: Screen, looks: Sequence[int], ops: Sequence[Op]) -> None:
+    def _explain(
+        self, graph: Graph, screen: Screen, looks: Sequence[int], ops: Sequence[Op], seen: list[_Candidate]
+    ) -> None:
         """Looks for regions that would be these ops', if nothing else read their intermediate values."""
+        # A region that only adds a view to one of these stays for that one's reason.
+        judged = {(each.op, *_computing(each.region)) for each in seen}
         limits = regions.Limits(max(len(op._forms[0]["inputs"]) for op in ops), 2, _MOST_NODES_TO_EXPLAIN)
         for node in dict(zip(reversed(looks), reversed(graph.nodes), strict=True)).values():
             for region in regions.ending_in(node, limits):
                 last, *others = region.outputs
                 if others and others[0].producer:
                     for each in self._alike(Region(region.nodes, region.inputs, [last]), screen, ops, 1):
+                        if (each.op, *_computing(region)) in judged:
+                            continue
                         why = f"something outside it needs the result of its {others[0].producer.operation}"
                         self._miss(each.op, region, why, 0 if each.screened.error < 1e-5 else 1.5, 1)
 
@@ -216,7 +222,7 @@ class Search:
                     self._miss(op, candidate.region, why, 0, 2)
                     break
         if unused:
-            self._explain(graph, screen, looks, unused)
+            self._explain(graph, screen, looks, unused, candidates)
         return sorted(chosen, key=lambda each: each[0].place.position)
 
     def run(self, graph: Graph, adapter: Adapter) -> list[tuple[Region, Call]]:

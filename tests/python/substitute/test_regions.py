@@ -183,6 +183,7 @@ STAYING = [
     case("a hasty op", "opaque.hasty_standardise", standardised, [X], "results differ", **NO_GRAD),
     case("rounding on purpose", "llm.swiglu", lambda a, b: F.silu(a).half().float() * b, [X, X], "rounds an intermediate", marks=full),
     case("read outside", "llm.rms_norm", norm_with_its_variance, [X, W], "needs the result of its mean"),
+    case("a view of a shared result", timid_sigmoid, lambda x: (lambda y: y[..., None] * y[:, :, None, :1])(x.sigmoid()), [X], "one is 0 where"),
     case("random", "llm.swiglu", lambda a, b: F.dropout(F.silu(a), 1e-9) * b, [X, X], "the dropout before it, which draws random numbers"),
     case("in place", "llm.swiglu", lambda a, b: F.silu(2 * a, inplace=True) * b, [X, X], "the silu before it, which writes in place", marks=full),
     case("written", "llm.swiglu", written_between, [X, X], "writes the tensor that would be 'gate'", **NO_GRAD),
