@@ -20,7 +20,8 @@ def native_path(bridge: str, headers: str) -> str:
 def checked_library(library: object) -> Library:
     if not isinstance(library, Library):
         raise ArgumentError(
-            f"register: 'lib' must come from dlop.library.load or compile; got {type(library).__name__}"
+            "register: 'lib' must come from dlop.library.load or compile, or be f.library for an elementwise "
+            f"or row function f; got {type(library).__name__}"
         )
     return library
 

@@ -28,7 +28,11 @@ def definition_of(given: object, decorator: str, role: str) -> Definition:
         return given._definition
     function = given.__func__ if isinstance(given, staticmethod) else given
     if not is_function(function):
-        raise ArgumentError(f"{decorator}: '{role}' must be a Python function; got {type(given).__name__}")
+        is_signature = decorator == "elementwise" and isinstance(given, str)
+        advice = ". It takes no signature: write just @dlop.elementwise" if is_signature else ""
+        raise ArgumentError(
+            f"{decorator}: '{role}' must be a Python function; got {type(given).__name__}{advice}"
+        )
     return Definition(function)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dlop._generated import _terms
-from dlop._generated._operations import SAME_NAME, apply
+from dlop._generated._operations import SAME_NAME, apply, is_known
 from dlop._generated._terms import Term, Unsupported, Value, call
 
 Table = dict[object, Callable[..., Value]]
@@ -319,6 +319,17 @@ METHODS: dict[str, Callable[..., Value]] = {
 
 def find(table: Table, function: object) -> Callable[..., Value] | None:
     return next((own for known, own in table.items() if known is function), None)
+
+
+def advice(name: str, has_rows: bool) -> str:
+    """What to do instead of calling a function that is not allowed. `name` is the last part of its name."""
+    if find(OF_ROWS if has_rows else OF_ELEMENTS, getattr(np, name, None)):
+        return f"use np.{name}"
+    if is_known(getattr(math, name, None)):
+        return f"use math.{name}"
+    if find(OF_ROWS, getattr(np, name, None)):
+        return "an elementwise function sees only one element, so write a row function with dlop.rowwise"
+    return "use the functions that the manual lists, or your own"
 
 
 def run(

@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import types
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -54,6 +54,7 @@ class Job:
 
     label: str
     has_rows: bool = False
+    sizes: Collection[str] = ()  # the names that a row function's signature has in its shapes
     by_element: bool = False  # whether an elementwise function is being read for a row function
     namespaces: dict[OwnVjp, str] = field(default_factory=dict)
     steps: int = 0
@@ -167,6 +168,20 @@ class _Reader:
     def _unsupported(self, node: ast.AST) -> Unsupported:
         kind = "a row" if self.job.has_rows else "an elementwise"
         return Unsupported(f"{_NAMES.get(type(node), 'this')} is not supported in {kind} function")
+
+    def _uncallable(self, node: ast.Call) -> Unsupported:
+        name = ast.unparse(node.func)
+        advice = _numpy.advice(name.rpartition(".")[2], self.job.has_arrays)
+        return Unsupported(f"cannot call {name}; {advice}")
+
+    def _outer_constant(self, node: ast.expr) -> Value:
+        try:
+            found = self.definition.outer(node)
+        except Unsupported as reason:
+            if isinstance(node, ast.Name) and node.id in self.job.sizes:
+                raise Unsupported(f"{reason}; for a size of the signature, take a row's len()") from None
+            raise
+        return _operations.constant(found)
 
     def _condition(self, value: Value) -> Term | bool:
         if _terms.is_row(value) and not self.job.by_element:
@@ -303,7 +318,7 @@ class _Reader:
                 self.value(node.value)  # which may have a reason of its own
                 raise Unsupported(f"a row has 'size' and 'shape' here; got '{node.attr}'")
             case ast.Name() | ast.Attribute():
-                return _operations.constant(self.definition.outer(node))
+                return self._outer_constant(node)
             case ast.Tuple():
                 return tuple([_terms.scalar(self.value(item)) for item in node.elts])
             case ast.UnaryOp():
@@ -400,11 +415,9 @@ class _Reader:
         return self._call_numpy(_numpy.METHODS[method.attr], node, owner)
 
     def _call(self, node: ast.Call) -> Value:
-        if (
-            self.job.has_rows
-            and isinstance(node.func, ast.Attribute)
-            and not self.definition.is_outer(node.func)
-        ):
+        if isinstance(node.func, ast.Attribute) and not self.definition.is_outer(node.func):
+            if not self.job.has_rows:
+                raise self._uncallable(node)
             return self._method(node, node.func)
         function, name = self.definition.outer(node.func), ast.unparse(node.func)
         if known := _numpy.find(_numpy.OF_ROWS if self.job.has_arrays else _numpy.OF_ELEMENTS, function):
@@ -419,7 +432,7 @@ class _Reader:
             or is_numpy
             or not (is_function(function) or _operations.is_known(function))
         ):
-            raise Unsupported(f"cannot call {name}; use the functions that the manual lists, or your own")
+            raise self._uncallable(node)
         positional = [self.value(argument) for argument in node.args]
         if not is_function(function):
             if node.keywords:

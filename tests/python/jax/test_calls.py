@@ -24,6 +24,10 @@ DTYPES = (
 both_ways = pytest.mark.parametrize("mode", [lambda f: f, jax.jit], ids=["eager", "jit"])
 
 
+def doubled(x):
+    return 2 * x
+
+
 def has_cuda():
     return any(device.platform == "gpu" for device in jax.devices())
 
@@ -192,6 +196,7 @@ def test_registering_again_and_after_an_edit(ops, basics, tmp_path):
             "address: 'y' is u64, which JAX has only with jax_enable_x64",
         ),
         (lambda ops: dlop.jax.register("basics.so"), "register: 'lib' must come from dlop.library.load"),
+        (lambda ops: dlop.jax.register(dlop.elementwise(doubled)), "or be f.library for an elementwise"),
     ],
 )
 def test_errors_name_the_op_and_the_reason(ops, call, message):

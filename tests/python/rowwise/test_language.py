@@ -61,6 +61,9 @@ ACCEPTED = [
 REFUSED = [
     ("if x > 0: return x; return w", "a row is neither true nor false", "if x > 0"),
     ("return np.sort(x)", "cannot call np.sort", "np.sort"),
+    ("return x / D", r"'D' is not defined yet; for a size of the signature, take a row's len\(\)", "D"),
+    ("return x / E", "'E' is not defined yet\n", "E"),
+    ("return x * np.ma.sum(x)", "cannot call np.ma.sum; use np.sum", "ma"),
     ("return x.cumsum()", "a row has the methods", "cumsum"),
     ("return x.T", "a row has 'size' and 'shape' here", "x.T"),
     ("return x[keep]", "an index must be one integer", "keep"),
