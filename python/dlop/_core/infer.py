@@ -15,7 +15,11 @@ _MAX_SIZE = 2**62
 
 
 class TensorType(NamedTuple):
-    """A tensor without its data. Each size is an int, or a string that names a symbol."""
+    """A tensor without its data.
+
+    `dtype` is a name such as `"f32"`, or an array library's dtype. Each size in `shape` is an int, or a
+    string that names a symbol. `format` is `"dense"`, `"csr"` or `"row_sparse"`.
+    """
 
     dtype: Any
     shape: tuple[int | str, ...]

@@ -16,7 +16,8 @@ _forks = 0  # since the state was last set
 class Key(NamedTuple):
     """Determines the random numbers of one call.
 
-    If the call is one shard of a larger one, `first` is the index of the shard's first element.
+    `seed` picks a stream of numbers, and `offset`, a multiple of 4, is the position in that stream. If the
+    call is one shard of a larger one, `first` is the index of the shard's first element.
     """
 
     seed: int

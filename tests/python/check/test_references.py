@@ -182,6 +182,18 @@ def test_the_function_for_pytest_takes_a_module_and_names_bad_arguments(basics):
         dlop.ArgumentError, match="check: 'reference' must be a path, a module or a dict; got 1"
     ):
         dlop.testing.check(basics, 1)
+    with pytest.raises(dlop.ArgumentError, match=r"'plugin' must be a library.*got Op.*ops=\['square'\]"):
+        dlop.testing.check(basics.square)
+
+
+def test_a_generated_function_is_checked_as_its_library_is():
+    @dlop.elementwise
+    def softplus(x):
+        return np.logaddexp(x, 0)
+
+    assert "0 findings" in check(softplus, "softplus", "x: f32[5]", softplus.__wrapped__)
+    with pytest.raises(AssertionError, match="FAIL softplus: wrong-value"):
+        check(softplus, "softplus", "x: f32[5]", np.abs)
 
 
 def test_bench_times_the_reference_in_the_ops_dtype(dlop_command, own, tmp_path):

@@ -24,7 +24,7 @@ class Linear(Fusible, torch.nn.Linear):
 
 
 class Bias(Fusible):
-    """Adds the parameter `bias`, which starts at zero, along the last dimension."""
+    """Adds the parameter `bias`, which has `size` elements and starts at zero, along the last dimension."""
 
     def __init__(self, size: int, *, device: Any = None, dtype: torch.dtype | None = None) -> None:
         super().__init__()

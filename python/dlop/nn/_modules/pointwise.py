@@ -45,7 +45,10 @@ class SiLU(Fusible, torch.nn.SiLU):
 
 
 class GEGLU(Fusible):
-    """`gelu(a) * b`, where `a` and `b` are the first and second halves of the last dimension."""
+    """`gelu(a) * b`, where `a` and `b` are the first and second halves of the last dimension.
+
+    `approximate` is `"none"` or `"tanh"`, as in `torch.nn.GELU`.
+    """
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()

@@ -26,7 +26,8 @@ _state = _State()
 def fp8(enabled: bool = True) -> Iterator[None]:
     """A context manager in which this thread's `Linear` calls, and their backwards, multiply in FP8.
 
-    Inputs and weights are rounded to e4m3 and gradients to e5m2, each scaled by its largest magnitude.
+    Inputs and weights are rounded to e4m3 and gradients to e5m2, each scaled by its largest magnitude. If
+    `enabled` is false, FP8 is off inside the block.
     """
     before = _state.fp8, _state.in_function, _state.in_backward
     _state.fp8, _state.in_function, _state.in_backward = bool(enabled), *_place()
