@@ -174,6 +174,15 @@ def test_a_compiled_caller_is_itself_left_alone(llm, x):
     assert_same(compiled, lambda x: 2 * model(x) + model(2 * x), [x])
 
 
+def test_a_strict_export_has_the_ops_and_another_is_the_original(llm, x):
+    model = Gated().eval()
+    ours = dlop.torch.substitute(model, llm.swiglu)
+    for strict in False, True:
+        program = torch.export.export(ours, (x,), strict=strict)
+        assert ("swiglu" in program.graph_module.code) == strict
+        assert_close(program.module()(x), model(x))
+
+
 @pytest.mark.full
 def test_inductor_keeps_the_ops(llm, x):
     model = Gated().eval()
