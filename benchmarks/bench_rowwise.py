@@ -110,36 +110,34 @@ def on_the_cpu(name: str) -> None:
                 compare(work, llm[name], "written by hand", BY_HAND[name], given, 1.05)
 
 
-def waited(work: Callable[[], object]) -> None:
+def waited(work: Callable[[], object], device: str) -> None:
     for _ in range(20):
         work()
-    torch.cuda.synchronize()
+    if device == "cuda":
+        torch.cuda.synchronize()
 
 
-def on_a_gpu(name: str) -> None:
-    """Beside a copy of as many bytes as the forward must read and write."""
+def beside_a_copy(name: str, shape: tuple[int, int], device: str) -> None:
+    """The copy moves as many bytes as the forward must read and write."""
+    kinds, formula = FORMULAS[name]
     for dtype in torch.float32, torch.bfloat16:
-        given = [x.detach() for x in inputs(FORMULAS[name][0], (32768, 4096), dtype, "cuda")]
-        source = torch.empty(
-            sum(x.nbytes for x in (*given, llm[name](*given))) // 2, dtype=torch.uint8, device="cuda"
-        )
+        given = [x.detach() for x in inputs(kinds, shape, dtype, device)]
+        result = llm[name](*given)
+        expected = formula(*(x.float() if x.is_floating_point() else x for x in given))
+        torch.testing.assert_close(result.float(), expected, rtol=0.01, atol=1e-4)
+        source = torch.empty(sum(x.nbytes for x in (*given, result)) // 2, dtype=torch.uint8, device=device)
         sides = partial(llm[name], *given), partial(torch.empty_like(source).copy_, source)
-        ours, copy = best_times(*(partial(waited, side) for side in sides), rounds=5)
-        report(
-            f"{name} on CUDA, 32768x4096, {str(dtype).removeprefix('torch.')}",
-            ours / 20,
-            "a copy",
-            copy / 20,
-            1 / 0.85,
-        )
+        ours, copy = best_times(*(partial(waited, side, device) for side in sides), rounds=5)
+        work = f"{name} on {device.upper()}, {shape[0]}x{shape[1]}, {str(dtype).removeprefix('torch.')}"
+        report(work, ours / 20, "a copy", copy / 20, 1 / 0.85 if device == "cuda" else None)
 
 
-# The arguments are the names of ops, or `gpu`.
+# The arguments are the names of ops; or `gpu`; or `copy`, which runs the GPU's rows on the CPU.
 for each in sys.argv[1:] or FORMULAS:
-    if each != "gpu":
+    if each not in ("gpu", "copy"):
         on_the_cpu(each)
-    elif not torch.cuda.is_available():
+    elif each == "gpu" and not torch.cuda.is_available():
         print("GPU: not run, since PyTorch sees none")
     else:
         for op_name in FORMULAS:
-            on_a_gpu(op_name)
+            beside_a_copy(op_name, *(((32768, 4096), "cuda") if each == "gpu" else ((256, 4096), "cpu")))

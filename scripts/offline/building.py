@@ -35,8 +35,11 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYT
 
 
 def forget_other_bundles() -> None:
-    """A bundle may be unpacked over an earlier one, and its files' dates do not tell which have changed."""
-    stamp, own = TREE / "bundle-id", (BUILD / "bundle-id").read_bytes()
+    """A bundle may be unpacked over an earlier one, and its files' dates do not tell which have changed.
+
+    Nor can CMake go on with a build whose folder has moved.
+    """
+    stamp, own = TREE / "bundle-id", (BUILD / "bundle-id").read_bytes() + os.fsencode(ROOT)
     if stamp.exists() and stamp.read_bytes() == own:
         return
     for stale in (TREE, BYTECODE / ROOT.relative_to("/")):

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import re
 import resource
 import shutil
 import signal
@@ -41,7 +42,7 @@ def count(text: str) -> int:
 
 def parser_for(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(command, description=COMMANDS[command], fromfile_prefix_chars="@")
-    parser.set_defaults(names=[], sanitize=False, tool=None, k="")
+    parser.set_defaults(sanitize=False, tool=None, k="")
     add = parser.add_argument
     add("--logs", type=Path, default=ROOT / "build/logs", metavar="DIR", help="by default, its build/logs")
     add("--cache", type=Path, metavar="FILE", help=f"the {CACHE} of an earlier run, which saves compiling")
@@ -51,6 +52,8 @@ def parser_for(command: str) -> argparse.ArgumentParser:
         action="store_true",
         help="rehearse, on the simulated device and the CPU",
     )
+    if command == "run-gpu":
+        parser.set_defaults(names=[])
     if command != "run-gpu-bench":
         add("--jobs", type=count, default=min(len(os.sched_getaffinity(0)), 16), help="processes at a time")
         add("--timeout", type=positive, default=120, metavar="SECONDS", help="for each test (default: 120)")
@@ -91,6 +94,12 @@ def checked_options(command: str, words: list[str]) -> argparse.Namespace:
             parser.error(
                 f"a test must start with a path in the bundle, such as tests/python/nn; got '{name}'"
             )
+        # Its parameters are known only once it can be imported.
+        function = name.partition("::")[2].partition("[")[0].rpartition("::")[2]
+        if function and not (
+            found[0].is_file() and function in re.findall(r"\w+", found[0].read_text("utf-8"))
+        ):
+            parser.error(f"'{file}' has no test named '{function}'")
         options.names[position] = f"{found[0].relative_to(ROOT)}{name[len(file) :]}"
     options.sanitize |= bool(options.tool)
     if options.sanitize and not shutil.which("compute-sanitizer"):
@@ -101,7 +110,7 @@ def checked_options(command: str, words: list[str]) -> argparse.Namespace:
         except (OSError, EOFError, tarfile.TarError) as error:
             parser.error(f"--cache must be the {CACHE} of an earlier run; got '{options.cache}': {error}")
     try:
-        options.report = Report(options.logs.absolute())
+        options.report = Report(options.logs.absolute(), options.names if command == "run-gpu-tests" else [])
     except OSError as error:
         parser.error(f"--logs must be a folder that can be written; got '{options.logs}': {error.strerror}")
     return options

@@ -7,14 +7,15 @@ import sys
 
 import torch
 
+PACKAGES = ("torch", "numpy", "scipy", "jax", "cupy", "ml_dtypes", "transformers", "pytest", "hypothesis")
+SLOW_TO_COMPILE = ("scipy.stats", "torch._inductor.compile_fx", "transformers.models.llama.modeling_llama")
+
 print(f"Python {platform.python_version()} on {platform.platform()}, {len(os.sched_getaffinity(0))} cores")
-for name in ("torch", "numpy", "scipy", "jax", "cupy", "ml_dtypes", "pytest", "hypothesis"):
+for name in (*PACKAGES, *SLOW_TO_COMPILE):
     try:
-        print(name, importlib.import_module(name).__version__)
+        print(name, getattr(importlib.import_module(name), "__version__", "is there"))
     except Exception as error:
         print(f"{name} cannot be imported: {error}")
-for name in ("scipy.stats", "torch._inductor.compile_fx"):
-    importlib.import_module(name)
 
 if not torch.cuda.is_available():
     sys.exit("PyTorch sees no GPU")

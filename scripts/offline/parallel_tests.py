@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +52,14 @@ def split(batch: Batch) -> list[Batch]:
 
 
 def _cause(ended: Mapping[str, Any]) -> str:
-    """The last exception that pytest showed, or else how the process ended."""
-    return str([ended["how"], *re.findall(r"^E +(\w+: .*)", ended["output"], re.MULTILINE)][-1])
+    """The last error that pytest showed, or else how the process ended."""
+    errors = re.findall(r"^(?:E +(?=\w+: )|ERROR: (?=Wrong expression))(.*)", ended["output"], re.MULTILINE)
+    return str([ended["how"], *errors][-1])
+
+
+def _printed_by(test: str, output: str) -> str:
+    """pytest prints a test's name as it starts."""
+    return output[output.find(f"\n{test} ") + 1 :]
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ class Runner:
     timeout: float  # for a test, and for a process to start or to end
     deadline: float
     record: Callable[[Result], None]  # on any thread; a later result for a test replaces an earlier one
+    note: Callable[[str, str], None]  # a headline and details, of a test that the deadline has stopped
 
     def collect(self, files: Iterable[str]) -> list[str]:
         with ThreadPoolExecutor(self.jobs) as pool:
@@ -90,29 +97,40 @@ class Runner:
 
     def _run(self, batch: Batch) -> Batch:
         """Returns the tests that are left for another process."""
-        left, passed, current, since, failed = list(batch.tests), [], None, 0.0, False
+        left, passed, current, since = list(batch.tests), [], None, 0.0
+        failure = None
         for event in self._events(batch, file_of(batch.tests[0])):
             if event["kind"] == "started":
                 current, since = event["test"], time.monotonic()
             elif event["kind"] == "finished":
-                self.record(Result(event["test"], event["fault"], event["details"], event["seconds"]))
-                left.remove(event["test"])
-                current, failed = None, failed or bool(event["fault"])
-                passed += [] if event["fault"] else [event["test"]]
-            elif event["kind"] == "ended" and not event["cut_short"]:
-                how, output = event["how"], event["output"]
-                if current is not None:
-                    self.record(
-                        Result(current, f"its process ended: {how}", output, time.monotonic() - since)
-                    )
-                    left.remove(current)
-                elif len(left) == len(batch.tests):
-                    self._fail_all(left, f"its process did not get to it: {_cause(event)}", output)
-                    left.clear()
-                # A crash that follows a failure is no news, but a wrapper's findings may be of any test.
-                if event["status"] != 0 and (batch.wrapper or not (failed or current)):
-                    self._fail_all(passed, f"it passed, but its process then ended: {how}", output)
-        return Batch([] if is_past(self.deadline) else left, batch.wrapper, batch.settings)
+                result, current = (
+                    Result(event["test"], event["fault"], event["details"], event["seconds"]),
+                    None,
+                )
+                left.remove(result.test)
+                if result.fault:
+                    failure = result  # its process ends now, and a wrapper may have more to say by then
+                else:
+                    self.record(result)
+                    passed.append(result.test)
+        how, output, seconds = event["how"], event["output"], time.monotonic() - since
+
+        if failure:
+            self.record(replace(failure, details=f"{failure.details}\n{_printed_by(failure.test, output)}"))
+        if event["cut_short"]:
+            if current:
+                self.note(f"stopped {current} after {seconds:.0f} s: {how}", _printed_by(current, output))
+            return replace(batch, tests=[])
+        if current:
+            self.record(Result(current, f"its process ended: {how}", _printed_by(current, output), seconds))
+            left.remove(current)
+        elif len(left) == len(batch.tests):
+            self._fail_all(left, f"its process did not get to it: {_cause(event)}", output)
+            left.clear()
+        # A crash that follows a failure is no news, but a wrapper's findings may be of any test.
+        if event["status"] != 0 and (batch.wrapper or not (failure or current)):
+            self._fail_all(passed, f"it passed, but its process then ended: {how}", output)
+        return replace(batch, tests=left)
 
     def _fail_all(self, tests: Sequence[str], fault: str, output: str) -> None:
         for test in tests:

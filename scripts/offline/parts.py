@@ -7,6 +7,7 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,28 +28,30 @@ BENCHMARKS = {
     "cuda": Benchmark(40),
     "standard_ops": Benchmark(20),
     "elementwise": Benchmark(45, ["gpu"], ["relu3"]),
-    "rowwise": Benchmark(20, ["gpu"], ["gpu"]),
+    "rowwise": Benchmark(30, ["gpu"], ["copy"]),
     "sequential": Benchmark(125, ["gpu"]),
     "substitute": Benchmark(60, ["gpu", "--no-compile"], ["search", "--layers=2"]),
 }
 
 # What each of compute-sanitizer's tools checks if no test is named. Only the standard ops and row
 # functions share memory in a block.
-ROW_OPS = "tests/python/rowwise/test_llm.py"
+ROW_OPS = ("tests/python/rowwise/test_llm.py", "tests/python/rowwise/test_random_programs.py")
 STANDARD_OPS = tuple(f"tests/python/ops/test_{kind}_ops.py" for kind in ("element", "norm", "fp8"))
 KERNEL_TESTS = (
     *STANDARD_OPS,
     "tests/python/elementwise/test_devices.py",
+    "tests/python/examples/test_adamw.py",
     "tests/python/examples/test_dropout.py",
     "tests/python/examples/test_sparse.py",
     "tests/python/helpers/test_elements.py",
     "tests/python/helpers/test_gemm.py",
-    ROW_OPS,
+    "tests/python/rowwise/test_linear_cross_entropy.py::test_it_matches_pytorch",
+    *ROW_OPS,
 )
 SANITIZERS = {
     "memcheck": KERNEL_TESTS,
-    "racecheck": (*STANDARD_OPS, ROW_OPS),
-    "synccheck": (*STANDARD_OPS, ROW_OPS),
+    "racecheck": (*STANDARD_OPS, *ROW_OPS),
+    "synccheck": (*STANDARD_OPS, *ROW_OPS),
     "initcheck": KERNEL_TESTS,
 }
 
@@ -101,24 +104,28 @@ def _files_for(names: Sequence[str]) -> list[str]:
     return sorted({*in_folders, *(file_of(name) for name in names if (ROOT / file_of(name)).is_file())})
 
 
-def _batch(tests: Sequence[str], tool: str | None) -> Batch:
+def runs_uncached(test: str) -> bool:
+    """PyTorch's caching allocator hides the ends of its blocks from the sanitizer. But a graph needs it."""
+    return any(_is_named(test, name) for name in KERNEL_TESTS) and "graph" not in test
+
+
+def _batches(tests: Sequence[str], tool: str | None, jobs: int) -> list[Batch]:
     if tool is None:
-        return Batch(tests)
+        return [Batch(list(group)) for _, group in groupby(tests, file_of)]
     wrapper = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "99", "--report-api-errors", "no"]
     # Python takes longer to reach CUDA than the sanitizer would wait, and some tests use it only in a child.
-    wrapper += [
-        "--launch-timeout",
-        "0",
-        "--require-cuda-init",
-        "no",
-        "--target-processes",
-        "application-only",
+    wrapper += ["--launch-timeout", "0", "--require-cuda-init", "no"]
+    wrapper += ["--target-processes", "application-only"]
+    # By default it has ten ports to reach its processes on, which is fewer than run at once.
+    wrapper += ["--max-connections", str(10 + 2 * jobs)]
+    groups: dict[tuple[str, bool], list[str]] = {}
+    for test in tests:
+        groups.setdefault((file_of(test), runs_uncached(test)), []).append(test)
+    always, no_cache = ("DLOP_SANITIZING", "1"), ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
+    return [
+        Batch(group, wrapper, (always, no_cache) if is_uncached else (always,))
+        for (_, is_uncached), group in groups.items()
     ]
-    settings = {"DLOP_SANITIZING": "1"}
-    if file_of(tests[0]) in KERNEL_TESTS:
-        # A caching allocator hides the ends of its blocks. The other files have graphs, which need one.
-        settings["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
-    return Batch(tests, wrapper, tuple(settings.items()))
 
 
 def test(report: Report, options: Namespace, tool: str | None, deadline: float) -> None:
@@ -136,6 +143,7 @@ def test(report: Report, options: Namespace, tool: str | None, deadline: float) 
         options.timeout,
         deadline,
         functools.partial(report.record, suite),
+        report.note,
     )
     found = runner.collect(_files_for(names))
     tests = [test for test in found if any(_is_named(test, name) for name in names)]
@@ -147,8 +155,7 @@ def test(report: Report, options: Namespace, tool: str | None, deadline: float) 
                 report.add(Row(name, "FAILED", remark=f"no {kind} has this name{matching}"))
     suite.results |= dict.fromkeys(tests)
     report.say(f"{suite.label}running {len(tests)} tests, in {options.jobs} processes at a time")
-    files = dict.fromkeys(map(file_of, tests))
-    runner.run(_batch([test for test in tests if file_of(test) == file], tool) for file in files)
+    runner.run(_batches(tests, tool, options.jobs))
     report.write()
 
 

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -55,13 +56,16 @@ def _shortened(text: str) -> str:
 
 
 class Report:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, wanted: Sequence[str]) -> None:
+        """`wanted` names the tests that the command is to run."""
         folder.mkdir(parents=True, exist_ok=True)
         for name in LOGS:
             (folder / name).unlink(missing_ok=True)
         self.folder, self.start = folder, time.monotonic()
         self._parts: list[Row | Suite] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._wanted = wanted
+        self.write()
 
     def say(self, text: str) -> None:
         with contextlib.suppress(BrokenPipeError):  # the logs go on
@@ -77,14 +81,16 @@ class Report:
             self.say(f"{part.part}: {part.verdict}  {part.remark}".rstrip())
         self.write()
 
+    def note(self, headline: str, details: str) -> None:
+        with self._lock:
+            self.say(headline)
+            self.append("tests.log", f"{headline}\n{_shortened(details.strip())}\n\n")
+
     def record(self, suite: Suite, result: Result) -> None:
         with self._lock:
             suite.results[result.test] = result
             if result.fault:
-                self.say(_headline(suite, result))
-                self.append(
-                    "tests.log", f"{_headline(suite, result)}\n{_shortened(result.details.strip())}\n\n"
-                )
+                self.note(_headline(suite, result), result.details)
             else:
                 self.append("tests.log", f"passed {suite.label}{result.test} in {result.seconds:.2f} s\n")
             done = sum(each is not None for each in suite.results.values())
@@ -102,6 +108,8 @@ class Report:
         tests = [(suite, test, result) for suite in suites for test, result in suite.results.items()]
         failures = [_headline(suite, result) for suite, _, result in tests if result and result.fault]
         left = dict.fromkeys(test for _, test, result in tests if not result or result.fault)
+        if not tests:
+            left = dict.fromkeys(self._wanted)  # which may have come from this very file
         unrun = sum(result is None for _, _, result in tests)
 
         lines = failures[:MOST_NAMED]

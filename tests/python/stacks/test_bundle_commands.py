@@ -1,5 +1,7 @@
 """The bundle's commands, on a small project whose build, tests and benchmarks go wrong in each way."""
 
+import ast
+import json
 import os
 import re
 import shutil
@@ -41,9 +43,9 @@ def test_on_the_cpu(): raise SystemError
 import os, pathlib, subprocess, time, pytest
 pytestmark = pytest.mark.gpu
 errors = []
-def test_sticky(): errors.append(1); raise RuntimeError("an illegal address")
+def test_sticky(): errors.append(os.write(2, b"a kernel asserts")); raise RuntimeError("an illegal address")
 def test_after_sticky(): assert not errors
-def test_crash(): os.abort()
+def test_crash(): os.write(2, b"last words"); os.abort()
 def test_after_crash(): assert not errors
 def test_hang():
     pathlib.Path("child").write_text(str(subprocess.Popen(["sleep", "100"]).pid))
@@ -68,6 +70,7 @@ def test_crash_at_exit(): atexit.register(os._exit, 7)
     # As the real one, it tells of its findings only by its exit status.
     "bin/compute-sanitizer": """#!/bin/bash
 tool=$2
+echo "$@" >> sanitizer-calls
 while [[ $1 == --* ]]; do shift 2; done
 "$@"
 [[ $tool == racecheck ]] || exit 0
@@ -145,7 +148,9 @@ def test_no_failure_stops_or_spoils_another_part(bundle, command):
     log = (done.logs / "tests.log").read_text()
     for told in [
         "test_sticky: RuntimeError: an illegal address",
+        "test_sticky a kernel asserts",
         "test_crash: its process ended: signal 6",
+        "test_crash last words",
         "test_hang: its process ended: timed out after 10 s",
         "line 11 in test_hang",
         "test_crash_at_exit: it passed, but its process then ended: exit status 7",
@@ -187,6 +192,22 @@ def test_a_sanitizers_findings_fail_the_tests_of_their_process(command):
     assert "a race was found" in (done.logs / "tests.log").read_text()
 
 
+def test_a_sanitizers_report_is_logged_with_the_test_that_it_has_ended(bundle, command):
+    """memcheck destroys the context at a stray access, so the test fails too."""
+    name = "tests/python/test_faulty.py::test_sticky"
+    done = command("run-gpu-tests", "--tool", "racecheck", "--jobs", "16", name)
+    assert re.search("an illegal address.*a race was found", (done.logs / "tests.log").read_text(), re.DOTALL)
+    ports = re.findall(r"--max-connections (\d+)", (bundle / "sanitizer-calls").read_text())
+    assert int(ports[-1]) >= 16
+
+
+def test_a_moved_bundle_builds_again(bundle, command, tmp_path):
+    done = command("run-gpu-bench", "sequential")
+    assert re.match(r"\[ *\d+ s\] building", done.output), "a warning came first"
+    moved = shutil.copytree(bundle, tmp_path / "moved", symlinks=True)
+    assert command(moved / "run-gpu-bench", "sequential").rows["build"] == "passed"
+
+
 def test_a_benchmark_that_hangs_leaves_time_for_the_next(command):
     done = command("run-gpu-bench", "standard_ops", "sequential", "--minutes", "0.3", HANG="1")
     assert done.rows["benchmark standard_ops"] == "FAILED out of time"
@@ -208,15 +229,44 @@ def test_a_command_that_is_ended_still_gives_its_table(bundle, command, tmp_path
     process.send_signal(signal.SIGTERM)
     done = command.finish(process)
     assert (done.status, done.rows["test_faulty.py"]) == (1, "NOT RUN 2 passed, 2 not run")
+    log = (done.logs / "tests.log").read_text()
+    assert re.search(r"stopped \S+::test_hang after \d+ s: interrupted.*line 11 in test_hang", log, re.DOTALL)
     assert not is_running(bundle)
 
 
-def test_the_tests_and_benchmarks_that_the_commands_name_exist():
-    script = (
-        "import parts; print(*parts.KERNEL_TESTS, *(f'benchmarks/bench_{n}.py' for n in parts.BENCHMARKS))"
+def from_parts(expression):
+    command = [sys.executable, "-Bc", f"import json; from parts import *; print(json.dumps({expression}))"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT / "scripts/offline"))
+
+
+def test_the_benchmarks_that_the_commands_name_exist():
+    assert {(ROOT / f"benchmarks/bench_{name}.py").is_file() for name in from_parts("BENCHMARKS")} == {True}
+
+
+def test_the_sanitizers_tests_exist_and_keep_the_allocator_that_they_need():
+    needs = {}
+    for name in from_parts("KERNEL_TESTS"):
+        file, _, function = name.partition("::")
+        found = {
+            f"{file}::{node.name}": bool(re.search(r"capture\(|cuda\.graph|peak_bytes", ast.unparse(node)))
+            for node in ast.parse((ROOT / file).read_text()).body
+            if isinstance(node, ast.FunctionDef) and node.name.startswith(function or "test_")
+        }
+        assert found, name
+        needs |= found
+    assert from_parts(f"[not runs_uncached(test) for test in {[*needs]}]") == [*needs.values()]
+
+
+def test_a_missing_package_is_not_taken_for_a_missing_gpu(tmp_path):
+    """Without its site-packages, this Python has nothing but this PyTorch."""
+    (tmp_path / "torch.py").write_text(
+        "class cuda: is_available = device_count = lambda: 1; get_device_name = lambda: 'A card'\n"
+        "class version: cuda = 13"
     )
-    names = subprocess.check_output([sys.executable, "-Bc", script], cwd=ROOT / "scripts/offline", text=True)
-    assert {(ROOT / name).is_file() for name in names.split()} == {True}
+    command = [sys.executable, "-BS", ROOT / "scripts/offline/describe_machine.py"]
+    printed = subprocess.check_output(command, env={"PYTHONPATH": tmp_path}, text=True)
+    assert "transformers cannot be imported" in printed
+    assert printed.endswith("1 x A card, CUDA 13\n")
 
 
 def test_nothing_passes_by_not_running(command):
@@ -227,12 +277,29 @@ def test_nothing_passes_by_not_running(command):
     assert (done.status, done.rows[name]) == (1, "FAILED no GPU test has this name")
 
 
+def test_a_rerun_that_gets_to_no_test_keeps_its_list(command, tmp_path):
+    listed = tmp_path / "my logs/not-passed.txt"
+    listed.parent.mkdir()
+    listed.write_text("tests/python/test_sound.py::test_value[a]\n")
+    command("run-gpu-tests", f"@{listed}", NO_GPU="1")
+    assert listed.read_text() == "tests/python/test_sound.py::test_value[a]\n"
+
+
+def test_a_wrong_expression_is_named(command):
+    done = command("run-gpu-tests", "-k", "a and", "tests/python/test_sound.py")
+    assert "cannot be collected: Wrong expression passed to '-k': a and" in done.output
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (
             ["run-gpu-tests", "test_sound"],
             "a test must start with a path in the bundle, such as tests/python/nn;",
+        ),
+        (
+            ["run-gpu-tests", "tests/python/test_sound.py::test_valu[a]"],
+            "'tests/python/test_sound.py' has no test named 'test_valu'",
         ),
         (["run-gpu-tests", "@/dev/null"], "'/dev/null' names nothing to run"),
         (
