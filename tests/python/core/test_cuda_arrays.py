@@ -40,13 +40,13 @@ def test_pytorchs_graph_with_workspace_and_random_numbers(ops, plugin):
     with torch.cuda.graph(graph):
         y = dropout(ops.square_slowly(x, floats=256))
     ops.square_slowly(x.fill_(3), floats=16 << 20)
-    dlop.seed(1)
+    torch.manual_seed(1)
     graph.replay()
     first = y.cpu()
     graph.replay()
     assert not torch.equal(y.cpu(), first)
-    dlop.seed(1)
-    assert torch.equal(first, dropout(torch.full((1000,), 9.0)))
+    torch.manual_seed(1)
+    assert torch.equal(first, dropout(torch.full_like(x, 9.0)).cpu())
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
