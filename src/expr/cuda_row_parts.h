@@ -184,10 +184,23 @@ __device__ inline V across_group(V x) {
   return across_lanes<How, kWarps>(of_warps[threadIdx.x % kWarps]);
 }
 
+// The first group to fail a check fills in the whole report.
+__device__ inline void report(double* fault, double check, double index, double length) {
+  if (atomicCAS((unsigned long long*)fault, 0ULL, (unsigned long long)__double_as_longlong(check)) != 0) return;
+  fault[1] = index;
+  fault[2] = length;
+}
+
+// In a template, each dtype would take shared memory of its own.
+__device__ inline double* room_for_parts() {
+  __shared__ double parts[kThreads];
+  return parts;
+}
+
 // A block adds up kColumns of the groups' totals, and its threads share the groups.
 template <class T>
 __device__ inline void add_up(const R* totals, Size groups, Size apart, Size length, Row<T> to) {
-  __shared__ double parts[kThreads];
+  double* const parts = room_for_parts();
   const Size column = (Size)blockIdx.x * kColumns + threadIdx.x % kColumns;
   double sum = 0;
   if (column < length) {

@@ -212,8 +212,7 @@ class Writer {
       ++i;
     }
     for (int number = 1; const Check& check : body_.checks) {
-      line("if (s{} != 0 && a.fault[0] == 0) a.fault[0] = {}, a.fault[1] = s{}, a.fault[2] = s{};",
-           check.fails, number++, check.index, check.length);
+      line("if (s{} != 0) report(a.fault, {}, s{}, s{});", check.fails, number++, check.index, check.length);
     }
   }
 

@@ -11,6 +11,8 @@ inline constexpr int kWarpThreads = 32;
 inline constexpr int kColumnsPerBlock = 8;
 // The most packets of a row that a thread loads before it computes.
 inline constexpr int kRowPacketsPerThread = 4;
+// Of a block's scratch. A kernel may declare 48 KiB, and its reductions take up to 9.
+inline constexpr int kMostSharedBytes = 32 << 10;
 
 // All that a kernel is specialised on, besides its schedule.
 struct RowVariant {

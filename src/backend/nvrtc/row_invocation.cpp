@@ -12,7 +12,6 @@ constexpr int64_t kMostGroups = 1 << 24;
 constexpr int64_t kMostGroupsWithScratch = 2048;
 constexpr int64_t kMostThreadsWithScratch = 1 << 18;
 constexpr int64_t kRowsPerScratch = 4;
-constexpr int64_t kMostSharedBytes = 32 << 10;
 
 // Each thread gets several packets of a row, but no fewer than eight threads read side by side.
 int group_for(int64_t packets) {
@@ -59,7 +58,7 @@ void RowInvocation::describe(Launch& launch, const RowRequest& request) {
   variant.group = group_for(divide_up(request.longest, variant.width()));
   const int64_t element = request.is_f64 ? 8 : 4;
   const int64_t of_block = words[kApart] * (variant.threads() / variant.group);
-  const bool is_shared = of_block > 0 && of_block * element <= kMostSharedBytes;
+  const bool is_shared = of_block > 0 && of_block * element <= expr::kMostSharedBytes;
   variant.shared = is_shared ? static_cast<int>(std::bit_ceil<uint64_t>(of_block)) : 0;
 
   // Totals outlast their block.

@@ -125,6 +125,18 @@ TEST_F(Nvrtc, CompilesRowsForAWarpAndForABlock) {
   }
 }
 
+TEST_F(Nvrtc, TheLargestScratchLeavesRoomToSumOutputsOfEachDtype) {
+  expr::Body body;
+  body.add_inputs({{"x", true, true, true}});
+  const expr::Id rows[] = {body.inputs[0].node, body.inputs[0].node, body.inputs[0].node};
+  body.set_outputs({3, {"total", false, true, true, true}}, rows);
+  const expr::RowVariant variant{.is_f64 = false,
+                                 .group = 1024,
+                                 .tensors = {{kF32, 1}, {kF16, 1}, {kBf16, 1}, {kF32, 1}},
+                                 .shared = expr::kMostSharedBytes / sizeof(float)};
+  EXPECT_TRUE(is_cubin(nvrtc::compile(expr::cuda_source(expr::Schedule(body, {}), variant), 90)));
+}
+
 TEST_F(Nvrtc, AnUnknownOpcodeIsRefused) {
   add({1000, DLOP_NODE_REAL, {0, -1, -1}});
   EXPECT_THROW(dense_source(), Error);

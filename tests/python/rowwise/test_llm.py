@@ -113,6 +113,16 @@ def test_each_size_of_group_on_a_device(plugin, runtime, name, rows, length, dty
     compare(getattr(MirroredLibrary(runtime, plugin("llm")), name), name, rows, length, dtype)
 
 
+@pytest.mark.gpu
+@pytest.mark.full
+@pytest.mark.parametrize("shape", [(1, 2**31 + 9), (2**19 + 1, 4096)], ids=["a row", "all rows"])
+def test_more_elements_than_an_int_holds(plugin, shape):
+    x = torch.full(shape, -torch.inf, dtype=torch.bfloat16, device="cuda")
+    x[:, -1] = 0
+    y = plugin("llm").softmax(x, out=torch.full_like(x, 7))
+    assert (y[:, -1] == 1).all() and not y[:, :-1].any()
+
+
 @pytest.mark.parametrize("label", [7, -8, 2**40])
 def test_a_label_out_of_range_is_refused(plugin, runtime, label):
     z, labels = np.zeros((3, 7), np.float32), np.array([0, label, -100])

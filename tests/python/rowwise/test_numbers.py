@@ -25,9 +25,14 @@ def standardised(x):
     return (x - x.mean()) / (x.std(ddof=1) + 0.01)
 
 
+@dlop.rowwise("two_of(x: f32[..., D], i: i64[...], j: i64[...]) -> (y: f32[...])")
+def two_of(x, i, j):
+    return x[i] + x[j]
+
+
 @pytest.fixture(scope="module")
 def lib():
-    return one_plugin("row_numbers", [is_best, if_sure, standardised])
+    return one_plugin("row_numbers", [is_best, if_sure, standardised, two_of])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -41,6 +46,12 @@ def test_a_wide_integer_result_is_not_rounded_to_f32(lib, runtime):
     z, tokens = np.float32([[1, 2, -1], [0, 0, 0]]), np.full(2, 2**40 + 1)
     for op in lib.if_sure, MirroredLibrary(runtime, lib).if_sure:
         assert op(z, tokens).tolist() == [2**40 + 3, -1]
+
+
+def test_rows_that_fail_at_once_do_not_mix_their_reports(lib, runtime):
+    i, j = np.tile([[5, 0], [0, 7]], 500)
+    with pytest.raises(dlop.ArgumentError, match=r"'i' is out of range.*got 5$|'j' is out of range.*got 7$"):
+        MirroredLibrary(runtime, lib).two_of(np.ones((1000, 3), np.float32), i, j)
 
 
 def test_a_row_of_padding_has_pytorchs_gradient_through_std(lib):

@@ -17,7 +17,8 @@
 namespace dlop::impl {
 namespace {
 
-// Its functions and conversions are the C library's and the compiler's. A misaligned packet traps.
+// Its functions and conversions are the C library's and the compiler's. A misaligned packet traps, as does
+// a warp's mask that is not that of the thread's group.
 constexpr const char* kBefore = R"(
 #include <math.h>
 #define __device__
@@ -35,8 +36,19 @@ static thread_local const struct Thread {
 #define blockIdx (*now->block)
 #define threadIdx (*now->thread)
 #define __syncthreads() now->wait()
-#define __syncwarp(mask) (void)now->exchange(0, 0)
-#define __shfl_xor_sync(mask, value, gap) now->exchange(value, gap)
+#define __syncwarp(mask) (void)__shfl_xor_sync(mask, 0, 0)
+#define __shfl_xor_sync(mask, value, gap) (check_mask(mask, gap, kGroup), now->exchange(value, gap))
+static void check_mask(unsigned mask, unsigned gap, unsigned group) {
+  const unsigned own = threadIdx.x % 32;
+  for (unsigned lane = 0; lane < 32; ++lane) {
+    if ((mask >> lane & 1) != (lane / group == own / group)) __builtin_trap();
+  }
+  if ((mask >> (own ^ gap) & 1) == 0) __builtin_trap();
+}
+static unsigned long long atomicCAS(unsigned long long* at, unsigned long long old, unsigned long long value) {
+  return __sync_val_compare_and_swap(at, old, value);
+}
+static long long __double_as_longlong(double number) { return __builtin_bit_cast(long long, number); }
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 static void convert(const char*, unsigned short from, float& to) { to = __builtin_bit_cast(_Float16, from); }
