@@ -1,6 +1,7 @@
 #include "check/judging/agreement.h"
 
 #include <cstring>
+#include <utility>
 
 #include "check/base/text.h"
 #include "check/calls/random.h"
@@ -21,10 +22,13 @@ struct Suspect {
   double doubt = 0;  // the most that moving the inputs has moved it
   bool errs_high = false;
   bool errs_low = false;
+  bool has_fallen = false;  // the last move left it a small part of its size
+  bool is_at_pole = false;  // two opposite moves did, so a rounding inside the op can make it any larger
 
   double error() const { return std::abs(how.got - how.expected); }
   bool is_excused() const {
     if (errs_high && errs_low) return true;
+    if (is_at_pole && std::abs(how.got) > std::abs(how.expected)) return true;
     if (std::isfinite(how.got)) return !(error() > how.allowed + 2 * doubt);
     return !(doubt <= 2 * how.allowed);  // as beside a pole
   }
@@ -182,7 +186,9 @@ class Comparison {
   void weigh_conditioning(int move) {
     const std::optional<Tensors> results = oracle_(moved(move, move_));
     if (!results) return;
-    for_each_suspect(*results, [](Suspect& suspect, double value) {
+    for_each_suspect(*results, [move](Suspect& suspect, double value) {
+      const bool falls = value != 0 && 4 * std::abs(value) < std::abs(suspect.how.expected);
+      suspect.is_at_pole |= std::exchange(suspect.has_fallen, falls) && falls && move % 2 == 1;
       const double change = std::abs(value - suspect.how.expected);
       suspect.doubt = std::isnan(change) ? INFINITY : std::max(suspect.doubt, change);
     });

@@ -42,6 +42,14 @@ def test_finite_differences_do_not_cry_wolf(check, seeds):
         assert_passes(check(rough.library.__file__, "rough", "--seed", str(seed), "--device", "cpu"))
 
 
+def test_a_rounding_may_cross_a_pole(check):
+    """For one x of this call, tan(3 * x) is -4e6 in f64, and 8e7 once the product is rounded to f32."""
+    call = "x: f32[184326], y: f32[184326]"
+    assert_passes(
+        check(rough.library.__file__, "rough", "--call", call, "--seed", "11067", "--device", "cpu")
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "op"),
     [
