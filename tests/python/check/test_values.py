@@ -81,7 +81,8 @@ def assert_replays(check, finding):
     words = shlex.split(finding.replay.removeprefix("dlop "))[1:]
     (again,) = check(*words, quick=False).findings
     assert (again.kind, again.call) == (finding.kind, finding.call)
-    assert again.message == finding.message or finding.kind == "stale-state"
+    # A slow machine gets a call of 2^31 elements in place of 2^32, and the message names the call.
+    assert again.message == finding.message or finding.kind in ("stale-state", "index-overflow")
 
 
 def assert_passes(report):
