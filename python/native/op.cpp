@@ -132,16 +132,19 @@ PyObject* call_vjp(PyObject* self, PyObject* const* args, Py_ssize_t count, PyOb
     OpState& state = state_of(self);
     const DlopOp& op = state.op;
     const int num_grads = count_output_grads(op);
-    if (count < num_grads || count > op.num_inputs + num_grads) {
+    const auto refuse_count = [&] {
       refuse(
           "%s: vjp takes up to %d inputs and then %d gradients, with attributes by name; got %zd arguments",
           op.name, op.num_inputs, num_grads, count);
-    }
+    };
+    if (count < num_grads || count > op.num_inputs + num_grads) refuse_count();
     Values values;
     state.keywords.sort(args, count - num_grads, args + count, names, values);
     if (values[state.keywords.out()] != nullptr) refuse("%s: vjp takes no 'out'", op.name);
     Call call(op, state.pool);
     call.read_arguments(values.data(), /*writes=*/false);
+    // If a gradient was forgotten, the last input has been taken for it.
+    if (count < op.num_inputs + num_grads && !call.has_required_inputs()) refuse_count();
     call.read_output_grads(args + count - num_grads);
     if (call.tracked() != nullptr) {
       refuse("%s: vjp cannot record derivatives through '%s'; detach it, or use torch.no_grad()", op.name,

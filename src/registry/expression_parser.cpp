@@ -27,6 +27,8 @@ class ExpressionParser {
     int left = operand();
     while (lexer_.peek() == "*" || lexer_.peek() == "/" || lexer_.peek() == "%") {
       const std::string_view mark = lexer_.take();
+      if (mark == "/" && lexer_.peek() == "/")
+        reject_signature(signature_, mark, "write '/', which rounds down");
       const DlopDimOp op = mark == "*" ? DLOP_DIM_MULTIPLY : mark == "/" ? DLOP_DIM_DIVIDE : DLOP_DIM_MODULO;
       left = binary(first, op, left, operand());
     }

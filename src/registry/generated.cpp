@@ -1,5 +1,7 @@
 #include "registry/generated.h"
 
+#include <fmt/format.h>
+
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/sized.h"
@@ -37,8 +39,11 @@ expr::Tensor tensor_of(const Signature& signature, const TensorSpec& spec, uint3
   };
   const bool has_floats = std::ranges::all_of(dtypes, is_float);
   if (!has_floats && !std::ranges::all_of(dtypes, is_whole)) {
-    refuse("'{}' must take only f16, bf16, f32 and f64, or only integers and bools; it takes {}", spec.name,
-           describe(dtypes));
+    refuse("'{}' must take only f16, bf16, f32 and f64, or only integers and bools; it takes {}{}", spec.name,
+           describe(dtypes),
+           spec.type_variable < 0
+               ? ""
+               : fmt::format(". Choose some, as in 'where {}: f32 | bf16'", spec.dtype_text));
   }
   if (spec.has(DLOP_PARAM_SUMMED) && !has_floats) refuse("'{}' is summed, so it must be a float", spec.name);
   return {spec.name, is_batched, !rest.empty(), has_floats, spec.has(DLOP_PARAM_SUMMED)};

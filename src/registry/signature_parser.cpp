@@ -23,6 +23,7 @@ class SignatureParser {
     signature_.name = lexer_.name("the op's name");
     list("(", ")", [&] { input_or_attr(); });
     lexer_.expect("->");
+    if (lexer_.peek() != "(") lexer_.expected("'(' and the outputs with their names, as in '-> (y: f32[N])'");
     list("(", ")", [&] { output(); });
     if (lexer_.accept("where")) {
       do {

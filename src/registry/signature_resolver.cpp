@@ -142,7 +142,8 @@ class Resolver {
     reference.is_attr = reference.index >= 0;
     if (reference.is_attr) return nullptr;
     reference.index = index_of(s_.variables, name);
-    if (reference.index < 0) reject(name, "'{}' is not an attribute, and no input's shape binds it", name);
+    if (reference.index < 0)
+      reject(name, "'{}' is not an attribute, and no input has it alone as a dimension", name);
     const Variable& variable = s_.variables[reference.index];
     if (place.attrs_only) reject(name, "the length of a list may use only attributes; got '{}'", name);
     if (variable.kind == Variable::Kind::EachGroup && (!place.variadic || place.counted))

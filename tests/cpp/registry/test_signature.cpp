@@ -34,6 +34,9 @@ TEST(Signature, EachFaultHasItsReason) {
   const std::pair<const char*, const char*> cases[] = {
       {"", "expected the op's name, got the end"},
       {"f(x: f32[N])", "expected '->', got the end"},
+      {"f(x: f32[N]) -> f32[N]",
+       "expected '(' and the outputs with their names, as in '-> (y: f32[N])', got 'f32'"},
+      {"f(x: f32[N]) -> (y: f32[N // 2])", "write '/', which rounds down"},
       {"f(x: f32[N]) -> () junk", "expected 'where' or the end, got 'junk'"},
       {"f(é: f32[N]) -> ()", "expected a name, got a character that is not printable ASCII"},
       {"f(x: f32[N], x: int) -> ()", "the name 'x' is used twice"},
@@ -84,7 +87,7 @@ TEST(Signature, EachFaultHasItsReason) {
       {"f(k: int = 1.5) -> ()", "expected an integer of 64 bits, got '1.5'"},
       {"f(k: bool = 1) -> ()", "expected true or false, got '1'"},
       {"f(s: str = \"a) -> ()", "this string has no closing quote"},
-      {"f(x: f32[N]) -> (y: f32[M])", "'M' is not an attribute, and no input's shape binds it"},
+      {"f(x: f32[N]) -> (y: f32[M])", "'M' is not an attribute, and no input has it alone as a dimension"},
       {"f(x: f32[N]?) -> (y: f32[N])",
        "only an optional input binds 'N', so a required output cannot use it"},
       {"f(x: f32[N]) -> (y: T[N])", "no required input has the type variable 'T'"},

@@ -10,7 +10,7 @@ import dlop
 # kind -> op -> the smallest failing call, and a part of the message
 OP_FAULTS = {
     "bad-statement": {
-        "unknown_name": (None, "'V' is not an attribute, and no input's shape binds it"),
+        "unknown_name": (None, "'V' is not an attribute, and no input has it alone as a dimension"),
         "no_comparison": (None, "at column 9: expected a comparison, got the end"),
         "wrong_rank": (None, "its sample number 1 is not valid: 'x' must be f32[N]"),
         "few_values": (None, "'x' needs 2 values; got 1"),
@@ -114,7 +114,7 @@ OP_FAULTS = {
     },
 }
 LIBRARY_FAULTS = {
-    "load-failure": "'M' is not an attribute, and no input's shape binds it",
+    "load-failure": "'M' is not an attribute, and no input has it alone as a dimension",
     "extra-export": "besides its entry it exports helper\n",
     "newer-library": "it needs more than a manylinux_2_28 wheel may:\nGLIBC_2.30, for gettid",
 }

@@ -35,6 +35,7 @@ def test_arguments_go_by_position_or_name(basics):
         (lambda lib, x: lib.add(x, x, out=(x, x)), "add: 'out' must have one entry for each"),
         (lambda lib, x: lib.add.vjp(x, x, x), "add: the op has no backward"),
         (lambda lib, x: lib.square.vjp(x, x, x), "square: vjp takes up to 1 inputs"),
+        (lambda lib, x: lib.square.vjp(x), "square: vjp takes up to 1 inputs and then 1 gradients"),
     ],
 )
 def test_a_bad_call_is_refused_and_writes_nothing(basics, call, message):

@@ -207,6 +207,7 @@ def test_the_rest_is_refused_with_its_line(tmp_path, statements, reason, shown):
         (TAKES.replace("k:", "grad_y:"), "T[..., D]", "in f: 'grad_y' needs another name"),
         (TAKES, "T[D]", "'y' must have '...', as an input has, or be summed"),
         (TAKES, "c64[..., D]", "'y' must take only f16"),
+        (TAKES.replace("w: T", "w: U"), "T[..., D]", r"Choose some, as in 'where U: f32 \| bf16'"),
     ],
 )
 def test_a_signature_that_does_not_fit_is_refused(tmp_path, takes, gives, reason):
