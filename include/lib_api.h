@@ -4,7 +4,7 @@
  * The host, which is the runtime that loads it, passes every service in as a table of function pointers.
  *
  *   1. The host loads the plugin, and calls dlop_plugin_entry with a DlopRegistrar.
- *   2. The plugin defines its library, and then each op: a DlopOpDef with a signature and kernels.
+ *   2. The plugin names its library, or set of ops. It then defines each op, with a signature and kernels.
  *   3. For each call, the host checks the arguments against the signature, and provides the outputs.
  *   4. The host calls the kernel's `compute` with a DlopCall. That holds the tensors, the attributes, and a
  *      DlopOpResource, through which the kernel gets memory, threads, GEMM and other services.
@@ -53,7 +53,7 @@ enum {
   DLOP_INVALID_ARGUMENT = 2, /* the caller broke the contract */
   DLOP_UNSUPPORTED = 3,      /* the request is valid, but this device, dtype or host cannot serve it */
   DLOP_OUT_OF_MEMORY = 4,
-  DLOP_LOAD_FAILED = 5
+  DLOP_LOAD_FAILED = 5 /* a plugin could not be loaded */
 };
 
 /* How a tensor is stored. `n` is the number of stored entries or rows. */
@@ -173,7 +173,7 @@ typedef struct DlopGemm {
   const DLTensor* b;    /* [..., K, N] */
   const DLTensor* c;    /* [..., M, N]; the result */
   const DLTensor* bias; /* [N], with the dtype of c; or null */
-  double alpha;
+  double alpha;         /* 1 for a plain product */
   double beta;
   DlopActivation activation;
 } DlopGemm;
@@ -198,12 +198,12 @@ typedef struct DlopConv {
   const DLTensor* w;         /* [O, C / groups, *kernel] */
   const DLTensor* y;         /* [N, O, *spatial] */
   const DLTensor* bias;      /* [O], or null */
-  /* These three have one entry for each spatial dimension, outermost first. Padding adds zeros on both
-   * sides. */
+  /* These three have one entry for each spatial dimension, outermost first. A stride or a dilation is at
+   * least 1. Padding adds zeros on both sides. */
   int64_t stride[3];
   int64_t padding[3];
   int64_t dilation[3]; /* 1 means no dilation */
-  int64_t groups;
+  int64_t groups;      /* at least 1 */
 } DlopConv;
 
 /* A request for y = activation(x). If `grad` is set, it is a request for y = grad * activation'(x). The
@@ -311,8 +311,8 @@ struct DlopOpResource {
    * 0.
    *
    * The op runs on the stream of `self`, whichever stream `arguments` names. If the op is random and
-   * `arguments` has no key, it uses the calling op's key, and takes the last of the draws that the calling op
-   * declares and has not yet passed on. */
+   * `arguments` has no key, it uses the calling op's key. Its draws come from the end of those that the
+   * calling op declares, so count them in the calling op's `draws`. */
   DlopStatus (*call)(DlopOpResource* self, const char* op, const DlopArguments* arguments,
                      const DlopAttr* attrs, int32_t num_attrs);
 

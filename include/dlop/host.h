@@ -48,7 +48,7 @@ struct DlopLibrary {
   size_t struct_size;
   const char* name;
   const char* path;
-  const DlopOp* const* ops; /* the first form of each op, in the order in which they were defined */
+  const DlopOp* const* ops; /* the first form (overload) of each op, in order of definition */
   int32_t num_ops;
   uint32_t abi_needed; /* as in DlopLibraryDef */
 };
@@ -229,7 +229,7 @@ typedef int32_t DlopSetting;
 enum {
   DLOP_SETTING_THREADS = 0,       /* the most threads for a call; 0, the default, follows OpenMP's setting */
   DLOP_SETTING_ALLOW_TF32 = 1,    /* 1 lets gemm and conv round f32 operands to TF32 */
-  DLOP_SETTING_DETERMINISTIC = 2, /* 1 makes the helpers use only algorithms that repeat bit for bit */
+  DLOP_SETTING_DETERMINISTIC = 2, /* 1 makes helpers, such as `conv`, repeat their results bit for bit */
   DLOP_SETTING_TRACE = 3          /* 1 marks each call for the device's profiler, with NVTX on CUDA */
 };
 /* Changes `setting` to `value` for every call that is bound to `context`. Each setting starts at 0. */
@@ -243,7 +243,7 @@ DLOP_API DlopError* dlop_context_set_random_state(DlopContext* context, uint64_t
 DLOP_API DlopRandomKey dlop_context_next_key(DlopContext* context, uint32_t draws);
 
 /* An op with values for its attributes. It also holds all that lasts between runs: the kernel's state, the
- * helpers' plans, and workspace. */
+ * plans that helpers such as `gemm` have made, and workspace. */
 typedef struct DlopBoundCall DlopBoundCall;
 
 /* Binds `op` to attribute values, and sets `*call` to the new bound call. It will run with the services and
@@ -296,7 +296,7 @@ typedef struct DlopShortcut {
   size_t struct_size;
   int32_t num_tensors;    /* -1 while there is no shortcut; a host need never offer one */
   int32_t unfinished;     /* not zero if the run has left the host something to clean up */
-  DlopTensor* tensors[6]; /* the inputs, and then the outputs */
+  DlopTensor* tensors[6]; /* the inputs, and then the outputs; a call with more has no shortcut */
   /* The op's kernel. Pass it the field `call`. */
   DlopStatus (*compute)(const DlopCall* call);
   const DlopCall* call;
@@ -468,7 +468,7 @@ typedef struct DlopStepTensor {
 /* The outcome of a step. It belongs to the pipeline, and lasts until you next use that pipeline. */
 typedef struct DlopStepResult {
   size_t struct_size;
-  const DlopStepTensor* outputs; /* for a backward step, each input's gradient, which is absent if unwanted */
+  const DlopStepTensor* outputs; /* the pipeline's outputs, or the inputs' gradients, absent if unwanted */
   const DlopStepTensor* saved;   /* the tensors that you must keep unchanged for the backward step */
   int32_t num_outputs;
   int32_t num_saved;
