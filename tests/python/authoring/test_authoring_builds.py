@@ -29,12 +29,14 @@ def check_with(compiler, standard, *sources):
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("standard", ["c99", "c17", "c++17", "c++20"])
-def test_the_headers_compile_without_warnings(compiler, standard):
+def test_the_headers_compile_without_warnings(compiler, standard, tmp_path):
     cpp = [
         PLUGINS / "authoring.cpp",
         PLUGINS / "authoring_helpers.cpp",
         ROOT / "examples/dropout/dropout.cpp",
+        tmp_path / "all.cpp",
     ]
+    cpp[-1].write_text("".join(f"#include <{header}>\n" for header in ("dlop/plugin.hpp", *HEADERS)))
     c = [PLUGINS / "authoring_philox.c", ROOT / "examples/basics/basics.c"]
     check_with(compiler, standard, *(cpp if "+" in standard else c))
 

@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from toolchain import INCLUDE, PLUGINS, WARNINGS, run
+from toolchain import INCLUDE, PLUGINS, WARNINGS, clang, run
 
 import dlop
 
@@ -23,10 +23,11 @@ def test_loops_attributes_results_and_a_supplied_derivative(plugin):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("compiler", ["g++ -std=c++20 -O0", "clang++ -std=c++17 -O2"])
-def test_other_compilers(tmp_path, compiler):
+@pytest.mark.parametrize("name", ["gcc", "clang"])
+def test_other_compilers(tmp_path, name):
     built = tmp_path / "elementwise.so"
-    run(*compiler.split(), "-shared", "-fPIC", *WARNINGS, INCLUDE, PLUGINS / "elementwise.cpp", "-o", built)
+    compiler = ["g++", "-std=c++20", "-O0"] if name == "gcc" else [*clang("clang++"), "-std=c++17", "-O2"]
+    run(*compiler, "-shared", "-fPIC", *WARNINGS, INCLUDE, PLUGINS / "elementwise.cpp", "-o", built)
     check(dlop._library.load_file(built, replace=True))
 
 

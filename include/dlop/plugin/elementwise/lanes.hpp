@@ -252,8 +252,8 @@ struct Interpreter {
     Operand input(int32_t index) const { return {static_cast<const char*>(inputs[index]) + at, -1}; }
     Operand operand(int32_t node) const {
       const Steps::Place place = steps.places[node];
-      return place.kind == place.kInput ? input(place.index)
-                                        : Operand{own(node), place.kind == place.kTile ? -1 : 0};
+      return place.kind == place.kArgument ? input(place.index)
+                                           : Operand{own(node), place.kind == place.kTile ? -1 : 0};
     }
 
     __attribute__((DLOP_TARGET_)) void fill(const double* attrs) const {

@@ -19,7 +19,7 @@ class Steps {
  public:
   // Where a node's value lies: in an input, in one vector that stands for all, or in a tile of scratch.
   struct Place {
-    enum Kind : int32_t { kInput, kFixed, kTile } kind;
+    enum Kind : int32_t { kArgument, kFixed, kTile } kind;
     int32_t index;
   };
 
@@ -49,7 +49,7 @@ class Steps {
       }
       // An input that is a result is copied first, since an output may be its very array.
       if (nodes[i].opcode == DLOP_OPCODE_INPUT && last_reader[i].index != size) {
-        places[i] = {Place::kInput, nodes[i].index};
+        places[i] = {Place::kArgument, nodes[i].index};
       } else if (nodes[i].opcode == DLOP_OPCODE_ATTR || nodes[i].opcode == DLOP_OPCODE_CONSTANT) {
         places[i] = {Place::kFixed, fixed++};
       } else {
