@@ -106,9 +106,13 @@ def test_random_calls_are_neither_merged_nor_frozen(ops, compiled, backend):
     assert torch.autograd.grad(second.sum(), x)[0].equal(second)
 
 
-def test_transforms_and_autocast_inside_a_graph(ops, compiled):
+def test_transforms_inside_a_graph(ops, compiled):
     square, x = ops("basics").square, torch.tensor([1.0, 2, 3])
     assert compiled(lambda x: torch.vmap(torch.func.grad(square))(x))(x).tolist() == [2, 4, 6]
+
+
+def test_autocast_inside_a_graph(ops, compiled):
+    square, x = ops("basics").square, torch.tensor([1.0, 2, 3])
 
     def mixed(x):
         with torch.autocast("cpu", torch.bfloat16):
@@ -205,6 +209,6 @@ print(*torch.autograd.grad(torch.compile(lambda x: square(x), fullgraph=True)(x)
         )
 
     source.write_text(text.replace('square, "square_backward"}', "square, NULL}"))
-    assert "the op has no backward" in run().stderr
+    assert "square: cannot differentiate with respect to 'x', since it has no backward" in run().stderr
     source.write_text(text)
     assert run().stdout == "tensor(6.)\n"

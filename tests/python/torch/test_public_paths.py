@@ -13,7 +13,7 @@ from dlop.torch import _private, _runtime
 # What only private names give: torch.func.grad, a view's base, and direct calls that skip the operator.
 NEEDS_PRIVATE_NAMES = (
     "a_gradient_is_never_lost or a_write_never_loses or stay_off or without_memory or autograd_sees"
-    " or negated or inference_tensors"
+    " or negated or inference_tensors or transforms_inside_a_graph"
 ) + " or register_auto" * (torch.__version__ < "2.11")
 
 
@@ -27,6 +27,8 @@ def run_publicly(*arguments):
         "no:cacheprovider",
         "-m",
         "not gpu",
+        "-k",
+        f"not ({NEEDS_PRIVATE_NAMES})",
         *arguments,
     ]
     environment = {**os.environ, "DLOP_TORCH_PRIVATE": "0"}
@@ -41,13 +43,7 @@ def test_the_switch_decides_whether_the_probes_find_their_names():
 def test_calls_and_gradients():
     files = "direct_calls", "gradients", "operators", "overrides", "sparse"
     switch = "torch/test_public_paths.py::test_the_switch_decides_whether_the_probes_find_their_names"
-    run_publicly(
-        switch,
-        "core/test_torch_tensors.py",
-        *(f"torch/test_{name}.py" for name in files),
-        "-k",
-        f"not ({NEEDS_PRIVATE_NAMES})",
-    )
+    run_publicly(switch, "core/test_torch_tensors.py", *(f"torch/test_{name}.py" for name in files))
 
 
 @pytest.mark.full
