@@ -39,6 +39,10 @@ endif()
 
 include(cmake/Dependencies.cmake)
 
+# Some builds of Clang come without the linker's plugin for link-time optimisation.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT DLOP_HAS_LTO LANGUAGES CXX)
+
 # The build tree is laid out as the Python package is installed: lib/, lib/dlop/ and include/.
 set(DLOP_PACKAGE_DIR ${PROJECT_BINARY_DIR}/python/dlop)
 include(cmake/Cuda.cmake)

@@ -7,4 +7,4 @@ endif()
 dlop_add_bridge(onnxruntime attributes.cpp copier.cpp custom_op.cpp node.cpp register.cpp reuse.cpp runner.cpp
   schema.cpp services.cpp shapes.cpp)
 target_include_directories(dlop_onnxruntime SYSTEM PRIVATE ${DLOP_ONNXRUNTIME_INCLUDE_DIR})
-set_target_properties(dlop_onnxruntime PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+set_target_properties(dlop_onnxruntime PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${DLOP_HAS_LTO})

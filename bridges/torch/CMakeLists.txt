@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 # It needs neither PyTorch's headers nor its libraries: shim.cpp finds what it calls at run time.
-nanobind_add_module(dlop_torch STABLE_ABI NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
+nanobind_add_module(dlop_torch STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
   attributes.cpp
   autograd.cpp
   call.cpp
@@ -17,6 +17,7 @@ nanobind_add_module(dlop_torch STABLE_ABI NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_
   shim.cpp
   step.cpp
   ${PROJECT_SOURCE_DIR}/python/native/torch_private.cpp)
+set_target_properties(dlop_torch PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${DLOP_HAS_LTO})
 target_include_directories(dlop_torch PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/python)
 target_link_libraries(dlop_torch PRIVATE dlop::dlop ${CMAKE_DL_LIBS})
 target_compile_options(dlop_torch PRIVATE -fno-plt)

@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # STABLE_ABI has an effect only where scikit-build-core's `wheel.py-api` asks for it, as in scripts/wheel.
 # Link-time optimisation lets a call's path, which crosses most of these files, inline.
-nanobind_add_module(dlop_python STABLE_ABI NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
+nanobind_add_module(dlop_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN dlop
   attributes.cpp
   bodies.cpp
   bound_call.cpp
@@ -24,6 +24,7 @@ nanobind_add_module(dlop_python STABLE_ABI NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB
   torch_private.cpp
   torch_routing.cpp
   torch_runtime.cpp)
+set_target_properties(dlop_python PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${DLOP_HAS_LTO})
 target_link_libraries(dlop_python PRIVATE dlop::dlop dlop_rules Python::NumPy ${CMAKE_DL_LIBS})
 target_compile_options(dlop_python PRIVATE -fno-plt)
 # A RUNPATH would hide the interpreter's own RPATH, by which conda's Python finds the libstdc++ that its packages need.
