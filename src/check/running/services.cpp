@@ -145,12 +145,11 @@ void instrument(const DlopLibrary& library) {
       set_openmp_threads = reinterpret_cast<decltype(set_openmp_threads)>(setter);
     }
   }
-  static std::deque<DlopKernel> originals;
   for (const Op* op : forms_of(library)) {
     // The registry's copy of the definition, which no call has been bound to yet.
     auto* kernel = const_cast<DlopKernel*>(op->kernel_for(kDLCPU));
     if (kernel == nullptr || kernel->compute == compute) continue;
-    kernel->context = &originals.emplace_back(*kernel);
+    kernel->context = new DlopKernel(*kernel);  // which lasts as long as the registry
     kernel->compute = compute;
     if (kernel->create_state == nullptr) continue;
     kernel->create_state = create_state;
