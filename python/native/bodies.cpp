@@ -98,6 +98,12 @@ class Recording : detail::Recorder {
     return all;
   }
 
+  nb::list sizes() const {
+    nb::list names;
+    for (const impl::Variable& variable : signature_->variables) names.append(std::string(variable.name));
+    return names;
+  }
+
   int32_t apply(const std::string& function, const std::vector<Operand>& given) {
     Operands operands;
     for (const Operand& each : given) {
@@ -218,6 +224,7 @@ void define_bodies(nb::module_& module) {
       .def_prop_ro("name", &Recording::name)
       .def_prop_ro("num_inputs", &Recording::num_inputs)
       .def_prop_ro("parameters", &Recording::parameters)
+      .def_prop_ro("sizes", &Recording::sizes)
       .def("apply", &Recording::apply)
       .def("finish", &Recording::finish)
       .def("domain", &Recording::domain)

@@ -1,7 +1,6 @@
 """The source of a plugin, from a row function and its signature. src/expr does all but read the Python."""
 
 import inspect
-import re
 
 from dlop import _native
 from dlop._core.errors import ArgumentError
@@ -43,8 +42,7 @@ class RowSource:
             term.varies = at < self._recording.num_inputs and kind == "float"
             self._nodes[term] = len(self._nodes)
             arguments[name] = _terms.compare("!=", term, 0) if kind == "bool" else term
-        sizes = re.findall(r"\w+(?=[^][]*\])", signature)
-        self._job = _reader.Job("function", has_rows=True, sizes=sizes)
+        self._job = _reader.Job("function", has_rows=True, sizes=self._recording.sizes)
         results = _reader.results_of(definition, arguments, self._job)
         self.identity = f"{signature}\n{self._record(definition, results)}"
         self._statement = (
