@@ -3,6 +3,7 @@
 import math
 import shlex
 
+import numpy as np
 import pytest
 from toolchain import PLUGINS
 
@@ -180,6 +181,18 @@ def test_a_waiver_accepts_what_is_by_design(check, own):
         "-lm",
     )
     assert [(each.op, each.kind) for each in check(plugin).findings] == [("plain", "needless-overflow")]
+
+
+@dlop.elementwise
+def too_steep(x):
+    slope = math.tan(3 * x)
+    return 2 * slope if abs(slope) > 100 else slope
+
+
+def test_an_error_near_a_pole_is_found():
+    """Only a value within a rounding of the pole is excused."""
+    with pytest.raises(AssertionError, match="FAIL too_steep: wrong-value"):
+        dlop.testing.check(too_steep.library, {"too_steep": lambda x: np.tan(3 * x)}, ops=["too_steep"])
 
 
 def test_a_tangent_is_held_to_the_backward(check, own):
