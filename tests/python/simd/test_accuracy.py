@@ -59,6 +59,14 @@ def test_chosen_arguments(errors, name, dtype):
     assert error <= BOUNDS[name], at
 
 
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_large_angles(errors, name):
+    """Every f32 on both sides of the largest angle that is reduced in a vector."""
+    x = np.arange(*np.float32([2**18, 2**20]).view(np.uint32), dtype=np.uint32).view(np.float32)
+    error, at, _ = errors.on_some(x, x, name)
+    assert error <= BOUNDS[name], at
+
+
 def test_no_instruction_is_left_as_a_call(errors, plugin):
     for library in errors, plugin("rms_norm"), plugin("rows"):
         assert "simd6detail3Isa" not in subprocess.check_output(["nm", library.__file__], text=True)

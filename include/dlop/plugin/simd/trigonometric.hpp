@@ -45,7 +45,8 @@ DLOP_INLINE_ V in_double(const V& a, const V& b, Function function) {
 // |x| as a number of quarter turns and a remainder, of which it has the sine and the cosine.
 template <class V>
 struct Angle {
-  static constexpr double kLargest = 0x1p20;
+  // Beyond this, an f32's count of turns is so coarse that the remainder leaves the polynomials' range.
+  static constexpr double kLargest = kIsF32<V> ? 0x1p19 : 0x1p20;
 
   DLOP_INLINE_ explicit Angle(const V& x) {
     // The bias in the low bits is 3 modulo 4.
