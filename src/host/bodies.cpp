@@ -126,11 +126,15 @@ void BodyRunner::run_rows(Launch& launch, Backend& backend, Planned& planned) {
     const DLTensor& given = *given_[i];
     const expr::Tensor& role = body.tensor(i);
     tensor.data = static_cast<char*>(given.data);
-    tensor.stride = role.is_row ? given.strides[given.ndim - 1] : 0;
+    // An empty tensor may have null data, so its rows all start at `data`.
+    const auto stride = [&, has_elements = element_count(given) > 0](int dim) {
+      return has_elements ? given.strides[dim] : 0;
+    };
+    tensor.stride = role.is_row ? stride(given.ndim - 1) : 0;
     new (&tensor.batch) cpu::LoopNest;
     int64_t inside = 1;
     for (int dim = given.ndim - (role.is_row ? 2 : 1); dim >= 0 && inside > 0; inside *= given.shape[dim--]) {
-      if (given.shape[dim] > 0) tensor.batch.add({given.shape[dim], given.strides[dim], inside});
+      if (given.shape[dim] > 0) tensor.batch.add({given.shape[dim], stride(dim), inside});
     }
     if (tensor.batch.depth() == 0) tensor.batch.add({2, 0, 1});
     tensor.batch.simplify(&cpu::Loop::to);

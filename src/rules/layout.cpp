@@ -12,8 +12,12 @@ Order::Order(int rank) : rank_(rank) { std::iota(dims_.begin(), dims_.end(), 0);
 
 Order Order::of(const DLTensor& tensor) {
   Order order(tensor.ndim);
-  const auto step = [&](int8_t dim) { return std::abs(tensor.strides[dim]); };
-  int64_t last = INT64_MAX;
+  // Unsigned, since a stride that reaches no element may be any number.
+  const auto step = [&](int8_t dim) {
+    const auto stride = static_cast<uint64_t>(tensor.strides[dim]);
+    return std::min(stride, -stride);
+  };
+  uint64_t last = UINT64_MAX;
   bool descends = true;
   for (const int8_t dim : order.dims()) {
     if (tensor.shape[dim] == 0 || (tensor.shape[dim] > 1 && step(dim) == 0)) return order;
@@ -22,7 +26,7 @@ Order Order::of(const DLTensor& tensor) {
   if (descends) return order;
   // A dimension of size 1 has the stride of its outer neighbour, and goes after it, unless it is the first.
   std::ranges::sort(std::span(order.dims_).first(tensor.ndim), {}, [&](int8_t dim) {
-    return std::tuple(-step(dim), tensor.shape[dim] == 1 && dim > 0, dim);
+    return std::tuple(UINT64_MAX - step(dim), tensor.shape[dim] == 1 && dim > 0, dim);
   });
   return order;
 }
